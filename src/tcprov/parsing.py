@@ -1,0 +1,123 @@
+"""Option values as people type them. Each error names the value and what would be right."""
+
+from __future__ import annotations
+
+import os
+
+FALLBACKS = ("eager", "aot_eager", "cudagraphs", "none")
+MAX_OPTION_LENGTH = 4096
+# Below sm_100 the list of GPUs is closed. From there on a new one may appear at any number.
+_OLDER_GPUS = (30, 32, 35, 37, 50, 52, 53, 60, 61, 62, 70, 72, 75, 80, 86, 87, 88, 89, 90)
+_FAMILIES = {
+    "maxwell": "50 52",
+    "pascal": "60 61",
+    "volta": "70",
+    "turing": "75",
+    "ampere": "80 86",
+    "ada": "89",
+    "hopper": "90",
+    "blackwell": "100 120",
+}
+
+
+def _text(value: object) -> str:
+    text = str(value).strip()
+    if len(text) > MAX_OPTION_LENGTH:
+        raise ValueError(f"{text[:20]!r}... is longer than {MAX_OPTION_LENGTH} characters")
+    return text.strip("\"'").strip()
+
+
+def version(text: str) -> tuple[int, ...] | None:
+    parts = text.split(".")
+    if all(part.isascii() and part.isdigit() and len(part) < 6 for part in parts):
+        return tuple(map(int, parts))
+    return None
+
+
+def dotted(numbers: tuple[int, ...]) -> str:
+    return ".".join(map(str, numbers))
+
+
+def archs(value: object) -> tuple[int, ...]:
+    """Compute capabilities, as 121 for sm_121, from one string or several."""
+    several = isinstance(value, (list, tuple, set, frozenset))
+    text = _text(" ".join(map(str, value)) if several else value)  # type: ignore[call-overload]
+    for separator in ";,+\"'":
+        text = text.replace(separator, " ")
+    words = [word for word in text.split() if word.lower() not in ("ptx", "sm")]
+    if text.strip() and not words:
+        words = text.split()
+    names = [name for word in words for name in _FAMILIES.get(word.lower(), word).split()]
+    return tuple(sorted({_arch(name) for name in names}))
+
+
+def _arch(word: str) -> int:
+    digits = word.lower().removeprefix("compute").removeprefix("sm").lstrip("_-")
+    numbers = version(digits[:-1] if digits.endswith(("a", "f")) else digits) or ()
+    if len(numbers) == 2 and numbers[1] < 10:
+        numbers = (numbers[0] * 10 + numbers[1],)
+    if len(numbers) == 1 and (numbers[0] in _OLDER_GPUS or 100 <= numbers[0] < 200):
+        return numbers[0]
+    raise ValueError(f"unknown arch {word!r}: give a compute capability, such as sm_90 or 12.1")
+
+
+def driver_cuda(value: object) -> tuple[int, ...]:
+    text = _text(value).lower().removeprefix("cuda").strip().removeprefix("version").strip(" :v")
+    numbers = version(text.replace(",", "."))
+    if numbers and 9 <= numbers[0] < 30 and len(numbers) <= 3:
+        return (*numbers, 0)[:2]
+    cause = "looks like the driver's own version" if numbers and numbers[0] > 300 else "is not one"
+    raise ValueError(
+        f"the driver's CUDA version is wanted, and {value!r} {cause}: "
+        "give the 'CUDA Version' that nvidia-smi prints, such as 12.8"
+    )
+
+
+def ptxas(value: object) -> str:
+    """`bundled`, a dotted version, or an absolute path."""
+    text = _text(value)
+    word = text.lower().removeprefix("ptxas").lstrip("= v")
+    if word == "bundled" or version(word):
+        return word
+    path = absolute_path(text)
+    if os.path.isfile(path):
+        return path
+    raise ValueError(
+        f"ptxas {text!r} is not a version (such as 12.9), a path to a file, or 'bundled'"
+    )
+
+
+def fallback(value: object) -> str:
+    word = _text(value).lower().replace("-", "_").replace(" ", "_")
+    word = "cudagraphs" if word == "cuda_graphs" else word
+    if word in FALLBACKS:
+        return word
+    raise ValueError(f"unknown fallback {value!r}: choose one of {', '.join(FALLBACKS)}")
+
+
+def switch(value: object) -> bool:
+    word = _text(value).lower()
+    if word in ("1", "true", "yes", "on", "y"):
+        return True
+    if word in ("0", "false", "no", "off", "n", ""):
+        return False
+    raise ValueError(f"{value!r} is neither on nor off: give 1 or 0")
+
+
+def seconds(value: object) -> float:
+    try:
+        number = float(_text(value).lower().removesuffix("s"))
+    except ValueError:
+        number = 0
+    if 0 < number <= 86400:
+        return number
+    raise ValueError(f"{value!r} is no time limit: give seconds, above 0 and up to 86400")
+
+
+def absolute_path(value: object) -> str:
+    return os.path.abspath(os.path.expanduser(_text(value)))
+
+
+def url_or_path(value: object) -> str:
+    text = str(value).strip()
+    return text if "://" in text else absolute_path(text)
