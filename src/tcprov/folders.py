@@ -1,0 +1,134 @@
+"""The cache and temporary folders of Triton, Inductor and the driver.
+
+They differ by node, job and user, and fill up, so they are checked on every call instead of being
+remembered. That costs a few stat calls.
+"""
+
+from __future__ import annotations
+
+import os
+
+from . import locations
+from .frozen import Frozen
+from .report import Finding, error, fixed
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Collection, Iterator, Mapping
+
+    from .settings import Settings
+
+TEMPORARY = "TMPDIR"
+TRITON = "TRITON_CACHE_DIR"
+INDUCTOR = "TORCHINDUCTOR_CACHE_DIR"
+DRIVER_JIT = "CUDA_CACHE_PATH"
+_TITLES = {
+    TEMPORARY: "The temporary folder",
+    TRITON: "Triton's cache folder",
+    INDUCTOR: "Inductor's cache folder",
+    DRIVER_JIT: "The driver's JIT cache folder",
+}
+
+
+class FolderNeeds(Frozen):
+    used: Collection[str] = ()  # the variables whose folders this machine will write to
+    split: Collection[str] = ()  # those whose cache keys ignore ptxas: they get a subfolder
+    subfolder: str = ""
+    refusing: Collection[str] = ()  # folders that looked usable but refused a real write
+
+
+def _user_name(environ: Mapping[str, str]) -> str | None:
+    import pwd
+
+    for variable in ("LOGNAME", "USER", "LNAME", "USERNAME"):
+        if environ.get(variable):
+            return environ[variable]
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        return None
+
+
+def folder_of(variable: str, environ: Mapping[str, str]) -> str | None:
+    """The folder in effect; None where its default needs a home or a user name that is missing."""
+    if variable == TEMPORARY:
+        candidates = locations.temporary_folders(environ)
+        writable = (path for path in candidates if os.path.isdir(path) and os.access(path, os.W_OK))
+        return next(writable, candidates[0])
+    if environ.get(variable):
+        return os.path.abspath(environ[variable])
+    if variable == INDUCTOR:
+        name = _user_name(environ)
+        return name and f"{folder_of(TEMPORARY, environ)}/torchinductor_{name}"
+    home = locations.home(environ)
+    if variable == TRITON:
+        home = environ.get("TRITON_HOME") or home
+        return home and os.path.join(home, ".triton", "cache")
+    return home and os.path.join(home, ".nv", "ComputeCache")
+
+
+def refuses_writes(folder: str) -> bool:
+    """A real write and an executable mapping, which show quotas and security policies too."""
+    import mmap
+    import tempfile
+
+    try:
+        with tempfile.TemporaryFile(dir=locations.nearest_existing(folder)) as file:
+            file.write(b"\0")
+            file.flush()
+            mmap.mmap(file.fileno(), 1, mmap.MAP_PRIVATE, mmap.PROT_READ | mmap.PROT_EXEC).close()
+    except OSError:
+        return True
+    return False
+
+
+def _fault(variable: str, folder: str | None, needs: FolderNeeds) -> str | None:
+    if folder is None:
+        return "needs a user name" if variable == INDUCTOR else "needs a home, and there is none"
+    fault = locations.folder_fault(folder)
+    if not fault and folder in needs.refusing and refuses_writes(folder):
+        fault = "refuses writes (a quota, perhaps)"
+    if variable == DRIVER_JIT and fault == "is mounted noexec":
+        return None  # the driver only reads its cache
+    return fault and f"({folder}) {fault}"
+
+
+def _destinations(variable: str, settings: Settings) -> Iterator[str]:
+    cache = list(locations.cache_roots(settings))[-1:]
+    spare = [f"{folder}/{locations.LAYOUT}" for folder in locations.spare_folders(settings.environ)]
+    # Temporary files belong on this node; kernels are worth keeping.
+    for root in spare + cache if variable == TEMPORARY else cache + spare:
+        folder = os.path.join(root, "work", str(os.getuid()), variable.split("_")[0].lower())
+        if not locations.folder_fault(folder) and not refuses_writes(folder):
+            yield folder
+
+
+def usable_place(variable: str, settings: Settings) -> str | None:
+    """A folder of tcprov's for this variable, with a plain path if there is one."""
+    places = sorted(_destinations(variable, settings), key=locations.is_plain, reverse=True)
+    if places and not settings.dry_run:
+        locations.make_folder(os.path.dirname(os.path.dirname(places[0])))
+        locations.make_folder(os.path.dirname(places[0]), 0o700)
+        locations.make_folder(places[0])
+    return places[0] if places else None
+
+
+def repair(needs: FolderNeeds, settings: Settings) -> tuple[dict[str, str], list[Finding]]:
+    env: dict[str, str] = {}
+    findings = []
+    for variable in needs.used:
+        folder = folder_of(variable, settings.environ)
+        fault = _fault(variable, folder, needs)
+        if fault:
+            problem = f"{_TITLES[variable]} {fault}."
+            folder = usable_place(variable, settings)
+            if folder:
+                env[variable] = folder
+                remedy = f"{variable}={folder}"
+                findings.append(fixed("folder-unusable", problem, remedy, settings.dry_run))
+            else:
+                hint = f"set {variable} to a folder where you can write and run programs."
+                findings.append(error("folder-unusable", problem, hint))
+        if folder and variable in needs.split:
+            env[variable] = os.path.join(folder, needs.subfolder)
+    return env, findings

@@ -1,0 +1,103 @@
+"""What tcprov answers, as plain data."""
+
+from __future__ import annotations
+
+from .frozen import Frozen, FrozenDict
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from typing import Any
+
+SCHEMA = 1
+WRONG_RESULTS = "wrong-results"
+
+
+class Finding(Frozen):
+    code: str
+    severity: str
+    message: str
+    hint: str | None = None
+
+
+def error(code: str, message: str, hint: str | None = None) -> Finding:
+    return Finding(code, "error", message, hint)
+
+
+def warning(code: str, message: str, hint: str | None = None) -> Finding:
+    return Finding(code, "warning", message, hint)
+
+
+def info(code: str, message: str, hint: str | None = None) -> Finding:
+    return Finding(code, "info", message, hint)
+
+
+def fixed(code: str, problem: str, remedy: str, only_planned: bool) -> Finding:
+    """A problem and what is used in its place; `remedy` is a noun phrase."""
+    if only_planned:
+        return Finding(code, "fixed", problem, f"`tcprov ensure` will use {remedy}.")
+    return Finding(code, "fixed", f"{problem} Now using {remedy}.")
+
+
+class PtxasUse(Frozen):
+    arch: str
+    version: str
+    path: str
+    origin: str
+
+
+class Report(Frozen):
+    """See docs/reference.md for the meaning of each field."""
+
+    status: str
+    backend: str | None
+    proof: str = "none"
+    env: Mapping[str, str | None] = FrozenDict()
+    ptxas: tuple[PtxasUse, ...] = ()
+    downloaded_bytes: int = 0
+    findings: tuple[Finding, ...] = ()
+
+    @property
+    def schema(self) -> int:
+        return SCHEMA
+
+    @property
+    def works(self) -> bool:
+        """Whether Inductor, or Triton alone, works with `env`."""
+        return self.status in ("ready", "repaired")
+
+    @property
+    def risks_wrong_results(self) -> bool:
+        return any(f.code == WRONG_RESULTS and f.severity == "warning" for f in self.findings)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "schema": SCHEMA,
+            **vars(self),
+            "env": dict(self.env),
+            "ptxas": [dict(vars(use)) for use in self.ptxas],
+            "findings": [dict(vars(finding)) for finding in self.findings],
+        }
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Report:
+        return cls(
+            data["status"],
+            data["backend"],
+            data["proof"],
+            FrozenDict(data["env"]),
+            tuple(PtxasUse(**use) for use in data["ptxas"]),
+            data["downloaded_bytes"],
+            tuple(Finding(**finding) for finding in data["findings"]),
+        )
+
+
+class ToolchainError(RuntimeError):
+    """Raised under `strict`; `report` says why."""
+
+    def __init__(self, message: str, report: Report) -> None:
+        super().__init__(message)
+        self.report = report
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ToolchainError, (str(self), self.report)

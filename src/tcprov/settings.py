@@ -1,0 +1,158 @@
+"""Options and TCPROV_* variables, read and checked in one place."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from . import managed, parsing
+from .frozen import Frozen
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping
+    from typing import Any
+
+_PARSERS: dict[str, Callable[[object], object]] = {
+    "arch": parsing.archs,
+    "driver_cuda": parsing.driver_cuda,
+    "ptxas": parsing.ptxas,
+    "no_system": parsing.switch,
+    "fallback": parsing.fallback,
+    "strict": parsing.switch,
+    "offline": parsing.switch,
+    "nvcc": parsing.switch,
+    "timeout": parsing.seconds,
+    "cache_dir": parsing.absolute_path,
+    "manifest": parsing.absolute_path,
+    "index_url": parsing.url_or_path,
+    "redist_url": parsing.url_or_path,
+    "find_links": parsing.url_or_path,
+}
+
+
+class Settings(Frozen):
+    environ: Mapping[str, str]  # the user's own, with tcprov's changes undone
+    python: str | None = None  # None: the running interpreter
+    refresh: bool = False
+    dry_run: bool = False
+    smoke: bool = True
+    arch: tuple[int, ...] = ()
+    driver_cuda: tuple[int, ...] | None = None
+    ptxas: str | None = None
+    no_system: bool = False
+    fallback: str = "eager"
+    strict: bool = False
+    offline: bool = False
+    nvcc: bool = False
+    timeout: float = 300
+    cache_dir: str | None = None
+    manifest: str | None = None
+    index_url: str | None = None
+    redist_url: str | None = None
+    find_links: str | None = None
+
+    def __repr__(self) -> str:
+        return "Settings(...)"  # its URLs and variables may hold passwords
+
+    @property
+    def interpreter(self) -> str:
+        return self.python or sys.executable
+
+    @property
+    def manifest_path(self) -> str:
+        package = os.path.dirname(__file__)
+        shipped = os.path.join(package, "manifest.json")
+        if self.manifest or os.path.exists(shipped):
+            return self.manifest or shipped
+        return os.path.normpath(os.path.join(package, "../../manifests/manifest.json"))  # checkout
+
+
+def is_disabled() -> bool:
+    return bool(_from_variable("disable", parsing.switch, os.environ))
+
+
+def read(
+    python: str | os.PathLike[str] | None = None,
+    refresh: bool = False,
+    dry_run: bool = False,
+    **options: object,
+) -> Settings:
+    """An option beats its variable; one that is None defers to it."""
+    environ = _user_environment()
+    values: dict[str, Any] = {}
+    for name, parse in _PARSERS.items():
+        given = options.get(name)
+        value = _from_variable(name, parse, environ) if given is None else parse(given)
+        if value is not None:
+            values[name] = value
+    served = None if python is None else _other_interpreter(str(python), environ)
+    return Settings(environ, served, refresh, dry_run, not dry_run, **values)
+
+
+def _from_variable(
+    name: str, parse: Callable[[object], object], environ: Mapping[str, str]
+) -> object:
+    variable = "TCPROV_" + name.upper()
+    text = environ.get(variable, "").strip()
+    try:
+        return parse(text) if text else None
+    except ValueError as error:
+        raise ValueError(f"{variable}: {error}") from None
+
+
+def _user_environment() -> dict[str, str]:
+    environ = managed.users_own(os.environ)
+    # Inductor itself puts torch's ptxas there, which is no choice of the user's.
+    ptxas = environ.get("TRITON_PTXAS_PATH", "")
+    if "torch._inductor" in sys.modules and ptxas.endswith("/torch/bin/ptxas"):
+        del environ["TRITON_PTXAS_PATH"]
+    # Probes run in another folder, and a receipt must not depend on this one.
+    for name, value in environ.items():
+        names_ptxas = name.startswith("TRITON_PTXAS") and name.endswith("_PATH")
+        if (names_ptxas or name in ("CC", "CXX")) and value.strip():
+            is_relative = "/" in value or names_ptxas
+            if is_relative and not os.path.isabs(value) and os.path.exists(value):
+                environ[name] = os.path.abspath(value)
+    return environ
+
+
+def _other_interpreter(name: str, environ: Mapping[str, str]) -> str | None:
+    """The absolute path of an interpreter, a command or an environment; None for the running one.
+
+    Links stay unresolved, since a venv's interpreter is a link to another.
+    """
+    path = parsing.absolute_path(name)
+    folders = [] if os.sep in name else environ.get("PATH", "").split(os.pathsep)
+    on_path = [os.path.join(folder, name.strip()) for folder in folders]
+    for candidate in (*on_path, path, os.path.join(path, "bin", "python")):
+        if os.path.isfile(candidate) and os.access(candidate, os.X_OK):
+            candidate = os.path.abspath(candidate)
+            same_folder = os.path.dirname(candidate) == os.path.dirname(sys.executable)
+            is_own = same_folder and os.path.samefile(candidate, sys.executable)
+            return None if is_own else candidate
+    raise ValueError(f"python {name!r} is not an interpreter: give one such as .venv/bin/python")
+
+
+def package_folders() -> dict[str, str]:
+    """Which folder of sys.path, the working directory aside, holds torch and which triton."""
+    try:
+        skipped = ("", ".", os.getcwd())
+    except OSError:
+        skipped = ("", ".", "")
+    found: dict[str, str] = {}
+    for folder in sys.path:
+        for name in ("torch", "triton"):
+            is_wanted = name not in found and folder not in skipped
+            if is_wanted and os.path.isfile(f"{folder}/{name}/__init__.py"):
+                found[name] = os.path.abspath(folder)
+    return found
+
+
+def default_python() -> str | None:
+    """The active venv or conda environment, where tcprov's own has neither torch nor Triton."""
+    for variable in ("VIRTUAL_ENV", "CONDA_PREFIX"):
+        python = os.path.join(os.environ.get(variable, ""), "bin", "python")
+        if os.environ.get(variable) and os.path.exists(python):
+            return None if package_folders() else python
+    return None
