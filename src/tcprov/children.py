@@ -1,0 +1,183 @@
+"""Child processes with a time limit and bounded output. Everything risky runs through here."""
+
+from __future__ import annotations
+
+import json
+import os
+import shlex
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+from .log import logger
+from .managed import overlay
+
+PROBES = Path(__file__).parent / "probes"
+KEPT_OUTPUT_BYTES = 64 << 10
+MAX_OUTPUT_BYTES = 64 << 20
+
+Event = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Result:
+    code: int
+    output: str  # the end of stdout and stderr together
+    events: tuple[Event, ...] = ()
+    stopped: str | None = None  # "timeout" or "flood"
+
+    @property
+    def ok(self) -> bool:
+        return self.code == 0 and not self.stopped
+
+    def event(self, name: str) -> Event | None:
+        return next((event for event in self.events if event["event"] == name), None)
+
+    @property
+    def ending(self) -> str:
+        """How the child ended, as the rest of a sentence."""
+        if self.stopped == "timeout":
+            return "did not finish in time"
+        if self.stopped:
+            return f"printed more than {MAX_OUTPUT_BYTES >> 20} MB and was stopped"
+        if self.code < 0:
+            return f"was killed by signal {-self.code} ({signal.strsignal(-self.code)})"
+        return f"exited with status {self.code}"
+
+    @property
+    def last_words(self) -> str:
+        lines = self.output.strip().splitlines()
+        return lines[-1].strip()[:300] if lines and not self.stopped else f"it {self.ending}"
+
+
+class Child:
+    """Starts at once, so that several can run side by side; `result` waits for it."""
+
+    def __init__(
+        self,
+        argv: Sequence[str],
+        env: Mapping[str, str],
+        cwd: str,
+        timeout: float,
+        on_event: Callable[[Child, Event], None] | None = None,
+    ) -> None:
+        self.deadline = time.monotonic() + timeout
+        self._argv, self._on_event = argv, on_event
+        self._output, self._events = b"", list[Event]()
+        self._stopped: str | None = None
+        self._result: Result | None = None
+        self._exited = threading.Event()
+        events, events_end = os.pipe()
+        try:
+            self._process = subprocess.Popen(
+                argv,
+                env={**env, "TCPROV_PROBE_CHANNEL": str(events_end)},
+                cwd=cwd,
+                stdin=subprocess.PIPE,  # a probe ends itself when this closes
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                pass_fds=[events_end],
+                start_new_session=True,
+            )
+        except OSError as error:
+            os.close(events)
+            self._result = Result(127, f"{argv[0]}: {error.strerror}")
+            return
+        finally:
+            os.close(events_end)
+        self._threads = [
+            threading.Thread(target=self._drain, args=(self._process.stdout,), daemon=True),
+            threading.Thread(target=self._listen, args=(events,), daemon=True),
+            threading.Thread(target=self._watch, daemon=True),
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    def _drain(self, stream: IO[bytes]) -> None:
+        total = 0
+        with stream:
+            while chunk := os.read(stream.fileno(), KEPT_OUTPUT_BYTES):
+                self._output = (self._output + chunk)[-KEPT_OUTPUT_BYTES:]
+                total += len(chunk)
+                if total > MAX_OUTPUT_BYTES:
+                    self._kill("flood")
+
+    def _listen(self, handle: int) -> None:
+        with open(handle, "rb") as stream, suppress(ValueError):
+            for line in stream:
+                self._events.append(json.loads(line))
+                if self._on_event:
+                    self._on_event(self, self._events[-1])
+
+    def _watch(self) -> None:
+        while not self._exited.wait(self.deadline - time.monotonic()):
+            if time.monotonic() >= self.deadline:
+                return self._kill("timeout")
+
+    def _kill(self, reason: str | None = None) -> None:
+        self._stopped = self._stopped or reason
+        with suppress(OSError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+
+    def cancel(self) -> None:
+        if self._result is None:
+            self._kill()
+            self.result()
+
+    def result(self) -> Result:
+        if self._result is None:
+            try:
+                code = self._process.wait()
+            finally:
+                self._exited.set()
+                self._kill()  # its own children too
+            if self._process.stdin:
+                self._process.stdin.close()
+            for thread in self._threads:
+                thread.join(2)
+            output = self._output.decode(errors="replace")
+            self._result = Result(code, output, tuple(self._events), self._stopped)
+            details = "\n".join([output[-4000:].strip(), *map(json.dumps, self._events)]).strip()
+            logger.debug("$ %s\n%s\n[%s]", shlex.join(self._argv), details, self._result.ending)
+        return self._result
+
+
+@dataclass(frozen=True)
+class Runner:
+    """Starts children in a scratch folder, with the user's environment."""
+
+    python: str
+    environ: Mapping[str, str]
+    scratch: str
+    timeout: float
+    import_first: tuple[str, ...] = ()  # where the caller's own sys.path finds torch and Triton
+
+    def _env(self, changes: Mapping[str, str | None] | None) -> dict[str, str]:
+        fixed = {"TMPDIR": self.scratch, "TCPROV_DISABLE": "1"}
+        return overlay(self.environ, {**fixed, **(changes or {})})
+
+    def run(
+        self,
+        *argv: str,
+        env: Mapping[str, str | None] | None = None,
+        limit: float = float("inf"),
+    ) -> Result:
+        return Child(argv, self._env(env), self.scratch, min(limit, self.timeout)).result()
+
+    def probe(
+        self,
+        script: str,
+        request: Mapping[str, object],
+        env: Mapping[str, str | None] | None = None,
+        on_event: Callable[[Child, Event], None] | None = None,
+        flags: Sequence[str] = (),
+    ) -> Child:
+        argument = json.dumps({**request, "import_first": self.import_first})
+        argv = [self.python, *flags, str(PROBES / f"{script}.py"), argument]
+        return Child(argv, self._env(env), self.scratch, self.timeout, on_event)

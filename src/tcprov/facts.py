@@ -1,0 +1,139 @@
+"""What the survey finds, as frozen values."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from .manifest import Version
+from .parsing import dotted
+
+FIRST_VARIABLE = "TRITON_PTXAS_PATH"
+
+
+@dataclass(frozen=True)
+class Gpu:
+    capability: int  # 121 for sm_121
+    name: str | None = None
+    index: int | None = None  # None: named by --arch, and not visible here
+    is_exclusive: bool = False  # takes one process at a time
+
+    @property
+    def arch(self) -> str:
+        return f"sm_{self.capability}"
+
+    def __str__(self) -> str:
+        return f"{self.name}, {self.arch}" if self.name else self.arch
+
+
+@dataclass(frozen=True)
+class Driver:
+    cuda: Version | None = None
+    gpus: tuple[Gpu, ...] = ()
+    library: str | None = None  # the libcuda that answered
+    status: int = 0  # of cuInit
+    loader_fault: str | None = None  # why the dynamic loader does not find `library` by itself
+    failure: str | None = None  # the probe crashed or hung
+    timed_out: bool = False
+    searched: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Python:
+    version: Version
+    abi: str  # 3.11, or 3.13t
+    prefix: str
+    include: str
+    path: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Torch:
+    folder: str
+    version: str
+    release: Version
+    cuda: Version | None
+    other_platform: str | None = None
+    wants_triton: tuple[str, str] | None = None  # a distribution's name and a specifier
+    has_bytecode: bool = True
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """How Triton finds ptxas for one GPU. None where it could not be asked."""
+
+    variable: str | None = None
+    default: str | None = None
+    target: str | None = None
+
+
+@dataclass(frozen=True)
+class Triton:
+    folder: str
+    version: str
+    release: Version
+    owners: tuple[str, ...] = ()
+    backends: tuple[str, ...] = ()
+    import_error: str | None = None
+    timed_out: bool = False
+    lookups: tuple[tuple[int, Lookup], ...] = ()
+    libcuda_folders: tuple[str, ...] | None = None
+    links_soname: bool = False
+    includes: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return f"Triton {self.version}"
+
+
+@dataclass(frozen=True)
+class Packages:
+    python: Python
+    torch: Torch | None
+    triton: Triton | None
+    torch_error: str | None = None
+
+
+@dataclass(frozen=True)
+class Ptxas:
+    path: str
+    origin: str
+    version: Version = ()
+    targets: frozenset[str] = frozenset()
+    size: int = 0
+    fault: str | None = None  # why it is no ptxas at all, as the rest of a sentence
+    is_executable: bool = True
+    is_script: bool = False
+    is_outside: bool = False  # of the environment and the cache
+
+    def __str__(self) -> str:
+        return f"ptxas {dotted(self.version)}"
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One variable that Triton reads, the GPUs behind it, and what it resolves to now."""
+
+    variable: str
+    gpus: tuple[Gpu, ...]
+    targets: tuple[str, ...]  # as this Triton names those GPUs
+    bundled_version: Version
+    default: Ptxas
+    setting: Ptxas | None = None  # the user's variable
+    torch_copy: Ptxas | None = None  # what Inductor puts in the variable when it is unset
+
+    @property
+    def in_use(self) -> tuple[Ptxas, ...]:
+        if self.setting:
+            return (self.setting,)
+        return (self.torch_copy, self.default) if self.torch_copy else (self.default,)
+
+
+@dataclass(frozen=True)
+class Toolkit:
+    home: str
+    version: Version
+    origin: str
+
+
+def these_gpus(gpus: tuple[Gpu, ...]) -> str:
+    names = "; ".join(map(str, gpus))
+    return f"this GPU ({names})" if len(gpus) == 1 else f"these GPUs ({names})"

@@ -1,0 +1,55 @@
+"""How a probe talks to tcprov: a JSON request in argv, JSON events on an inherited pipe.
+
+Probes are run by the served interpreter (3.8 or later), and import nothing from tcprov.
+"""
+
+from __future__ import annotations
+
+import _thread
+import json
+import os
+import sys
+from typing import Any, Callable
+
+_channel = int(os.environ.pop("TCPROV_PROBE_CHANNEL"))
+os.set_inheritable(_channel, False)
+request = json.loads(sys.argv[1])
+sys.path[1:1] = [folder for folder in request["import_first"] if folder not in sys.path]
+
+
+def emit(event: str, **fields: Any) -> None:
+    os.write(_channel, json.dumps({"event": event, **fields}).encode() + b"\n")
+
+
+def describe(error: BaseException) -> str:
+    """An exception and its causes; of a long one, its two ends."""
+    parts = []
+    cause: BaseException | None = error
+    while cause is not None and len(parts) < 4:
+        text = f"{type(cause).__name__}: {cause}"
+        parts.append(text if len(text) < 3000 else f"{text[:1500]}\n{text[-1500:]}")
+        cause = cause.__cause__ or cause.__context__
+    return "\n".join(parts)
+
+
+def step(name: str, action: Callable[[], dict[str, Any] | None]) -> bool:
+    """Run one step. If it kills the interpreter, the `begin` event still says which it was."""
+    emit("begin", step=name)
+    try:
+        emit(name, **(action() or {}))
+    except Exception as error:
+        emit(name, error=describe(error))
+        return False
+    return True
+
+
+def _end_with_parent() -> None:
+    os.read(0, 1)
+    os.killpg(0, 9)
+
+
+def run(main: Callable[[], object]) -> None:
+    _thread.start_new_thread(_end_with_parent, ())
+    main()
+    sys.stdout.flush()
+    os._exit(0)  # tearing torch down takes a second

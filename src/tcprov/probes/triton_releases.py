@@ -1,0 +1,102 @@
+"""Where each Triton release keeps what the probes need. Importing this imports no Triton."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+import os
+import sys
+import tempfile
+from typing import Any
+
+_STAND_IN = """#!/bin/sh
+[ "$1" = --version ] && echo "Cuda compilation tools, release {version}, V{version}.0"
+while [ $# -gt 1 ]; do [ "$1" = -o ] && echo cubin > "$2"; shift; done
+exit 0
+"""
+
+
+def stand_in_ptxas(version: str) -> str:
+    """A script that passes for ptxas, to see what Triton does before it needs a real one."""
+    handle, path = tempfile.mkstemp(prefix="ptxas")
+    with open(handle, "w") as file:
+        file.write(_STAND_IN.format(version=version))
+    os.chmod(path, 0o755)
+    return path
+
+
+def release() -> tuple[int, ...]:
+    import triton
+
+    return tuple(int(part) for part in triton.__version__.split(".")[:2])
+
+
+def _module(name: str) -> dict[str, Any]:
+    return vars(importlib.import_module(name))
+
+
+def _nvidia_backend() -> Any:
+    return _module("triton.backends")["backends"]["nvidia"]
+
+
+def compiler_names() -> dict[str, Any]:
+    if release() >= (3, 0):
+        # Through a function, since in 3.0 to 3.3 the live module is not in sys.modules.
+        return dict(_nvidia_backend().compiler.hash.__globals__)
+    return _module("triton.compiler" if release() == (2, 0) else "triton.common.backend")
+
+
+def driver_names() -> dict[str, Any]:
+    if release() >= (3, 0):
+        return dict(_nvidia_backend().driver.__init__.__globals__)
+    return _module("triton.compiler" if release() == (2, 0) else "triton.common.build")
+
+
+def resolved_ptxas(capability: int) -> str:
+    """The ptxas that Triton would use now for this GPU."""
+    names = compiler_names()
+    for value in names.values():
+        if hasattr(value, "cache_clear"):
+            value.cache_clear()
+    if "get_ptxas" in names:
+        takes_gpu = inspect.signature(names["get_ptxas"]).parameters
+        tool = names["get_ptxas"](*([capability] if takes_gpu else []))
+    elif "path_to_ptxas" in names:
+        tool = names["path_to_ptxas"]()
+    else:
+        tool = names["_path_to_binary"]("ptxas")
+    return os.path.abspath(tool.path if hasattr(tool, "path") else tool[0])
+
+
+def resolved_ptxas_or_none(capability: int) -> str | None:
+    try:
+        return resolved_ptxas(capability)
+    except Exception:
+        return None
+
+
+def compile_for(kernel: Any, types: list[str], capability: int, warps: int) -> None:
+    """Compile for a GPU that need not be here."""
+    import triton
+
+    by_index = dict(enumerate(types))
+    if release() >= (3, 0):
+        by_name = dict(zip(kernel.arg_names, types))
+        source = triton.compiler.ASTSource(kernel, by_name if release() >= (3, 2) else by_index)
+        target = _module("triton.backends.compiler")["GPUTarget"]("cuda", capability, 32)
+        triton.compile(source, target=target, options={"num_warps": warps})
+        return
+
+    # 2.x also builds a launcher and loads the kernel, which need libcuda.
+    def nothing(*arguments: Any, **named: Any) -> None:
+        return None
+
+    compiler = vars(sys.modules[triton.compile.__module__])
+    compiler.update(make_stub=nothing, CompiledKernel=nothing, is_hip=nothing)
+    compiler.update(get_architecture_descriptor=int)
+    if release() == (2, 3):
+        compiler["CUDABackend"].make_launcher_stub = nothing
+        source = compiler["ASTSource"](kernel, by_index)
+        triton.compile(source, target=("cuda", capability), options={"num_warps": warps})
+    else:
+        triton.compile(kernel, signature=by_index, cc=capability, num_warps=warps)

@@ -1,0 +1,69 @@
+"""Say what torch was built for; then, on each device, compare a backend with eager."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import probe_io
+import triton_releases
+
+request = probe_io.request
+
+
+def build() -> dict[str, Any]:
+    import torch
+
+    # torch.cuda.get_arch_list() is empty wherever there is no GPU.
+    flags = getattr(torch._C, "_cuda_getArchFlags", lambda: None)()
+    return {"archs": (flags or "").split()}
+
+
+def model(x: Any) -> Any:
+    return (x * 2 + 1).softmax(-1)
+
+
+def forward_and_backward(function: Any, device: str) -> list[Any]:
+    import torch
+
+    torch.manual_seed(0)
+    x, weights = torch.randn(2, 8, 64).to(device)
+    y = function(x.requires_grad_())
+    y.backward(weights)
+    return [y.detach().cpu(), x.grad.cpu()]
+
+
+def eager(device: str) -> None:
+    forward_and_backward(model, device)
+
+
+def compiled(device: str, gpu: int | None) -> dict[str, Any]:
+    import torch
+    import torch._dynamo
+
+    torch._dynamo.reset()
+    backend = request["backend"]
+    function = torch.compile(model, backend=backend, fullgraph=True)
+    # CUDA graphs warm up, then record, and only then replay.
+    for _ in range(3 if backend == "cudagraphs" else 1):
+        results = forward_and_backward(function, device)
+    for result, expected in zip(results, forward_and_backward(model, device)):
+        if not torch.allclose(result, expected, rtol=1e-3, atol=1e-5):
+            raise RuntimeError(f"{backend} gave other values than eager")
+    if backend == "inductor" and not torch._inductor.metrics.generated_kernel_count:
+        raise RuntimeError("Inductor generated no kernel")
+    return {"gpu": gpu, "path": gpu and triton_releases.resolved_ptxas_or_none(gpu)}
+
+
+def main() -> None:
+    if not probe_io.step("build", build):
+        return
+    for device, gpu in request["devices"]:
+        if not probe_io.step("eager", functools.partial(eager, device)):
+            return
+        wants_compile = request["backend"] != "eager"
+        if wants_compile and not probe_io.step("compile", functools.partial(compiled, device, gpu)):
+            return
+
+
+probe_io.run(main)

@@ -1,0 +1,75 @@
+"""C and C++ compilers, judged by building: a gcc may lack `as`, libc's headers or crti.o.
+
+Search order: what Triton would use (CC, gcc, clang), the environment's own (conda's), others on
+PATH, then the system's folders.
+"""
+
+from __future__ import annotations
+
+import glob
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from ..children import Runner
+from ..facts import Python
+
+_PATTERNS = ("gcc", "clang", "cc", "*-conda*-linux-gnu-gcc", "gcc-[0-9]*", "clang-[0-9]*")
+_SYSTEM_PATTERNS = ("/usr/bin", "/usr/local/bin", "/opt/rh/*/root/usr/bin")
+_C_SOURCE = "#include <dlfcn.h>\n#include <stdlib.h>\nvoid *grab(void) { return malloc(1); }\n"
+_CXX_SOURCE = "#include <string>\nstd::string name() { return {}; }\n"
+
+
+def on_path(name: str, environ: Mapping[str, str]) -> str | None:
+    return shutil.which(name, path=environ.get("PATH", os.defpath))
+
+
+def tritons_choice(environ: Mapping[str, str]) -> str | None:
+    if "CC" in environ:
+        return environ["CC"]
+    return on_path("gcc", environ) or on_path("clang", environ)
+
+
+def search_folders(python: Python, environ: Mapping[str, str], no_system: bool) -> list[str]:
+    prefixes = (python.prefix, environ.get("CONDA_PREFIX"))
+    folders = [f"{prefix}/bin" for prefix in prefixes if prefix]
+    folders += environ.get("PATH", "").split(os.pathsep)
+    if not no_system:
+        folders += [folder for pattern in _SYSTEM_PATTERNS for folder in glob.glob(pattern)]
+    return [folder for folder in dict.fromkeys(folders) if os.path.isabs(folder)]
+
+
+def candidates(folders: list[str], patterns: tuple[str, ...] = _PATTERNS) -> Iterator[str]:
+    seen = set()
+    for folder in folders:
+        for pattern in patterns:
+            for path in sorted(glob.glob(f"{glob.escape(folder)}/{pattern}"), reverse=True):
+                if os.path.realpath(path) not in seen and os.access(path, os.X_OK):
+                    seen.add(os.path.realpath(path))
+                    yield path
+
+
+def build_fault(
+    runner: Runner,
+    compiler: str,
+    *flags: str,
+    source: str = _C_SOURCE,
+    suffix: str = ".c",
+    env: Mapping[str, str | None] | None = None,
+) -> str | None:
+    """Why `compiler` cannot build a shared library, called as Triton calls it."""
+    path = Path(tempfile.mkdtemp(dir=runner.scratch), "test" + suffix)
+    path.write_text(source)
+    library = path.with_suffix(".so")
+    arguments = (str(path), "-O3", "-shared", "-fPIC", "-o", str(library), *flags)
+    result = runner.run(compiler, *arguments, env=env)
+    if result.ok:
+        return None if library.exists() else "it writes no output"
+    errors = [line for line in result.output.splitlines() if "error" in line or "cannot" in line]
+    return errors[0].replace(f"{path}:", "line ").strip()[:200] if errors else result.last_words
+
+
+def cxx_fault(runner: Runner, compiler: str) -> str | None:
+    return build_fault(runner, compiler, source=_CXX_SOURCE, suffix=".cpp")

@@ -1,0 +1,119 @@
+"""Every ptxas on the machine, each started to read its version and targets.
+
+Search order: Triton's and torch's copies, NVIDIA's wheels, the conda prefix, tcprov's cache,
+CUDA_HOME, PATH, the usual toolkit folders.
+"""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from ..children import Runner
+from ..facts import FIRST_VARIABLE, Gpu, Lookup, Packages, Ptxas, Slot, Triton
+from ..manifest import TritonRules
+from . import toolkits
+
+MAX_BYTES = 512 << 20
+
+
+def inspect(runner: Runner, path: str, origin: str) -> Ptxas:
+    if not os.path.isfile(path):
+        fault = "is a folder" if os.path.isdir(path) else "does not exist"
+        return Ptxas(path, origin, fault=fault if path.strip() else "is empty")
+    size, is_executable = os.path.getsize(path), os.access(path, os.X_OK)
+    if size > MAX_BYTES:
+        return Ptxas(path, origin, fault="is too large to be ptxas")
+    try:
+        with open(path, "rb") as file:
+            is_script = file.read(2) == b"#!"
+        program = path
+        if not is_executable:
+            program = shutil.copyfile(path, f"{tempfile.mkdtemp(dir=runner.scratch)}/ptxas")
+            os.chmod(program, 0o700)
+    except OSError as error:
+        return Ptxas(path, origin, fault=f"cannot be read ({error.strerror})")
+    answer = runner.run(program, "--version", limit=toolkits.ANSWER_SECONDS)
+    version = toolkits.reported_version(answer.output)
+    if not answer.ok or not version:
+        fault = "is not ptxas" if answer.ok else f"does not start ({answer.last_words})"
+        return Ptxas(path, origin, fault=fault)
+    usage = runner.run(program, "--help", limit=toolkits.ANSWER_SECONDS).output
+    targets = frozenset(re.findall(r"\bsm_\d+[a-z]?\b", usage))
+    return Ptxas(path, origin, version, targets, size, None, is_executable, is_script)
+
+
+def bundle_folder(triton: Triton) -> str:
+    inner = "backends/nvidia" if triton.release >= (3, 0) else "third_party/cuda"
+    return f"{triton.folder}/{inner}/bin"
+
+
+def torch_copy_path(packages: Packages) -> str | None:
+    return packages.torch and f"{packages.torch.folder}/bin/ptxas"
+
+
+def _lookup(triton: Triton, rules: TritonRules, gpu: Gpu) -> tuple[str, str | None, str]:
+    """The variable, the default path and the target: Triton's own answers, else the table's."""
+    asked = dict(triton.lookups).get(gpu.capability, Lookup())
+    second = rules.second
+    listed = second.variable if second and gpu.capability >= second.from_gpu else FIRST_VARIABLE
+    has_suffix = gpu.capability >= 90 and "no-target-suffix" not in rules.quirks
+    return asked.variable or listed, asked.default, asked.target or gpu.arch + "a" * has_suffix
+
+
+def find_slots(
+    runner: Runner, packages: Packages, triton: Triton, rules: TritonRules, gpus: Sequence[Gpu]
+) -> list[Slot]:
+    lookups = {gpu: _lookup(triton, rules, gpu) for gpu in gpus}
+    slots = []
+    for variable in dict.fromkeys(lookup[0] for lookup in lookups.values()):
+        behind = tuple(gpu for gpu in gpus if lookups[gpu][0] == variable)
+        name = variable.removeprefix("TRITON_").removesuffix("_PATH").lower().replace("_", "-")
+        path = lookups[behind[0]][1] or f"{bundle_folder(triton)}/{name}"
+        default = inspect(runner, path, "triton" if path.startswith(triton.folder) else "conda")
+        is_first = variable == FIRST_VARIABLE
+        listed = rules.bundled if is_first or not rules.second else rules.second.bundled
+        bundled = default.version[:2] if default.origin == "triton" and default.version else listed
+        slot = Slot(variable, behind, tuple(lookups[gpu][2] for gpu in behind), bundled, default)
+        copy = torch_copy_path(packages)
+        if variable in runner.environ:
+            slot = replace(slot, setting=inspect(runner, runner.environ[variable], "variable"))
+        elif is_first and copy and os.access(copy, os.X_OK):
+            slot = replace(slot, torch_copy=inspect(runner, copy, "torch"))
+        slots.append(slot)
+    return slots
+
+
+def places(
+    runner: Runner, packages: Packages, cached: Iterable[str], no_system: bool
+) -> list[tuple[str, str, bool]]:
+    """Each path to look at, its origin, and whether it is outside the environment and the cache."""
+    bundle = glob.escape(bundle_folder(packages.triton)) if packages.triton else None
+    inside = [(path, "triton") for path in sorted(glob.glob(f"{bundle}/ptxas*") if bundle else [])]
+    inside += [(path, "torch") for path in [torch_copy_path(packages)] if path]
+    inside += [(f"{at}/ptxas", how) for at, how in toolkits.environment_folders(packages.python)]
+    inside += [(path, "cache") for path in cached]
+    outside = [] if no_system else toolkits.system_folders(runner.environ)
+    return [
+        *((path, origin, False) for path, origin in inside),
+        *((f"{folder}/ptxas", origin, True) for folder, origin in outside),
+    ]
+
+
+def find_all(runner: Runner, where: Iterable[tuple[str, str, bool]]) -> list[Ptxas]:
+    distinct: dict[str, tuple[str, str, bool]] = {}
+    for place in where:
+        if os.path.isfile(place[0]):
+            distinct.setdefault(os.path.realpath(place[0]), place)
+
+    def look(place: tuple[str, str, bool]) -> Ptxas:
+        return replace(inspect(runner, place[0], place[1]), is_outside=place[2])
+
+    with ThreadPoolExecutor(8) as pool:
+        return list(pool.map(look, distinct.values()))

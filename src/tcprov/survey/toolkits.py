@@ -1,0 +1,61 @@
+"""Folders that may hold CUDA's programs.
+
+Search order: NVIDIA's wheels, the conda prefix, CUDA_HOME, PATH, the usual toolkit folders.
+"""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from collections.abc import Mapping
+
+from ..children import Runner
+from ..facts import Python, Toolkit
+from ..manifest import Version
+
+USUAL_PARENTS = ("/usr/local", "/opt")
+_USUAL_PATTERNS = (
+    *(f"{parent}/cuda*/bin" for parent in USUAL_PARENTS),
+    "/usr/lib/cuda/bin",
+    "/opt/nvidia/hpc_sdk/*/*/cuda/*/bin",
+)
+ANSWER_SECONDS = 20
+
+
+def environment_folders(python: Python) -> list[tuple[str, str]]:
+    """Each folder, with a label for where it came from."""
+    wheels = [
+        folder
+        for site in python.path
+        for folder in sorted(glob.glob(f"{glob.escape(site)}/nvidia/*/bin"))
+    ]
+    return [*((folder, "wheel") for folder in wheels), (f"{python.prefix}/bin", "conda")]
+
+
+def system_folders(environ: Mapping[str, str]) -> list[tuple[str, str]]:
+    homes = (("CONDA_PREFIX", "conda"), ("CUDA_HOME", "CUDA_HOME"), ("CUDA_PATH", "CUDA_HOME"))
+    folders = [(f"{environ[name]}/bin", origin) for name, origin in homes if environ.get(name)]
+    folders += [(folder, "PATH") for folder in environ.get("PATH", "").split(os.pathsep)]
+    folders += [(folder, "toolkit") for usual in _USUAL_PATTERNS for folder in glob.glob(usual)]
+    return [(folder, origin) for folder, origin in folders if os.path.isabs(folder)]
+
+
+def reported_version(text: str) -> Version:
+    """From the --version text of ptxas or nvcc."""
+    match = re.search(r"\bV(\d+)\.(\d+)\.(\d+)", text) or re.search(r"release (\d+)\.(\d+)", text)
+    return tuple(map(int, match.groups())) if match else ()
+
+
+def find_toolkits(runner: Runner, python: Python, no_system: bool) -> list[Toolkit]:
+    folders = environment_folders(python) + ([] if no_system else system_folders(runner.environ))
+    found: dict[str, Toolkit] = {}
+    for folder, origin in folders:
+        nvcc = os.path.realpath(os.path.join(folder, "nvcc"))
+        if os.path.isfile(nvcc) and nvcc not in found:
+            version = reported_version(runner.run(nvcc, "--version", limit=ANSWER_SECONDS).output)
+            home = os.path.dirname(os.path.normpath(folder))
+            if not os.path.isdir(f"{home}/nvvm"):
+                home = os.path.dirname(os.path.dirname(nvcc))
+            found[nvcc] = Toolkit(home, version, origin)
+    return [toolkit for toolkit in found.values() if toolkit.version]
