@@ -1,0 +1,84 @@
+"""Choosing ptxas: what is in use, then what is on the machine, then the nearest download."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..facts import Ptxas
+from ..manifest import Tool, Version
+from . import fit
+from .fit import Candidate, Demand
+
+
+@dataclass(frozen=True)
+class Keep:
+    """Change nothing."""
+
+
+@dataclass(frozen=True)
+class Use:
+    ptxas: Ptxas
+    needs_copy: bool = False
+
+
+@dataclass(frozen=True)
+class Download:
+    tool: Tool
+
+
+Choice = Keep | Use | Download
+
+
+def choose(demand: Demand, found: Sequence[Ptxas], releases: Sequence[Tool]) -> Choice | None:
+    """None when nothing fits. A flawed ptxas is taken only when no sound one can be had."""
+    return choose_among(demand, found, releases, False) or choose_among(
+        demand, found, releases, True
+    )
+
+
+def choose_among(
+    demand: Demand, found: Sequence[Ptxas], releases: Sequence[Tool], allow_flaws: bool
+) -> Choice | None:
+    def is_acceptable(candidate: Candidate) -> bool:
+        is_allowed = not demand.pin or fit.is_pinned(demand, candidate)
+        is_sound = allow_flaws or not fit.flaw(demand, candidate)
+        return is_allowed and not fit.misfit(demand, candidate) and is_sound
+
+    def needs_copy(ptxas: Ptxas) -> bool:
+        travels = demand.for_elsewhere and ptxas.is_outside
+        return travels or fit.unusable_in_place(demand, ptxas) is not None
+
+    slot = demand.slot
+    if all(is_acceptable(ptxas) and not needs_copy(ptxas) for ptxas in slot.in_use):
+        return Keep()
+
+    own = [*slot.in_use, slot.default]
+    here = list(filter(is_acceptable, [*own, *found]))
+    origins = list(dict.fromkeys(ptxas.origin for ptxas in here))
+
+    def preference(ptxas: Ptxas) -> tuple[object, ...]:
+        # A wrapper script names files that a copy would leave behind.
+        is_fragile = ptxas.is_script and needs_copy(ptxas)
+        order = (is_fragile, ptxas not in own, origins.index(ptxas.origin))
+        advisories = len(fit.advisories(demand, ptxas, reproduced=False))
+        return (*order, advisories, _distance(ptxas.version, slot.bundled_version))
+
+    if here:
+        best = min(here, key=preference)
+        return Use(best, needs_copy(best))
+
+    # Only last patches: where one fails, its siblings are not worth a download.
+    pinned = [tool for tool in releases if not demand.pin or fit.is_pinned(demand, tool)]
+    last_patches = {tool.version[:2]: tool for tool in sorted(pinned, key=lambda t: t.version)}
+    tools = list(filter(is_acceptable, last_patches.values()))
+
+    def nearness(tool: Tool) -> tuple[object, ...]:
+        advisories = len(fit.advisories(demand, tool, reproduced=False))
+        return _distance(tool.version, slot.bundled_version), advisories, tool.version
+
+    return Download(min(tools, key=nearness)) if tools else None
+
+
+def _distance(version: Version, bundled: Version) -> int:
+    return abs((version[0] - bundled[0]) * 100 + version[1] - bundled[1])

@@ -1,0 +1,145 @@
+"""Whether one ptxas, here or downloadable, fits one of Triton's variables."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from .. import locations, parsing
+from ..facts import Ptxas, Slot, Triton, these_gpus
+from ..manifest import Advisory, Tool, TritonRules, Version, within
+from ..parsing import dotted
+from ..report import WRONG_RESULTS
+
+Candidate = Ptxas | Tool
+OLDEST_PTXAS = (11, 4)  # every Triton needs PTX 7.4
+
+
+class Misfit(NamedTuple):
+    code: str
+    reason: str  # follows "ptxas 12.8, which ..."
+
+
+class Verdict(NamedTuple):
+    """What the smoke test showed. With neither field set, the candidate passed."""
+
+    rejection: Misfit | None = None
+    flaw: Misfit | None = None  # it works, but another should be preferred
+    canaries_ran: bool = False
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What one variable's ptxas must satisfy, and what has been learnt so far."""
+
+    slot: Slot
+    triton: Triton
+    rules: TritonRules
+    driver: Version
+    advisories: tuple[Advisory, ...] = ()
+    pin: str | None = None
+    for_elsewhere: bool = False
+    can_compile: bool = True  # a smoke test will follow
+    can_run: bool = False  # and it will run on these GPUs
+    # By version and size, so that a copy or a download of a tested binary is not tested again.
+    verdicts: Mapping[tuple[Version, int], Verdict] = field(default_factory=dict)
+
+    def verdict(self, candidate: Candidate) -> Verdict | None:
+        return self.verdicts.get((candidate.version, candidate.size))
+
+
+def unknown_gpu(demand: Demand, candidate: Candidate) -> Misfit | None:
+    slot = demand.slot
+    pairs = zip(slot.gpus, slot.targets, strict=True)
+    unknown = {gpu: target for gpu, target in pairs if target not in candidate.targets}
+    if not unknown:
+        return None
+    gpus = these_gpus(tuple(unknown))
+    if all(gpu.arch in candidate.targets for gpu in unknown):
+        reason = f"lacks {', '.join(unknown.values())}, the target that Triton uses for {gpus}"
+        return Misfit("ptxas-too-old-for-gpu", reason)
+    if candidate.version >= (13,) and min(gpu.capability for gpu in unknown) < 75:
+        return Misfit("ptxas-too-new-for-gpu", f"no longer supports {gpus}")
+    return Misfit("ptxas-too-old-for-gpu", f"does not know {gpus}")
+
+
+def beyond_driver(demand: Demand, candidate: Candidate) -> Misfit | None:
+    if candidate.version[0] <= demand.driver[0]:
+        return None
+    reason = f"makes code that a CUDA {dotted(demand.driver)} driver cannot load"
+    return Misfit("ptxas-too-new-for-driver", reason)
+
+
+def refused_by_triton(demand: Demand, candidate: Candidate) -> Misfit | None:
+    low, high = demand.rules.accepts
+    if within(candidate.version, low, high):
+        return None
+    if high and candidate.version > high:
+        reason = f"is too new for {demand.triton} (it takes up to {dotted(high)})"
+        return Misfit("ptxas-too-new-for-triton", reason)
+    reason = f"is too old for {demand.triton} (it needs {dotted(low)} or later)"
+    return Misfit("ptxas-too-old-for-triton", reason)
+
+
+def is_pinned(demand: Demand, candidate: Candidate) -> bool:
+    version = parsing.version(demand.pin or "")
+    if version:
+        return candidate.version[: len(version)] == version
+    path = demand.slot.default.path if demand.pin == "bundled" else demand.pin
+    return isinstance(candidate, Ptxas) and candidate.path == path
+
+
+def misfit(demand: Demand, candidate: Candidate) -> Misfit | None:
+    if isinstance(candidate, Ptxas) and candidate.fault:
+        code = "ptxas-missing" if candidate.fault == "does not exist" else "ptxas-broken"
+        is_setting = candidate.origin == "variable"
+        return Misfit("ptxas-variable-invalid" if is_setting else code, candidate.fault)
+    verdict = demand.verdict(candidate)
+    refusal = refused_by_triton(demand, candidate)
+    # A vendor's Triton may be patched, so what the user has set up gets a test before the table.
+    is_users = candidate in demand.slot.in_use or is_pinned(demand, candidate)
+    deserves_test = is_users and demand.can_compile and candidate.version >= OLDEST_PTXAS
+    if verdict and verdict.rejection:
+        refusal = refusal or verdict.rejection
+    elif verdict or deserves_test:
+        refusal = None
+    if candidate.version < OLDEST_PTXAS:
+        return refusal
+    return unknown_gpu(demand, candidate) or beyond_driver(demand, candidate) or refusal
+
+
+def advisories(demand: Demand, candidate: Candidate, reproduced: bool) -> list[Advisory]:
+    return [
+        advisory
+        for advisory in demand.advisories
+        if advisory.reproduced == reproduced
+        and any(
+            advisory.applies(candidate.version, demand.triton.release, gpu.capability)
+            for gpu in demand.slot.gpus
+        )
+    ]
+
+
+def flaw(demand: Demand, candidate: Candidate) -> Misfit | None:
+    """Why a ptxas that fits should still give way. A canary overrules the table."""
+    verdict = demand.verdict(candidate)
+    if verdict and verdict.flaw and verdict.flaw.code == WRONG_RESULTS:
+        return verdict.flaw
+    awaits_canary = not verdict and demand.can_run and candidate in demand.slot.in_use
+    if not awaits_canary and not (verdict and verdict.canaries_ran):
+        for advisory in advisories(demand, candidate, reproduced=True):
+            gpus = these_gpus(demand.slot.gpus)
+            reason = f"is known to give wrong results on {gpus}: {advisory.summary}"
+            return Misfit(WRONG_RESULTS, f"{reason} ({advisory.source})")
+    return verdict.flaw if verdict else None
+
+
+def unusable_in_place(demand: Demand, ptxas: Ptxas) -> Misfit | None:
+    """Why the file, though it fits, must be copied into the cache."""
+    if not ptxas.is_executable:
+        return Misfit("ptxas-not-executable", "is not executable")
+    if "plain-paths" in demand.rules.quirks and not locations.is_plain(ptxas.path):
+        reason = f"has a space or a shell character in its path, and {demand.triton} cannot take it"
+        return Misfit("ptxas-path-unsafe", reason)
+    return None
