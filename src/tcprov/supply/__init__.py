@@ -1,0 +1,1 @@
+"""Getting tools into the cache: the only code that uses the network."""

@@ -1,0 +1,50 @@
+"""Python's headers from Debian's or Ubuntu's own package, fetched and unpacked with no root."""
+
+from __future__ import annotations
+
+import shutil
+import tempfile
+from pathlib import Path
+
+from ..children import Runner
+from ..log import announce
+from .errors import SupplyError
+
+APT_SECONDS = 120
+
+
+def fetch_headers(runner: Runner, package: str, folder: Path) -> int:
+    """Unpack the package's `include` into `folder`; returns the package's size."""
+    work = Path(tempfile.mkdtemp(dir=runner.scratch))
+    for name in ("lists/partial", "cache/archives/partial"):
+        (work / name).mkdir(parents=True)
+    # The system's sources and keys, but none of its state, locks or hooks.
+    (work / "apt.conf").write_text(
+        "#clear APT::Update::Post-Invoke;\n#clear APT::Update::Post-Invoke-Success;\n"
+        "#clear APT::Update::Pre-Invoke;\n"
+    )
+    options = {
+        "Dir::State::Lists": work / "lists",
+        "Dir::Cache": work / "cache",
+        "Acquire::Languages": "none",
+        "Acquire::Retries": 0,
+        "Acquire::http::Timeout": 6,
+        "Acquire::https::Timeout": 6,
+    }
+    apt = ["apt-get", "-qq", "-c", str(work / "apt.conf")]
+    apt += [f"-o{name}={value}" for name, value in options.items()]
+    env = {"PATH": runner.environ.get("PATH", "") + ":/usr/bin:/bin"}
+
+    def run(*argv: str) -> None:
+        result = runner.run(*argv, env=env, limit=APT_SECONDS)
+        if not result.ok:
+            # Its output is left out: apt quotes its sources' URLs, logins included.
+            raise SupplyError(f"{argv[0]} {result.ending}")
+
+    announce(f"Downloading Python's headers ({package}) with apt-get.")
+    runner.run(*apt, "update", env=env, limit=APT_SECONDS)  # one broken source need not matter
+    run(*apt, "download", package)
+    deb = next(Path(runner.scratch).glob(f"{package}_*.deb"))
+    run("dpkg-deb", "-x", str(deb), str(work / "files"))
+    shutil.copytree(work / "files/usr/include", folder / "include")
+    return deb.stat().st_size

@@ -1,0 +1,35 @@
+"""Why something could not be fetched, in words that are safe to print."""
+
+from __future__ import annotations
+
+import re
+
+
+def public(url: str) -> str:
+    """A URL without its credentials, its query (which may be a signed token) or its fragment."""
+    return re.sub(r"[?#].*", "", re.sub(r"://.*@", "://", url, flags=re.S), flags=re.S)
+
+
+class SupplyError(Exception):
+    """`attempts` is how often the request is worth making in all."""
+
+    def __init__(
+        self,
+        message: str,
+        attempts: int = 1,
+        wait: float = 0,
+        is_absent: bool = False,
+        status: int | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.attempts = attempts
+        self.wait = wait
+        self.is_absent = is_absent  # the source works, but does not have this file
+        self.status = status
+
+
+def combined(errors: list[SupplyError]) -> SupplyError:
+    """Faults before mere absences, since a fault is what the user can mend."""
+    ordered = sorted(errors, key=lambda error: error.is_absent)
+    message = "; ".join(list(dict.fromkeys(map(str, ordered)))[:3])
+    return SupplyError(message, is_absent=any(error.is_absent for error in errors))

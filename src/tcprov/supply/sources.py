@@ -1,0 +1,131 @@
+"""Where a pinned file can be had.
+
+Sources named by TCPROV_* variables are exclusive. Otherwise: pip's and uv's folders and indexes,
+the default index unless they replace it, and NVIDIA's archives.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+from ..manifest import Artifact
+from ..settings import Settings
+from . import installers
+from .errors import SupplyError, public
+from .http import Client, retrying
+
+NVIDIA_ARCHIVES = "https://developer.download.nvidia.com/compute/cuda/redist"
+MAX_PAGE_BYTES = 32 << 20
+_INDEX_JSON = "application/vnd.pypi.simple.v1+json"
+
+Location = str | Path  # a URL, or a file on this machine
+
+
+def _location(text: str) -> Location:
+    if text.startswith("file:"):
+        return Path(url2pathname(urlsplit(text).path))
+    return text if "://" in text else Path(text).expanduser()
+
+
+def _join(base: Location, path: str) -> Location:
+    return base / path if isinstance(base, Path) else f"{base.rstrip('/')}/{path}"
+
+
+def _links(url: str, content: bytes, kind: str) -> dict[str, str]:
+    from unearth import Link, collector
+
+    page = collector.IndexPage(Link(url), content, "latin-1", kind)
+    parse = collector.parse_json_response if "json" in kind else collector.parse_html_page
+    try:
+        return {link.filename: link.url_without_fragment for link in parse(page)}
+    except (ValueError, AttributeError, TypeError):
+        return {}
+
+
+class Sources:
+    def __init__(self, settings: Settings, prefix: str) -> None:
+        self.offline = settings.offline
+        self.config = config = installers.read(settings.environ, prefix)
+        self.client = Client(config, settings.timeout)
+        self._pages: dict[Location, dict[str, str] | SupplyError] = {}
+        named = (settings.find_links, settings.index_url, settings.redist_url)
+        self._uses_default = not any(named) and not config.no_index and not config.main_indexes
+        if any(named):
+            folders, indexes, archives = ([text] if text else [] for text in named)
+        elif config.no_index:
+            folders, indexes, archives = config.find_links, [], []
+        else:
+            folders, archives = config.find_links, [NVIDIA_ARCHIVES]
+            indexes = config.main_indexes + config.extra_indexes
+        self._folders, self._indexes, self._archives = map(
+            self._usable, (folders, indexes, archives)
+        )
+
+    def _usable(self, texts: list[str]) -> list[Location]:
+        places = (_location(self.client.without_login(text)) for text in dict.fromkeys(texts))
+        return [place for place in places if isinstance(place, Path) or not self.offline]
+
+    @cached_property
+    def _default_index(self) -> str:
+        from unearth import PackageFinder
+
+        return PackageFinder().sources[0]["url"]
+
+    def _pages_for(self, artifact: Artifact) -> Iterator[Location]:
+        yield from self._folders
+        if artifact.package:
+            yield from (_join(index, f"{artifact.package}/") for index in self._indexes)
+            if self._uses_default and not self.offline:
+                yield _join(self._default_index, f"{artifact.package}/")
+
+    def locate(self, artifact: Artifact, errors: list[SupplyError]) -> Iterator[Location]:
+        """Each place that has the file. Why the others do not is added to `errors`."""
+        for page in self._pages_for(artifact):
+            try:
+                yield self._look_up(page, artifact)
+            except SupplyError as error:
+                errors.append(error)
+        if not artifact.package:
+            yield from (_join(base, artifact.file) for base in self._archives)
+
+    def _look_up(self, page: Location, artifact: Artifact) -> Location:
+        if isinstance(page, Path) and (page / artifact.filename).is_file():
+            return page / artifact.filename
+        if page not in self._pages:
+            try:
+                self._pages[page] = retrying(lambda: self._read(page))
+            except SupplyError as error:
+                self._pages[page] = error
+        links = self._pages[page]
+        if isinstance(links, SupplyError):
+            raise links
+        if artifact.filename not in links:
+            raise SupplyError(f"{public(str(page))} has no {artifact.filename}", is_absent=True)
+        return _location(self.client.without_login(links[artifact.filename]))
+
+    def _read(self, page: Location) -> dict[str, str]:
+        if isinstance(page, Path):
+            index = page / "index.html" if os.path.isdir(page) else page
+            if os.path.isfile(index) and index.stat().st_size < MAX_PAGE_BYTES:
+                return _links(index.absolute().as_uri(), index.read_bytes(), "text/html")
+            if os.path.isdir(page):
+                return {}
+            raise SupplyError(f"the folder {page} does not exist", is_absent=True)
+        response = self.client.get(page, {"Accept": f"{_INDEX_JSON}, text/html;q=0.1"})
+        content = bytearray()
+        for chunk in self.client.body(response):
+            content += chunk
+            if len(content) > MAX_PAGE_BYTES:
+                raise SupplyError(f"{public(page)} is too large to be an index page")
+        kind = response.headers.get("Content-Type", "")
+        links = _links(response.url, bytes(content), kind)
+        lists_files = any(name.endswith((".whl", ".tar.gz", ".tar.xz")) for name in links)
+        if not lists_files and (b"<form" in content.lower() or links or "json" not in kind):
+            message = f"{public(page)} sent a page that lists no packages: is it a sign-in page?"
+            raise SupplyError(message, attempts=2, is_absent=not links)
+        return links

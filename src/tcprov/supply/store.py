@@ -1,0 +1,144 @@
+"""The cache's tools. An entry is a folder that appears whole, by one rename, or not at all.
+
+Its `entry.json` lists every file, so that damage is noticed and only tcprov's own files are deleted.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from .. import locations, locks
+from .errors import SupplyError
+
+FORMAT = 1
+INDEX = "entry.json"
+KEPT = "kept"  # marks an entry that `tcprov install` made, which `prune` leaves
+STAGING_PREFIX = ".part-"
+ABANDONED_SECONDS = 1800
+
+
+def file_hash(path: str | Path) -> str:
+    digest = hashlib.sha256()
+    with open(path, "rb") as file:
+        while chunk := file.read(1 << 20):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+def short_hash(*values: object) -> str:
+    return hashlib.sha256(ascii(values).encode()).hexdigest()[:12]
+
+
+def _is_program(name: str) -> bool:
+    return "bin" in name.split("/")[:-1] or name == "zig"
+
+
+def _state(entry: Path, name: str) -> object:
+    path = entry / name
+    if path.is_symlink():
+        return {"link": os.readlink(path)}
+    # Hashing is kept to ptxas and scripts: a whole toolkit would take seconds over NFS.
+    if name in ("bin/ptxas", "bin/cc"):
+        return {"sha256": file_hash(path), "runs": bool(path.stat().st_mode & 0o100)}
+    return path.stat().st_size
+
+
+def listed_files(entry: Path) -> dict[str, object] | None:
+    try:
+        index = json.loads((entry / INDEX).read_bytes())
+        return dict(index["files"]) if index["format"] == FORMAT else None
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+
+
+def is_whole(entry: Path) -> bool:
+    files = listed_files(entry)
+    try:
+        return files is not None and all(_state(entry, name) == files[name] for name in files)
+    except OSError:
+        return False
+
+
+def _seal(entry: Path) -> None:
+    files = {}
+    for folder, subfolders, names in os.walk(entry):
+        os.chmod(folder, 0o755)
+        for path in (Path(folder, name) for name in subfolders + names):
+            name = path.relative_to(entry).as_posix()
+            if path.is_symlink() or path.is_file():
+                if not path.is_symlink():
+                    path.chmod(0o755 if _is_program(name) else 0o644)
+                files[name] = _state(entry, name)
+    (entry / INDEX).write_text(json.dumps({"format": FORMAT, "files": files}))
+    (entry / INDEX).chmod(0o644)
+
+
+def abandoned_staging(tools: Path) -> Iterator[Path]:
+    """Only old ones: where locks do not reach across nodes, a young one may be in use."""
+    for path in tools.glob(STAGING_PREFIX + "*"):
+        with suppress(OSError):
+            if time.time() - path.stat().st_mtime > ABANDONED_SECONDS:
+                yield path
+
+
+class Store:
+    """Reads from every root and writes to the last. With `only_planned`, it writes nothing."""
+
+    def __init__(self, roots: Sequence[str], only_planned: bool = False) -> None:
+        self.roots = roots
+        self.only_planned = only_planned
+
+    def find(self, name: str) -> Path | None:
+        return next(filter(is_whole, (Path(root, "tools", name) for root in self.roots)), None)
+
+    def entries(self, pattern: str) -> list[Path]:
+        found = (
+            entry for root in self.roots for entry in sorted(Path(root, "tools").glob(pattern))
+        )
+        return list(filter(is_whole, found))
+
+    def build(self, name: str, fill: Callable[[Path], object], task: str = "") -> Path:
+        """The entry of this name, made by `fill` unless it is there and whole."""
+        entry = self.find(name)
+        if entry:
+            return entry
+        if not self.roots:
+            raise SupplyError("there is no folder for tcprov's cache: set TCPROV_CACHE_DIR")
+        root = self.roots[-1]
+        entry = Path(root, "tools", name)
+        if self.only_planned:
+            return entry
+        try:
+            locations.make_folder(str(entry.parent))
+            with locks.held(root, name, task or f"making {name}", lambda: is_whole(entry)):
+                if not is_whole(entry):
+                    _install(entry, fill)
+        except OSError as error:
+            raise SupplyError(f"{root} cannot be written ({error.strerror or error})") from None
+        return entry
+
+
+def _install(entry: Path, fill: Callable[[Path], object]) -> None:
+    for path in abandoned_staging(entry.parent):
+        shutil.rmtree(path, ignore_errors=True)
+    with tempfile.TemporaryDirectory(prefix=STAGING_PREFIX, dir=entry.parent) as staging:
+        draft = Path(staging, "new")
+        draft.mkdir()
+        fill(draft)
+        _seal(draft)
+        if entry.exists() and not is_whole(entry):
+            with suppress(FileNotFoundError):
+                entry.rename(Path(staging, "damaged"))
+        try:
+            draft.rename(entry)
+        except OSError:
+            if not is_whole(entry):  # else another process was quicker
+                raise

@@ -1,0 +1,88 @@
+"""Take a tool's files out of a wheel or one of NVIDIA's archives. No link is ever extracted."""
+
+from __future__ import annotations
+
+import lzma
+import re
+import shutil
+import stat
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import IO, NamedTuple
+
+from ..manifest import Artifact
+from .errors import SupplyError
+
+_OTHER_SYSTEMS = re.compile(
+    r"lib/(libtsan|docs|libc/(include/[^/]*)?(mingw|windows|darwin|bsd|wasi|freebsd|netbsd|openbsd))"
+)
+_LIBRARY = re.compile(r"lib[\w-]+\.so(\.\d+)*")
+
+
+class _Entry(NamedTuple):
+    path: str
+    size: int
+    open: Callable[[], IO[bytes] | None] | None  # None: a link or a device
+
+
+def _zip_entries(path: Path) -> Iterator[_Entry]:
+    with zipfile.ZipFile(path) as archive:
+        for info in archive.infolist():
+            if not info.is_dir():
+                is_link = stat.S_ISLNK(info.external_attr >> 16)
+                reader = None if is_link else partial(archive.open, info)
+                yield _Entry(info.filename, info.file_size, reader)
+
+
+def _tar_entries(path: Path) -> Iterator[_Entry]:
+    with tarfile.open(path, "r:xz") as archive:
+        for info in archive:
+            # libcudart.so -> libcudart.so.12 and the like are left out, and made anew on install.
+            names = (PurePosixPath(info.name).name, info.linkname)
+            if info.isdir() or (info.issym() and all(map(_LIBRARY.fullmatch, names))):
+                continue
+            reader = partial(archive.extractfile, info) if info.isfile() else None
+            yield _Entry(info.name, info.size, reader)
+
+
+def _destination(path: str, artifact: Artifact, tool: str) -> str | None:
+    """Where a member belongs in the tool's folder; None if it is not needed."""
+    if artifact.members:
+        return next((member.name for member in artifact.members if member.path == path), None)
+    top, _, inner = path.partition("/")
+    if top.endswith(".dist-info"):
+        return f"licenses/{artifact.package}/{inner}" if "licen" in inner.lower() else None
+    if tool == "ptxas":
+        return inner if inner in ("bin/ptxas", "LICENSE") else None
+    if tool == "cc":
+        return None if _OTHER_SYSTEMS.match(inner) else inner
+    return inner.partition("/")[2] if top == "nvidia" else inner
+
+
+def unpack(archive: Path, artifact: Artifact, tool: str, folder: Path) -> None:
+    def refuse(entry: _Entry, why: str) -> SupplyError:
+        return SupplyError(f"{artifact.filename} is refused: its member {entry.path!r} {why}")
+
+    limits = {member.path: member.size for member in artifact.members}
+    room = artifact.unpacked
+    try:
+        for entry in (_zip_entries if artifact.package else _tar_entries)(archive):
+            if entry.path.startswith("/") or ".." in PurePosixPath(entry.path).parts:
+                raise refuse(entry, "has a path that leaves its folder")
+            if entry.open is None:
+                raise refuse(entry, "is a link or a device")
+            if entry.size > min(room, limits.get(entry.path, room)):
+                raise refuse(entry, "is larger than the manifest says")
+            room -= entry.size
+            name = _destination(PurePosixPath(entry.path).as_posix(), artifact, tool)
+            source = entry.open() if name else None
+            if name and source:
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                with source, (folder / name).open("wb") as file:
+                    shutil.copyfileobj(source, file)
+    except (zipfile.BadZipFile, tarfile.TarError, lzma.LZMAError, zlib.error, EOFError) as error:
+        raise SupplyError(f"{artifact.filename} cannot be unpacked ({error})") from None

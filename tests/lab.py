@@ -1,0 +1,127 @@
+"""Real packages for tests, the matrix and benchmarks. Each is downloaded once and kept.
+
+A layer is a folder that holds one release; an environment is a venv that sees some layers.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import venv
+import zipfile
+from pathlib import Path
+
+import filelock
+import uv
+
+ROOT = Path(__file__).resolve().parent.parent
+KEPT = Path(os.environ.get("TCPROV_TEST_CACHE") or Path.home() / ".cache/tcprov-tests")
+MANIFEST = ROOT / "manifests/manifest.json"
+UV = uv.find_uv_bin()
+OWN_PYTHON = "{}.{}".format(*sys.version_info)
+# Taken before any test changes the environment, since downloads need the machine's own settings.
+MACHINE_ENV = dict(os.environ)
+
+
+def kept(name, make):
+    """The path `name` under KEPT, made once by `make(path)` even when tests run side by side."""
+    path = KEPT / name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(f"{path}.lock"):
+        if not path.exists():
+            with tempfile.TemporaryDirectory(dir=path.parent) as staging:
+                make(Path(staging, path.name))
+                Path(staging, path.name).rename(path)
+    return path
+
+
+def layer(requirement, deps=False, python=OWN_PYTHON):
+    """With `deps`, all that the package needs but Triton, which each test chooses for itself."""
+
+    def install(path):
+        overrides = path.with_name("overrides.txt")
+        overrides.write_text("triton; sys_platform == 'never'\n")
+        how = ["--override", overrides] if deps else ["--no-deps"]
+        command = [UV, "pip", "install", "-q", "--no-config", "--python", sys.executable, *how]
+        command += ["--python-version", python, "--target", path, *requirement.split()]
+        subprocess.run(command, check=True, env=MACHINE_ENV)
+
+    return kept(f"layers/{python}/{requirement.replace('==', '-').replace(' ', '+')}", install)
+
+
+def triton(version):
+    """The layers that this Triton needs in order to import."""
+    layers = [layer(f"triton=={version}")]
+    if version < "3.3":
+        layers.append(layer("setuptools==75.1.0 filelock"))
+    return layers + (torch("2.0.1") if version == "2.0.0" else [])
+
+
+def torch(version):
+    numpy = "numpy==1.26.4" if version == "2.0.1" else "numpy"
+    return [layer(f"torch=={version} {numpy} setuptools", deps=True)]
+
+
+def breakable_copy(source, destination):
+    """Hard links where they can be had: files may be removed or replaced, never edited."""
+    same_disk = source.stat().st_dev == destination.parent.stat().st_dev
+    shutil.copytree(source, destination, copy_function=os.link if same_disk else shutil.copy2)
+    return destination
+
+
+def site_packages(python):
+    return next(Path(python).parent.parent.glob("lib/python*/site-packages"))
+
+
+def environment(folder, layers, with_tcprov=False):
+    """The interpreter of a new venv."""
+    venv.create(folder, symlinks=True)
+    python = Path(folder, "bin/python")
+    folders = [*layers, *([ROOT / "src", site_packages(sys.executable)] if with_tcprov else [])]
+    (site_packages(python) / "0-layers.pth").write_text("".join(f"{path}\n" for path in folders))
+    return python
+
+
+def tool(name, version="", machine="x86_64"):
+    """The manifest's last entry that matches."""
+    tools = json.loads(MANIFEST.read_text())["tools"]
+    matching = [t for t in tools if (t["name"], t["machine"]) == (name, machine)]
+    return [t for t in matching if f"{t['version']}.".startswith(f"{version}.".lstrip("."))][-1]
+
+
+def wheel(filename):
+    """A wheel that the manifest names, from the machine's own package index."""
+    package = filename.split("-")[0].replace("_", "-")
+
+    def download(path):
+        from unearth import PackageFinder
+
+        index = MACHINE_ENV.get("PIP_INDEX_URL")
+        finder = PackageFinder(index_urls=[index] if index else (), ignore_compatibility=True)
+        links = (found.link for found in finder.find_all_packages(package, allow_yanked=True))
+        link = next(link for link in links if link.filename == filename)
+        with finder.session.get_stream(link.url) as response, path.open("wb") as file:
+            response.raise_for_status()
+            file.writelines(response.iter_bytes())
+
+    return kept(f"wheels/{filename}", download)
+
+
+def wheels_of(name, version="", machine="x86_64"):
+    return [wheel(part["file"]) for part in tool(name, version, machine)["options"][0]]
+
+
+def ptxas(version):
+    """A real ptxas in a toolkit-like folder, unpacked without tcprov."""
+    [path] = wheels_of("ptxas", version)
+
+    def unpack(folder):
+        (folder / "bin").mkdir(parents=True)
+        with zipfile.ZipFile(path) as archive:
+            [member] = [name for name in archive.namelist() if name.endswith("/bin/ptxas")]
+            (folder / "bin/ptxas").write_bytes(archive.read(member))
+        (folder / "bin/ptxas").chmod(0o755)
+
+    return kept(f"toolkits/{tool('ptxas', version)['version']}", unpack) / "bin/ptxas"
