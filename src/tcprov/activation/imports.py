@@ -1,0 +1,55 @@
+"""Run code just after a module is imported, without importing it."""
+
+from __future__ import annotations
+
+import _thread
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any
+
+_waiting: dict[str, list[Callable[[Any], None]]] = {}
+_searching: set[tuple[int, str]] = set()
+
+
+class Watcher:
+    @staticmethod
+    def find_spec(name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        search = (_thread.get_ident(), name)
+        if name not in _waiting or search in _searching:
+            return None
+        _searching.add(search)
+        try:
+            finders = [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]
+            specs = (finder.find_spec(name, path, target) for finder in finders)
+            spec = next((spec for spec in specs if spec is not None), None)
+        finally:
+            _searching.discard(search)
+        loader: Any = spec and spec.loader
+        if hasattr(loader, "exec_module"):
+            execute = loader.exec_module
+
+            def exec_module(module: ModuleType) -> None:
+                execute(module)
+                for callback in _waiting.pop(module.__name__, []):
+                    callback(module)
+
+            loader.exec_module = exec_module
+        return spec
+
+
+def after(name: str, callback: Callable[[Any], None]) -> None:
+    """At once if the module is there. Something must pass imports to the Watcher: see `watch`."""
+    if name in sys.modules:
+        callback(sys.modules[name])
+    else:
+        _waiting.setdefault(name, []).append(callback)
+
+
+def watch() -> None:
+    if Watcher not in sys.meta_path:
+        sys.meta_path.insert(0, Watcher)

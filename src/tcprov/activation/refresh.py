@@ -1,0 +1,118 @@
+"""Make a torch and a Triton that are already imported see changed variables.
+
+Both remember what they first read. Releases differ in what and where, so each step looks only at
+modules that are loaded, and skips names that this release lacks.
+"""
+
+from __future__ import annotations
+
+import gc
+import os
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+_MODULES_WITH_MEMOS = (
+    *("triton.compiler", "triton.compiler.compiler", "triton.common.backend"),
+    *("triton.common.build", "triton.runtime.build", "triton.runtime.jit", "torch.utils._triton"),
+    *("torch._inductor.codecache", "torch._inductor.utils"),
+)
+_SLOW_AND_UNAFFECTED = ("triton_key", "torch_key")
+
+
+def _loaded(module: str, *names: str) -> Any:
+    value: Any = sys.modules.get(module)
+    for name in names:
+        value = getattr(value, name, None)
+    return value
+
+
+def after_change(changed: set[str], is_compiling: bool) -> None:
+    if "LD_LIBRARY_PATH" in changed:
+        _preload_libcuda()
+    if "TMPDIR" in changed and "tempfile" in sys.modules:
+        _loaded("tempfile").tempdir = None
+    if "CUDA_HOME" in changed and "torch.utils.cpp_extension" in sys.modules:
+        _loaded("torch.utils.cpp_extension").CUDA_HOME = os.environ.get("CUDA_HOME")
+    _restart_workers()
+    _forget_memos()
+    if "TORCH_COMPILE_CACHE_KEY_TAG" in changed:
+        _set_cache_key_tag()
+    if any(name.startswith("TRITON_PTXAS") for name in changed):
+        _forget_kernels()
+    if not is_compiling:
+        _forget_graphs()
+
+
+def _preload_libcuda() -> None:
+    """The loader read LD_LIBRARY_PATH at start. Loading the library does not initialise CUDA."""
+    import ctypes
+
+    folder = os.environ.get("LD_LIBRARY_PATH", "").split(":")[0]
+    if os.path.basename(folder).startswith("libcuda-"):
+        with suppress(OSError):
+            ctypes.CDLL(os.path.join(folder, "libcuda.so.1"), os.RTLD_GLOBAL)
+
+
+def _restart_workers() -> None:
+    """Inductor's workers copied the environment when their pool started."""
+    for module in ("torch._inductor.async_compile", "torch._inductor.codecache"):
+        shut_down = _loaded(module, "shutdown_compile_workers")
+        pool = _loaded(module, "AsyncCompile", "process_pool")
+        if shut_down:
+            shut_down()
+        elif hasattr(pool, "cache_info") and pool.cache_info().currsize:
+            pool().shutdown()
+        if hasattr(pool, "cache_clear"):
+            pool.cache_clear()
+
+
+def _namespaces() -> Iterable[dict[str, Any]]:
+    yield from (vars(sys.modules[name]) for name in _MODULES_WITH_MEMOS if name in sys.modules)
+    nvidia = (_loaded("triton.backends", "backends") or {}).get("nvidia")
+    if nvidia:
+        # Through functions, since in 3.0 to 3.3 the live modules are not in sys.modules.
+        yield nvidia.compiler.parse_options.__globals__
+        yield nvidia.driver.get_current_target.__globals__
+        yield dict(vars(nvidia.compiler))
+    yield {"from_path": _loaded("triton.knobs", "NvidiaTool", "from_path")}
+    yield {"get_system": _loaded("torch._inductor.codecache", "CacheBase", "get_system")}
+
+
+def _forget_memos() -> None:
+    for namespace in _namespaces():
+        for name, value in list(namespace.items()):
+            if hasattr(type(value), "cache_clear") and name not in _SLOW_AND_UNAFFECTED:
+                value.cache_clear()
+        if "_cached_cuda_version_key" in namespace:
+            namespace["_cached_cuda_version_key"] = None
+
+
+def _set_cache_key_tag() -> None:
+    config = _loaded("torch.compiler.config")
+    if hasattr(config, "cache_key_tag"):
+        tag = os.environ.get("TORCH_COMPILE_CACHE_KEY_TAG", "")
+        config.cache_key_tag = tag
+        # In newer releases an assignment holds for this thread alone.
+        config._config["cache_key_tag"].env_value_default = tag
+
+
+def _forget_kernels() -> None:
+    """Each @triton.jit function keeps its binaries, under keys that ignore ptxas."""
+    jit_function = _loaded("triton.runtime.jit", "JITFunction")
+    for value in gc.get_objects() if jit_function else ():
+        if issubclass(type(value), jit_function):
+            for name in ("cache", "device_caches"):
+                vars(value).get(name, {}).clear()
+
+
+def _forget_graphs() -> None:
+    clear = _loaded("torch._inductor.utils", "clear_caches")
+    clear = clear or _loaded("torch._inductor.utils", "clear_inductor_caches")
+    if clear:
+        clear()
+    (_loaded("torch._inductor.codecache", "PyCodeCache", "cache") or {}).clear()
+    reset = _loaded("torch._dynamo", "reset")
+    if reset:
+        reset()
