@@ -38,7 +38,7 @@ def ensure(
     options = dict(locals())
     if is_disabled():
         return disabled_report()
-    return _resolve_aloud(read(**{**options, "python": python or default_python()}))
+    return resolve_aloud(read(**{**options, "python": python or default_python()}))
 
 
 def activate(
@@ -54,19 +54,18 @@ def activate(
     refresh: bool = False,
 ) -> Report:
     """`ensure()` for this interpreter, then apply the repair or the fallback to this process."""
-    options = dict(locals())
-    if is_disabled():
-        return disabled_report()
-    return activate_with(options)
+    return activate_with(dict(locals()))
 
 
 def activate_with(options: dict[str, object], inductor_only: bool = False) -> Report:
     from . import activation
 
     with activation.lock():
+        if is_disabled():
+            return disabled_report()
         settings = read(**options)  # type: ignore[arg-type]
-        report = _resolve_aloud(settings)
-        activation.apply(report, settings.fallback, inductor_only)
+        report = resolve_aloud(settings)
+        activation.apply(report.to_dict(), settings.fallback, inductor_only)
     return report
 
 
@@ -80,19 +79,23 @@ def _unchecked(finding: Finding) -> Report:
 
 
 def passes_strict(report: Report) -> bool:
-    return report.works and not report.risks_wrong_results
+    has_errors = any(f.severity == "error" and f.code.startswith("nvcc-") for f in report.findings)
+    return report.works and not report.risks_wrong_results and not has_errors
 
 
-def _resolve_aloud(settings: Settings) -> Report:
+def needs_warning(report: Report) -> bool:
+    return report.status in ("fallback", "unusable") or report.risks_wrong_results
+
+
+def resolve_aloud(settings: Settings) -> Report:
     report, is_new = resolve(settings)
-    needs_warning = report.status in ("fallback", "unusable") or report.risks_wrong_results
-    if is_new or needs_warning or (settings.strict and not passes_strict(report)):
+    if is_new or needs_warning(report) or (settings.strict and not passes_strict(report)):
         from . import log, messages
 
         text = messages.summary(report, settings.fallback, settings.dry_run)
         if settings.strict and not passes_strict(report):
             raise ToolchainError(messages.summary(report, "none", settings.dry_run), report)
-        if needs_warning:
+        if needs_warning(report):
             log.logger.warning("tcprov: %s", text)
         else:
             log.announce(text)

@@ -11,7 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
@@ -106,7 +106,7 @@ class Child:
                 self._output = (self._output + chunk)[-KEPT_OUTPUT_BYTES:]
                 total += len(chunk)
                 if total > MAX_OUTPUT_BYTES:
-                    self._kill("flood")
+                    self.kill("flood")
 
     def _listen(self, handle: int) -> None:
         with open(handle, "rb") as stream, suppress(ValueError):
@@ -118,16 +118,16 @@ class Child:
     def _watch(self) -> None:
         while not self._exited.wait(self.deadline - time.monotonic()):
             if time.monotonic() >= self.deadline:
-                return self._kill("timeout")
+                return self.kill("timeout")
 
-    def _kill(self, reason: str | None = None) -> None:
+    def kill(self, reason: str | None = None) -> None:
         self._stopped = self._stopped or reason
         with suppress(OSError):
             os.killpg(self._process.pid, signal.SIGKILL)
 
     def cancel(self) -> None:
         if self._result is None:
-            self._kill()
+            self.kill()
             self.result()
 
     def result(self) -> Result:
@@ -136,7 +136,7 @@ class Child:
                 code = self._process.wait()
             finally:
                 self._exited.set()
-                self._kill()  # its own children too
+                self.kill()  # its own children too
             if self._process.stdin:
                 self._process.stdin.close()
             for thread in self._threads:
@@ -157,6 +157,7 @@ class Runner:
     scratch: str
     timeout: float
     import_first: tuple[str, ...] = ()  # where the caller's own sys.path finds torch and Triton
+    started: list[Child] = field(default_factory=list)  # so that none outlives an interrupt
 
     def _env(self, changes: Mapping[str, str | None] | None) -> dict[str, str]:
         fixed = {"TMPDIR": self.scratch, "TCPROV_DISABLE": "1"}
@@ -180,4 +181,6 @@ class Runner:
     ) -> Child:
         argument = json.dumps({**request, "import_first": self.import_first})
         argv = [self.python, *flags, str(PROBES / f"{script}.py"), argument]
-        return Child(argv, self._env(env), self.scratch, self.timeout, on_event)
+        child = Child(argv, self._env(env), self.scratch, self.timeout, on_event)
+        self.started.append(child)
+        return child

@@ -126,3 +126,11 @@ def make_folder(path: str, mode: int = 0o755) -> None:
             os.chmod(path, mode | os.stat(path).st_mode & stat.S_ISGID)
         except FileExistsError:
             pass
+
+
+def make_private(path: str) -> None:
+    """For a cache that the user did not name. A failure shows when the cache is written."""
+    try:
+        make_folder(path, 0o700)
+    except OSError:
+        pass

@@ -4,6 +4,15 @@ from __future__ import annotations
 
 from .report import Finding, Report
 
+_DIRECT_TRITON = "Code that launches Triton kernels itself has no fallback, and will still fail."
+_NOT_TRITONS_FAULT = ("cxx-missing", "inductor-fails")
+
+
+def _concerns_triton(report: Report) -> bool:
+    on_cpu = any(finding.code in ("no-gpu", "container-without-gpu") for finding in report.findings)
+    errors = (finding.code for finding in report.findings if finding.severity == "error")
+    return not on_cpu and any(code not in _NOT_TRITONS_FAULT for code in errors)
+
 
 def megabytes(count: int) -> str:
     return f"{count / 1e6:.1f} MB"
@@ -21,7 +30,8 @@ def summary(report: Report, fallback: str, dry_run: bool = False) -> str:
         first = f"torch.compile will run {mode}, because Inductor cannot work here."
         if fallback == "none":
             first = "Inductor cannot work here, and torch.compile is left as it is."
-        return "\n".join([first, *lines])
+        direct = [_DIRECT_TRITON] if _concerns_triton(report) else []
+        return "\n".join([first, *lines, *direct])
     if report.status == "unusable":
         return "\n".join(["Nothing can be compiled here, and there is no fallback.", *lines])
     if report.status == "unchecked":
@@ -32,10 +42,10 @@ def summary(report: Report, fallback: str, dry_run: bool = False) -> str:
     start = "Ready. " if report.status == "ready" else ""
     if report.downloaded_bytes:
         start += f"Downloaded {megabytes(report.downloaded_bytes)}. "
-    return "\n".join([*lines, start + _proof(report)])
+    return "\n".join([*lines, start + proof(report)])
 
 
-def _proof(report: Report) -> str:
+def proof(report: Report) -> str:
     if not report.ptxas:
         return "torch.compile ran on the CPU and matched eager."
     archs = ", ".join(dict.fromkeys(use.arch for use in report.ptxas))

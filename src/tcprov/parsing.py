@@ -121,3 +121,32 @@ def absolute_path(value: object) -> str:
 def url_or_path(value: object) -> str:
     text = str(value).strip()
     return text if "://" in text else absolute_path(text)
+
+
+def specs(words: tuple[str, ...]) -> list[tuple[str, tuple[int, ...]]]:
+    """Tools and versions, from `ptxas==12.9`, `ptxas 12.9`, `nvcc@13` or `cc`."""
+    import re
+
+    text = _text(" ".join(words)).lower()
+    pattern = r"(ptxas|nvcc|cc)(?:\s*(?:==?|@|-)?\s*v?(\d+(?:\.\d+)*)(?:\.\*)?)?(?:[\s,]+|$)"
+    if not re.fullmatch(f"(?:{pattern})+", text):
+        raise ValueError(f"{text!r} names no tool: give ptxas==12.9, nvcc==13.0 or cc")
+    return [
+        (name, tuple(map(int, numbers.split("."))) if numbers else ())
+        for name, numbers in re.findall(pattern, text)
+    ]
+
+
+def machine(value: object) -> str:
+    """As the manifest names it, from a machine name or a wheel's platform tag."""
+    text = _text(value).lower().replace("-", "_")
+    spellings = {
+        "jetson": ("jetson", "tegra"),
+        "x86_64": ("x86_64", "amd64", "x64", "linux_64"),
+        "aarch64": ("aarch64", "arm64", "sbsa"),
+    }
+    if not text.startswith(("win", "mac", "osx", "darwin", "musl")):
+        for name, endings in spellings.items():
+            if text.endswith(endings):
+                return name
+    raise ValueError(f"unknown platform {value!r}: choose x86_64, aarch64 or jetson (all Linux)")

@@ -30,6 +30,12 @@ class Download:
 Choice = Keep | Use | Download
 
 
+def candidate_of(choice: Choice, demand: Demand) -> Candidate:
+    if isinstance(choice, Keep):
+        return demand.slot.in_use[0]
+    return choice.ptxas if isinstance(choice, Use) else choice.tool
+
+
 def choose(demand: Demand, found: Sequence[Ptxas], releases: Sequence[Tool]) -> Choice | None:
     """None when nothing fits. A flawed ptxas is taken only when no sound one can be had."""
     return choose_among(demand, found, releases, False) or choose_among(

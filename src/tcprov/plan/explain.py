@@ -12,6 +12,10 @@ from ..report import WRONG_RESULTS, Finding, error, warning
 from . import fit
 from .fit import Demand, Misfit
 
+INCURABLE = (
+    *("triton-too-old-for-gpu", "driver-too-old", "no-ptxas-for-gpu", "no-ptxas-works"),
+    *("gpus-need-different-ptxas", "ptxas-pin-unfit"),
+)
 _FIRST_DRIVER = {11: 450, 12: 525, 13: 580}
 _LAST_TORCH = {11: "2.7"}  # the last release with builds for this CUDA major
 _PLACES = {
@@ -39,6 +43,8 @@ def torch_for_cuda(cuda_major: int) -> str:
 
 
 def described(ptxas: Ptxas) -> str:
+    if ptxas.origin == "download":
+        return f"{ptxas}, which it downloads"
     return f"{ptxas} from {_PLACES.get(ptxas.origin, ptxas.origin)}"
 
 
@@ -77,7 +83,7 @@ def remaining_flaw(demand: Demand, ptxas: Ptxas, releases: Sequence[Tool]) -> Fi
     if not why:
         return None
     if why.code != WRONG_RESULTS:
-        return dot_fails(demand.triton.version, demand.slot.gpus, why.reason)
+        return dot_fails(demand.triton.version, demand.slot.gpus, f"{ptxas} {why.reason}")
     anywhere = replace(demand, driver=(99,), pin=None)
     sound = [t for t in releases if not fit.misfit(anywhere, t) and not fit.flaw(anywhere, t)]
     ways = ["run with TORCHDYNAMO_DISABLE=1, if the program has no Triton kernels of its own"]

@@ -43,6 +43,11 @@ def torch_broken(cause: str) -> Finding:
     return error("torch-broken", message, "pip install --force-reinstall torch")
 
 
+def timed_out(what: str) -> Finding:
+    hint = "allow more seconds with TCPROV_TIMEOUT, then run `tcprov ensure --refresh`."
+    return warning("probe-timeout", f"{what} did not finish in time.", hint)
+
+
 def wanted_triton(torch: Torch | None, manifest: Manifest) -> tuple[str, str] | None:
     """From torch's own metadata, else from the table."""
     paired = [rules for rules in manifest.triton if torch and torch.release in rules.torch]
@@ -76,7 +81,9 @@ def triton_faults(packages: Packages, manifest: Manifest) -> list[Finding]:
     if torch and wanted and not _matches(triton, wanted[1]):
         message = f"torch {torch.version} is made for {''.join(wanted)}, but {triton} is installed."
         findings.append(warning("triton-mismatch", message, f"pip install {spec}"))
-    if triton.import_error and not triton.timed_out:
+    if triton.timed_out:
+        findings.append(timed_out(f"Importing {triton}"))
+    elif triton.import_error:
         cause = triton.import_error.splitlines()[0]
         if re.search(r"No module named '(setuptools|distutils|pkg_resources)", triton.import_error):
             message = f"{triton} needs setuptools without declaring it, and it is not installed."

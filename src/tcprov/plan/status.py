@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from ..report import Finding
 from .packages import SUSPECTS
 
+_PASSING = ("probe-timeout", "gpu-busy", "check-crashed", "driver-failed")
 _INCONCLUSIVE = ("probe-timeout", "gpu-busy", "check-crashed", "platform-not-provisioned")
+_UNEXPLAINED = ("smoke-failed", "inductor-fails", "triton-broken")
 _NO_EAGER = ("torch-broken", "torch-no-code", "torch-too-new-for-driver", "eager-fails")
 
 
@@ -20,17 +22,21 @@ def is_inconclusive(findings: Sequence[Finding]) -> bool:
     return any(finding.code in _INCONCLUSIVE for finding in findings)
 
 
-def status(findings: Sequence[Finding], has_torch: bool, has_changes: bool) -> str:
+def may_pass(findings: Sequence[Finding]) -> bool:
+    return any(finding.code in _PASSING for finding in findings)
+
+
+def status(findings: Sequence[Finding], has_eager: bool, has_changes: bool) -> str:
     if blocks_inductor(findings):
-        no_eager = any(finding.code in (*_NO_EAGER, "torch-cpu-only") for finding in findings)
-        return "fallback" if has_torch and not no_eager else "unusable"
+        eager_fails = any(finding.code in _NO_EAGER for finding in findings)
+        return "fallback" if has_eager and not eager_fails else "unusable"
     if is_inconclusive(findings):
         return "unchecked"
     return "repaired" if has_changes else "ready"
 
 
 def with_suspects_blamed(findings: Sequence[Finding]) -> tuple[Finding, ...]:
-    unexplained = any(finding.code in ("smoke-failed", "triton-broken") for finding in findings)
+    unexplained = any(finding.code in _UNEXPLAINED for finding in findings)
     return tuple(
         finding.replace(severity="error") if unexplained and finding.code in SUSPECTS else finding
         for finding in dict.fromkeys(findings)

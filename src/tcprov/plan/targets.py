@@ -89,7 +89,7 @@ def why_no_gpu(
         return warning(
             "container-without-gpu",
             f"This container has no GPU, though torch {torch.version} is built for one.",
-            "start it with `docker run --gpus all` (Apptainer: --nv); to build an image, use --arch.",
+            "start it with `docker run --gpus all` (Apptainer: --nv). Image builds use --arch.",
         )
     hint = "to prepare for another machine's GPU, name it with --arch."
     stub = f" ({driver.loader_fault})" if driver.loader_fault and not driver.library else ""

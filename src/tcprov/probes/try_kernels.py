@@ -69,7 +69,8 @@ def main() -> None:
     for name in request["kernels"]:
         if not probe_io.step(name, functools.partial(attempt, name)):
             return
-    probe_io.emit("used", path=triton_releases.resolved_ptxas_or_none(request["gpu"]))
+        if name == request["kernels"][0]:
+            probe_io.emit("used", path=triton_releases.resolved_ptxas_or_none(request["gpu"]))
 
 
 probe_io.run(main)

@@ -36,7 +36,7 @@ def _children(folder: Path, pattern: re.Pattern[str]) -> list[Path]:
 
 
 def items(root: Path) -> Iterator[Item]:
-    in_use = set()
+    in_use: set[str] = set()
     for path in _children(root / "receipts", _RECEIPT):
         _, receipt = receipts.load(str(path)) or (None, None)
         # Other stamps may be of another node's files, so they cannot be judged from here.

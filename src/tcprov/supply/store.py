@@ -1,6 +1,6 @@
 """The cache's tools. An entry is a folder that appears whole, by one rename, or not at all.
 
-Its `entry.json` lists every file, so that damage is noticed and only tcprov's own files are deleted.
+Its `entry.json` lists every file, so damage is noticed and only tcprov's own files are deleted.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from .. import locations, locks
+from ..settings import Settings
 from .errors import SupplyError
 
 FORMAT = 1
@@ -95,6 +96,11 @@ class Store:
     def __init__(self, roots: Sequence[str], only_planned: bool = False) -> None:
         self.roots = roots
         self.only_planned = only_planned
+        self.planned: list[Path] = []  # entries that were promised but not made
+
+    @classmethod
+    def of(cls, settings: Settings) -> Store:
+        return cls(list(locations.cache_roots(settings)), settings.dry_run)
 
     def find(self, name: str) -> Path | None:
         return next(filter(is_whole, (Path(root, "tools", name) for root in self.roots)), None)
@@ -115,6 +121,7 @@ class Store:
         root = self.roots[-1]
         entry = Path(root, "tools", name)
         if self.only_planned:
+            self.planned.append(entry)
             return entry
         try:
             locations.make_folder(str(entry.parent))

@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 
 # zig builds libc stubs on first use, and must be able to keep them somewhere.
 _ZIG_CC = """#!/bin/sh
-ZIG_GLOBAL_CACHE_DIR=${TCPROV_ZIG_CACHE:-${TRITON_CACHE_DIR:-${TRITON_HOME:-$HOME}/.triton}/zig}
+ZIG_GLOBAL_CACHE_DIR=${TRITON_CACHE_DIR:-${TRITON_HOME:-$HOME}/.triton/cache}/zig
+ZIG_GLOBAL_CACHE_DIR=${TCPROV_ZIG_CACHE:-$ZIG_GLOBAL_CACHE_DIR}
 export ZIG_GLOBAL_CACHE_DIR ZIG_LOCAL_CACHE_DIR="$ZIG_GLOBAL_CACHE_DIR"
 exec "${0%/*}/../zig" cc "$@"
 """

@@ -55,7 +55,7 @@ def bundle_folder(triton: Triton) -> str:
 
 
 def torch_copy_path(packages: Packages) -> str | None:
-    return packages.torch and f"{packages.torch.folder}/bin/ptxas"
+    return f"{packages.torch.folder}/bin/ptxas" if packages.torch else None
 
 
 def _lookup(triton: Triton, rules: TritonRules, gpu: Gpu) -> tuple[str, str | None, str]:

@@ -1,0 +1,44 @@
+"""What the text of a failed test says about its cause."""
+
+from __future__ import annotations
+
+import re
+
+_PTXAS_COULD_CURE = re.compile(
+    r"ptxas.{0,80}(fatal|error|failed)|PTXASError|PTX codegen error|Cannot find ptxas"
+    r"|Triton only support CUDA|Triton requires CUDA|PTX version .{0,20}does not support"
+    r"|kernel image is invalid|unsupported toolchain",
+    re.I,
+)
+_GPU_IS_BUSY = re.compile(r"out of memory|busy or unavailable|OutOfMemoryError", re.I)
+_LLVM_LACKS_GPU = re.compile(r"Cannot select|is not a recognized processor")
+# The most telling line comes first.
+_CAUSES = (
+    r"ptxas[^\n]*(fatal|error) +:[^\n]*",
+    r"LLVM ERROR[^\n]*",
+    r"[^\n]*(Assertion `|: error: |fatal error)[^\n]*",
+    r"^[\w.]*(Error|Exception|Failed)\w*: \S[^\n]*",
+)
+
+
+def ptxas_could_cure(text: str) -> bool:
+    return bool(_PTXAS_COULD_CURE.search(text))
+
+
+def gpu_is_busy(text: str) -> bool:
+    return bool(_GPU_IS_BUSY.search(text))
+
+
+def llvm_lacks_gpu(text: str) -> bool:
+    return bool(_LLVM_LACKS_GPU.search(text))
+
+
+def cause(text: str, otherwise: str) -> str:
+    """One short line out of a failure's output, which may hold thousands."""
+    lines = "\n".join(line[:400] for line in text.splitlines())
+    for pattern in _CAUSES:
+        match = re.search(pattern, lines, re.M)
+        if match:
+            line = re.sub(r"/\S*/(?=[\w.-]+)", "", " ".join(match[0].split()))
+            return line[:200].rstrip(". ")
+    return otherwise

@@ -1,0 +1,38 @@
+"""Bad input that takes a file or a process to recognise. It is refused before the cache changes."""
+
+from __future__ import annotations
+
+import os
+
+from . import manifest, parsing, workspace
+from .settings import Settings
+from .survey import host, ptxas
+
+_ASK_VERSION = "import sys; print('python', sys.version_info >= (3, 8))"
+
+
+def check(settings: Settings) -> None:
+    known = manifest.load(settings.manifest_path)
+    version = parsing.version(settings.ptxas or "")
+    if version:
+        known.find("ptxas", host.machine(), version)
+    is_path = os.path.isabs(settings.ptxas or "")
+    if not is_path and not settings.python:
+        return
+    try:
+        with workspace.runner_for(settings) as runner:
+            if settings.python:
+                answer = runner.run(settings.python, "-I", "-S", "-c", _ASK_VERSION, limit=60)
+                if "python True" not in answer.output:
+                    raise ValueError(
+                        f"python {settings.python!r} is not an interpreter of Python 3.8 or later: "
+                        "give one such as .venv/bin/python"
+                    )
+            fault = is_path and ptxas.inspect(runner, settings.ptxas or "", "option").fault
+            if fault:
+                raise ValueError(
+                    f"ptxas {settings.ptxas!r} {fault}: give a version (such as 12.9), "
+                    "the path of a ptxas, or 'bundled'"
+                )
+    except workspace.NoScratch:
+        return  # the check itself will report that

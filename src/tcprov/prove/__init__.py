@@ -1,0 +1,1 @@
+"""The smoke test, and what its failures mean."""

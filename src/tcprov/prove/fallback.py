@@ -1,0 +1,25 @@
+"""The backend to fall back to. One that fails its own test gives way to eager."""
+
+from __future__ import annotations
+
+from ..job import Job
+from ..report import warning
+from .torch_probe import TorchProbe
+
+
+def choose(job: Job, torch: TorchProbe) -> str:
+    wanted = job.settings.fallback
+    if wanted in ("eager", "none"):
+        return "eager"
+    if wanted == "cudagraphs" and not job.visible_gpus:
+        cause = "it needs a GPU, and none is here to test it on"
+    elif job.settings.smoke:
+        torch.start(job, wanted)
+        result, failure = torch.finish(job)
+        if not failure and result.event("compile"):
+            return wanted
+        cause = failure.cause if failure else "its test did not run"
+    else:
+        return wanted
+    job.findings.append(warning("fallback-failed", f"{wanted} gives way to eager: {cause}."))
+    return "eager"
