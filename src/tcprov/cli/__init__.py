@@ -1,0 +1,52 @@
+"""The `tcprov` command. Each subcommand's module is imported only when it is run."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from typing import Any
+
+import click
+
+from .._version import __version__
+
+_MODULES = {
+    **dict.fromkeys(("ensure", "run", "env"), "ensure"),
+    "doctor": "doctor",
+    **dict.fromkeys(("install", "download"), "tools"),
+    "cache": "cache",
+    "hook": "hook",
+    "bench": "bench",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return None
+        module = importlib.import_module(f".{_MODULES[cmd_name]}", __name__)
+        command: click.Command = getattr(module, cmd_name)
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except ValueError as error:
+            click.echo(f"tcprov: {error}", err=True)
+            sys.exit(2)
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            where = f"{error.filename}: " if error.filename else ""
+            click.echo(f"tcprov: {where}{error.strerror or error}", err=True)
+            sys.exit(1)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="tcprov")
+def main() -> None:
+    """Make torch.compile and Triton work on this machine."""
+    sys.stdout.reconfigure(errors="surrogateescape")  # type: ignore[union-attr]  # for paths

@@ -1,0 +1,78 @@
+"""`doctor`: one screen to paste into a bug report."""
+
+from __future__ import annotations
+
+import platform
+import sys
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from .. import api, messages
+from .._version import __version__
+from ..settings import is_disabled
+from . import options
+
+if TYPE_CHECKING:
+    from ..diagnosis import Diagnosis
+
+_OUTCOMES = {
+    "ready": "Nothing to repair.",
+    "repaired": "`tcprov ensure` would repair this.",
+    "fallback": "Inductor cannot work here; `tcprov ensure` would fall back to {backend}.",
+    "unusable": "Nothing can be compiled here, and there is no fallback.",
+    "unchecked": "The toolchain could not be checked.",
+}
+
+
+@click.command()
+@options.toolchain
+@click.option("--smoke", is_flag=True, help="Also run the test kernels.")
+@options.as_json
+def doctor(as_json: bool, smoke: bool, **chosen: Any) -> None:
+    """Check everything and explain. Nothing is downloaded or remembered."""
+    settings = options.read({**chosen, "dry_run": True}).replace(smoke=smoke)
+    if not as_json:
+        click.echo(f"tcprov {__version__} on {platform.system()} {platform.machine()}")
+        click.echo(f"serving {settings.interpreter}")
+    from ..diagnosis import Diagnosis, diagnose
+
+    diagnosis = Diagnosis(api.disabled_report()) if is_disabled() else diagnose(settings)
+    if as_json:
+        details = {name: value for name, value in vars(diagnosis).items() if name != "report"}
+        options.print_json({**diagnosis.report.to_dict(), **details})
+    else:
+        _show(diagnosis)
+    sys.exit(int(diagnosis.has_something_to_repair))
+
+
+def _table(title: str, rows: list[list[str]]) -> None:
+    if rows:
+        click.echo(f"\n{title}")
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        click.echo("  " + "  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def _show(diagnosis: Diagnosis) -> None:
+    report = diagnosis.report
+    click.echo(", ".join(f"{name} {text or 'absent'}" for name, text in diagnosis.packages.items()))
+    _table(
+        "CUDA versions", [[cell or "none" for cell in row.values()] for row in diagnosis.versions]
+    )
+    for note in diagnosis.notes:
+        click.echo(f"  {note}")
+    click.echo("\nptxas found" if diagnosis.candidates else "\nNo ptxas was found.")
+    for found in diagnosis.candidates:
+        click.echo(f"  {found['version'] or '?':<9} {found['origin']:<9} {found['path']}")
+        click.echo(f"{'':22}{found['reason']}")
+    click.echo()
+    for finding in report.findings:
+        click.echo(f"{finding.severity} [{finding.code}] {finding.message}")
+        if finding.hint:
+            click.echo(f"  hint: {finding.hint}")
+    if report.works and report.proof in ("ran", "compiled"):
+        click.echo(messages.proof(report))
+    elif report.works:
+        click.echo("No kernel was run; `tcprov doctor --smoke` runs them.")
+    click.echo(_OUTCOMES[report.status].format(backend=report.backend))

@@ -1,0 +1,139 @@
+"""`ensure`, and the two commands that pass its result on: `run` and `env`."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Any
+
+import click
+
+from .. import api, managed, messages
+from ..report import Report
+from ..settings import Settings, is_disabled
+from . import options
+
+_HOW_TO_USE = (
+    "To use it: call tcprov.activate(), start with `tcprov run -- ...`, "
+    "or run `tcprov hook install` once."
+)
+
+
+def _fails(report: Report, settings: Settings) -> bool:
+    return report.status == "unusable" or (settings.strict and not api.passes_strict(report))
+
+
+@click.command()
+@options.toolchain
+@click.option("--dry-run", is_flag=True, help="Show the plan, and change nothing.")
+@click.option("--persist", is_flag=True, help="Keep the repair in this environment, by the hook.")
+@options.as_json
+def ensure(as_json: bool, persist: bool, **chosen: Any) -> None:
+    """Detect, repair, prove and remember."""
+    if is_disabled():
+        report = api.disabled_report()
+        return (
+            options.print_json(report.to_dict())
+            if as_json
+            else click.echo(report.findings[0].message)
+        )
+    settings = options.read(chosen)
+    report, _ = api.resolve(settings)
+    if as_json:
+        options.print_json(report.to_dict())
+    else:
+        click.echo(messages.summary(report, settings.fallback, settings.dry_run))
+    if _fails(report, settings):
+        sys.exit(1)
+    if persist and not settings.dry_run:
+        from .hook import install_and_say
+
+        install_and_say(settings, options.given(chosen), to_stderr=as_json)
+    elif report.status in ("repaired", "fallback") and not as_json and not settings.dry_run:
+        click.echo(_HOW_TO_USE)
+
+
+def _carried(command: str, chosen: dict[str, Any]) -> tuple[Report, Settings]:
+    """The result for another program, which can be told of a fallback only by a variable."""
+    asked = options.read(chosen)
+    is_carried = asked.fallback in ("eager", "none")
+    settings = asked if is_carried else asked.replace(fallback="eager")
+    report, is_new = api.resolve(settings)
+    if is_new or api.needs_warning(report) or _fails(report, settings):
+        click.echo(f"tcprov: {messages.summary(report, settings.fallback)}", err=True)
+    if not is_carried:
+        note = f"`{command}` can carry only the eager fallback; {asked.fallback} needs"
+        click.echo(f"tcprov: {note} tcprov.activate() or the hook.", err=True)
+    return report, settings
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@options.toolchain
+@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
+def run(command: tuple[str, ...], **chosen: Any) -> None:
+    """Ensure, then become COMMAND with the variables set."""
+    import signal
+
+    environ = dict(os.environ)
+    if not is_disabled():
+        report, settings = _carried("run", chosen)
+        if settings.strict and _fails(report, settings):
+            sys.exit(1)
+        environ = managed.overlay(environ, report.env)
+    # Python ignores these two, and the command would inherit that.
+    for name in ("SIGPIPE", "SIGXFSZ"):
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), signal.SIG_DFL)
+    try:
+        os.execvpe(command[0], command, environ)
+    except OSError as error:
+        click.echo(f"tcprov: cannot run {command[0]!r}: {error.strerror}", err=True)
+        sys.exit(127 if isinstance(error, FileNotFoundError) else 126)
+
+
+class _FailsInEval(click.Command):
+    """`eval "$(...)"` drops the exit code, so every failure must also print `false`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.UsageError:
+            click.echo("false")
+            raise
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BaseException:
+            click.echo("false")
+            raise
+
+
+@click.command(cls=_FailsInEval)
+@options.toolchain
+@click.option(
+    "--shell",
+    type=click.Choice(["bash", "zsh", "sh", "fish"], case_sensitive=False),
+    help="Default: from $SHELL.",
+)
+@click.option("--undo", is_flag=True, help="Put back what the variables held before tcprov.")
+def env(shell: str | None, undo: bool, **chosen: Any) -> None:
+    """Ensure, then print the variables for `eval`."""
+    from . import shells
+
+    if undo:
+        changes = managed.changes_for(os.environ, {})
+    elif is_disabled():
+        return
+    else:
+        report, settings = _carried("env", chosen)
+        if _fails(report, settings):
+            sys.exit(1)
+        changes = dict(report.env)
+    for name, value in changes.items():
+        if not shells.can_name(name) and value is not None and not undo:
+            advice = "start the program with `tcprov run -- ...` instead."
+            click.echo(f"tcprov: no shell can export {name}; {advice}", err=True)
+            sys.exit(1)
+    is_fish = (shell or os.path.basename(os.environ.get("SHELL", ""))) == "fish"
+    click.echo(os.fsencode(shells.script(changes, is_fish)), nl=False)

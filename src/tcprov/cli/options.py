@@ -1,0 +1,72 @@
+"""Options that several commands share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from .. import settings
+from ..settings import Settings
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _show_everything(context: click.Context, _: click.Parameter, is_on: bool) -> None:
+    if is_on:
+        import logging
+
+        from ..log import logger
+
+        logger.addHandler(logging.StreamHandler())
+        logger.setLevel(logging.DEBUG)
+
+
+verbose = click.option(
+    "-v",
+    "--verbose",
+    is_flag=True,
+    expose_value=False,
+    callback=_show_everything,
+    help="Show every candidate and command tried.",
+)
+python = click.option("--python", metavar="PATH", help="The interpreter to serve.")
+offline = click.option("--offline", is_flag=True, help="Use no network.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+_TOOLCHAIN = (
+    click.option("--arch", multiple=True, help="Provision for these GPUs, such as sm_121."),
+    click.option("--driver-cuda", metavar="X.Y", help="The CUDA version of the target's driver."),
+    python,
+    click.option(
+        "--ptxas", metavar="WHICH", help="Use exactly this: a version, path or 'bundled'."
+    ),
+    click.option("--no-system", is_flag=True, help="Ignore toolkits outside the environment."),
+    click.option("--fallback", metavar="NAME", help="eager, aot_eager, cudagraphs or none."),
+    click.option("--strict", is_flag=True, help="Fail unless Inductor works and can be trusted."),
+    offline,
+    click.option("--nvcc", is_flag=True, help="Also provide an nvcc that matches torch."),
+    click.option("--refresh", is_flag=True, help="Ignore the remembered result."),
+    verbose,
+)
+
+
+def toolchain(command: F) -> F:
+    for option in reversed(_TOOLCHAIN):
+        command = option(command)
+    return command
+
+
+def given(options: dict[str, Any]) -> dict[str, Any]:
+    """A flag that was left out must defer to its variable."""
+    return {name: value for name, value in options.items() if value not in (None, False, ())}
+
+
+def read(options: dict[str, Any]) -> Settings:
+    return settings.read(**{"python": settings.default_python(), **given(options)})
+
+
+def print_json(data: object) -> None:
+    import json
+
+    click.echo(json.dumps(data, indent=2))

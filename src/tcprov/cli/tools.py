@@ -1,0 +1,67 @@
+"""`install` and `download`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import click
+
+from .. import manifest, parsing
+from ..manifest import Tool
+from ..settings import Settings
+from ..supply.errors import SupplyError
+from ..supply.store import KEPT, Store
+from ..supply.tools import Supplier
+from ..survey import host
+from . import options
+
+
+def _tools(settings: Settings, specs: tuple[str, ...], machine: str) -> list[Tool]:
+    known = manifest.load(settings.manifest_path)
+    return [known.find(name, machine, version) for name, version in parsing.specs(specs)]
+
+
+@contextmanager
+def _supplier(settings: Settings) -> Iterator[Supplier]:
+    try:
+        yield Supplier(settings, Store.of(settings), sys.prefix)
+    except SupplyError as error:
+        click.echo(f"tcprov: {error}.", err=True)
+        sys.exit(1)
+
+
+@click.command()
+@click.argument("specs", metavar="SPEC...", nargs=-1, required=True)
+@options.offline
+@options.verbose
+def install(specs: tuple[str, ...], **chosen: Any) -> None:
+    """Put a tool in the cache and print its path: ptxas==12.9, nvcc==13.0 or cc."""
+    settings = options.read(chosen)
+    with _supplier(settings) as supplier:
+        for tool in _tools(settings, specs, host.machine()):
+            path = supplier.install(tool)
+            with suppress(OSError):  # a read-only cache is never pruned
+                (path.parent.parent / KEPT).touch()
+            click.echo(path)
+
+
+@click.command()
+@click.option("--dest", required=True, type=click.Path(file_okay=False, path_type=Path))
+@click.option("--platform", help="x86_64, aarch64 or jetson. Default: this machine's.")
+@click.argument("specs", metavar="SPEC...", nargs=-1, required=True)
+@options.verbose
+def download(dest: Path, platform: str | None, specs: tuple[str, ...]) -> None:
+    """Fetch tools for a machine with no network; there, set TCPROV_FIND_LINKS to the folder."""
+    settings = options.read({})
+    tools = _tools(
+        settings, specs, host.machine() if platform is None else parsing.machine(platform)
+    )
+    dest = dest.expanduser()
+    dest.mkdir(parents=True, exist_ok=True)
+    with _supplier(settings) as supplier:
+        for tool in tools:
+            click.echo("\n".join(map(str, supplier.download(tool, dest))))

@@ -1,0 +1,78 @@
+"""Install and remove the hook: a .pth file, and the small module that it imports."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+MODULE = "_tcprov_hook"
+_PTH = f'import sys; exec("try: import {MODULE}\\nexcept Exception: pass")\n'
+_ASK = "import json, sys, sysconfig; print(json.dumps([sysconfig.get_path('purelib'), sys.prefix]))"
+
+
+def _environment(python: str) -> tuple[Path, str]:
+    """The interpreter's site-packages and prefix."""
+    try:
+        answer = subprocess.check_output([python, "-I", "-c", _ASK], timeout=60)
+        site, prefix = json.loads(answer.splitlines()[-1])
+    except (OSError, ValueError, IndexError, subprocess.SubprocessError):
+        message = f"python {python!r} is not an interpreter: give one such as .venv/bin/python"
+        raise ValueError(message) from None
+    return Path(site), prefix
+
+
+def _files(site: Path) -> list[Path]:
+    return [site / "tcprov-hook.pth", site / f"{MODULE}.py"]
+
+
+def _write(path: Path, text: str) -> None:
+    """By rename, since an interpreter may be starting at this moment."""
+    with tempfile.TemporaryDirectory(prefix=".tcprov-", dir=path.parent) as staging:
+        draft = Path(staging, path.name)
+        draft.write_text(text, "ascii")
+        draft.chmod(0o644)
+        draft.replace(path)
+
+
+def _remove_bytecode(site: Path) -> None:
+    for bytecode in site.glob(f"__pycache__/{MODULE}.*"):
+        bytecode.unlink()
+    with suppress(OSError):
+        (site / "__pycache__").rmdir()
+
+
+def install(python: str, options: Mapping[str, str]) -> list[Path]:
+    site, prefix = _environment(python)
+    config = {
+        "format": 1,
+        "is_own": prefix == sys.prefix,
+        "python": sys.executable,
+        "package": os.path.dirname(os.path.dirname(os.path.abspath(__file__))),
+        "options": dict(options),
+    }
+    pth, module = _files(site)
+    source = (Path(__file__).parent / "startup.py").read_text("ascii")
+    _write(module, f"{source}\n\nstart({config!a})\n")
+    _remove_bytecode(site)
+    # Now, since its users may be unable to write bytecode, and every start would compile it.
+    subprocess.run([python, "-I", "-S", "-m", "py_compile", module], check=False)
+    _write(pth, _PTH)
+    return [pth, module]
+
+
+def installed(python: str) -> list[Path]:
+    return [path for path in _files(_environment(python)[0]) if path.exists()]
+
+
+def remove(python: str) -> list[Path]:
+    files = installed(python)
+    for path in files:
+        path.unlink()
+        _remove_bytecode(path.parent)
+    return files
