@@ -1,0 +1,91 @@
+"""What each backend gains or costs here. Every row is a child of its own, with empty caches."""
+
+from __future__ import annotations
+
+import math
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from . import workspace
+from .children import Runner
+from .log import announce
+from .prove.outcome import first_failure
+from .report import Report
+from .settings import Settings
+
+BACKENDS = ("eager", "aot_eager", "cudagraphs", "inductor", "reduce-overhead")
+WORKLOADS = ("matmuls", "pointwise", "transformer", "tf32")
+MAX_RELATIVE_ERROR = 2e-2  # leaves room for half precision
+
+Row = dict[str, Any]
+
+
+def workload(text: str) -> str:
+    if text.strip().lower() in WORKLOADS:
+        return text.strip().lower()
+    path, _, function = (part.strip() for part in text.rpartition(":"))
+    path = os.path.abspath(os.path.expanduser(path))
+    if not function.isidentifier() or not os.path.isfile(path):
+        raise ValueError(f"{text!r} is no work: give {', '.join(WORKLOADS)} or FILE.py:FUNCTION")
+    return f"{path}:{function}"
+
+
+def backends(texts: Sequence[str]) -> list[str]:
+    """Eager always, and first, since the others are compared with it."""
+    known = {name.replace("-", "_"): name for name in BACKENDS}
+    words = " ".join(texts).lower().replace(",", " ").replace("-", "_").split()
+    for word in words:
+        if word not in known:
+            raise ValueError(f"unknown backend {word!r}: choose from {', '.join(BACKENDS)}")
+    return list(dict.fromkeys(["eager", *(known[word] for word in words or known)]))
+
+
+def calls_to_pay(row: Row, eager: Row) -> int | None:
+    """None unless the gain is larger than the noise."""
+    gain = eager["median_ms"] - row["median_ms"]
+    is_real = gain > max(eager["spread_ms"], row["spread_ms"])
+    return math.ceil(row["compile_s"] * 1e3 / gain) if is_real else None
+
+
+def _measure(runner: Runner, report: Report, work: str, backend: str) -> Row:
+    if report.status == "fallback" and backend in ("inductor", "reduce-overhead"):
+        causes = [finding.message for finding in report.findings if finding.severity == "error"]
+        return {"reason": causes[0]}
+    announce(f"Timing {os.path.basename(work)} on {backend}.")
+    folder = tempfile.mkdtemp(dir=runner.scratch)
+    env = {**report.env, "TRITON_CACHE_DIR": folder, "TORCHINDUCTOR_CACHE_DIR": folder}
+    env.update(TORCHDYNAMO_DISABLE=None, TMPDIR=runner.scratch)
+    request = {"work": work, "backend": backend, "folder": os.getcwd()}
+    result = runner.probe("time_backend", request, env).result()
+    failure = first_failure(result)
+    if (
+        failure
+        and failure.cause.startswith("LookupError")
+        and "defines no function" in failure.text
+    ):
+        raise ValueError(f"{work!r} is no work: its file defines no such function")
+    row = {**(result.event("setup") or {}), **(result.event("timing") or {})}
+    reason = failure.cause if failure else row.pop("skipped", None)
+    if not reason and row["relative_error"] > MAX_RELATIVE_ERROR:
+        reason = f"its result differs from eager's by {row['relative_error']:.1e}"
+    if reason:
+        return {"device": row.get("device"), "torch": row.get("torch"), "reason": reason}
+    return {**{name: value for name, value in row.items() if name != "event"}, "reason": None}
+
+
+def run(
+    settings: Settings, report: Report, works: Sequence[str], names: Sequence[str]
+) -> Iterator[list[Row]]:
+    """The rows of each piece of work, the baseline first."""
+    with workspace.runner_for(settings) as runner:
+        for work in works:
+            rows: list[Row] = []
+            for backend in ("tf32 off", "tf32 on") if work == "tf32" else names:
+                row = {"work": work, "backend": backend, **_measure(runner, report, work, backend)}
+                rows.append(row)
+                if not row["reason"] and not rows[0]["reason"]:
+                    row["speedup"] = rows[0]["median_ms"] / row["median_ms"]
+                    row["calls_to_pay"] = calls_to_pay(row, rows[0]) if work != "tf32" else None
+            yield rows
