@@ -10,7 +10,7 @@ import click
 
 from .. import api, managed, messages
 from ..report import Report
-from ..settings import Settings, is_disabled
+from ..settings import Settings, is_disabled, package_folders
 from . import options
 
 _HOW_TO_USE = (
@@ -117,10 +117,13 @@ class _FailsInEval(click.Command):
     help="Default: from $SHELL.",
 )
 @click.option("--undo", is_flag=True, help="Put back what the variables held before tcprov.")
-def env(shell: str | None, undo: bool, **chosen: Any) -> None:
+@click.option("--if-needed", is_flag=True, help="Only undo, where torch and Triton are absent.")
+def env(shell: str | None, undo: bool, if_needed: bool, **chosen: Any) -> None:
     """Ensure, then print the variables for `eval`."""
     from . import shells
 
+    if if_needed and not package_folders():
+        undo = True
     if undo:
         changes = managed.changes_for(os.environ, {})
     elif is_disabled():

@@ -1,0 +1,49 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/ready
+TOOLS := build/conda-tools
+# The device that runs `test-gpu` brings its own torch, so its interpreter is named.
+GPU_PYTHON ?= python3
+
+.PHONY: run test test-all test-gpu lint conda matrix bench
+
+$(READY): pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -e '.[dev]'
+	touch $@
+
+run: $(READY)
+	-$(BIN)/tcprov ensure
+	$(BIN)/python tests/demo.py
+
+test: $(READY)
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadgroup -m 'not slow and not gpu'
+
+test-all: $(READY)
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadgroup -m 'not gpu'
+
+test-gpu:
+	$(GPU_PYTHON) -m pytest -q -n 4 -m gpu tests/gpu
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy src/tcprov manifests --exclude probes/
+	$(BIN)/mypy --no-explicit-package-bases src/tcprov/probes/*.py
+	$(BIN)/lint-imports
+
+$(TOOLS):
+	micromamba create -q -y -p $(abspath $@) --override-channels -c conda-forge rattler-build
+
+# rattler-build works outside the checkout, which it copies.
+conda: $(TOOLS)
+	work=$$(mktemp -d) && trap 'rm -rf "$$work"' EXIT && \
+	TCPROV_BUILD_VERSION=$$(cut -d '"' -f 2 src/tcprov/_version.py) $(TOOLS)/bin/rattler-build build \
+		--recipe conda/recipe.yaml -c conda-forge --output-dir "$$work" --log-style plain && \
+	rm -rf build/channel && mkdir build/channel && cp -r "$$work/noarch" build/channel/
+
+matrix: $(READY)
+	$(BIN)/python tests/matrix.py
+
+bench: $(READY)
+	PYTHONPATH=tests $(BIN)/python benchmarks/speed.py

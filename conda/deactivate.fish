@@ -1,0 +1,3 @@
+if set -q TCPROV_MANAGED
+    "$CONDA_PREFIX/bin/tcprov" env --shell fish --undo | source
+end
