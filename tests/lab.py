@@ -5,6 +5,7 @@ A layer is a folder that holds one release; an environment is a venv that sees s
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -14,12 +15,11 @@ import zipfile
 from pathlib import Path
 
 import filelock
-import uv
 
 ROOT = Path(__file__).resolve().parent.parent
 KEPT = Path(os.environ.get("TCPROV_TEST_CACHE") or Path.home() / ".cache/tcprov-tests")
 MANIFEST = ROOT / "manifests/manifest.json"
-UV = uv.find_uv_bin()
+UV = str(Path(sys.executable).with_name("uv"))
 OWN_PYTHON = "{}.{}".format(*sys.version_info)
 # Taken before any test changes the environment, since downloads need the machine's own settings.
 MACHINE_ENV = dict(os.environ)
@@ -43,7 +43,11 @@ def layer(requirement, deps=False, python=OWN_PYTHON):
     def install(path):
         overrides = path.with_name("overrides.txt")
         overrides.write_text("triton; sys_platform == 'never'\n")
-        how = ["--override", overrides] if deps else ["--no-deps"]
+        how = (
+            ["--compile-bytecode", "--override", overrides]
+            if deps
+            else ["--compile-bytecode", "--no-deps"]
+        )
         command = [UV, "pip", "install", "-q", "--no-config", "--python", sys.executable, *how]
         command += ["--python-version", python, "--target", path, *requirement.split()]
         subprocess.run(command, check=True, env=MACHINE_ENV)
@@ -56,6 +60,8 @@ def triton(version):
     layers = [layer(f"triton=={version}")]
     if version < "3.3":
         layers.append(layer("setuptools==75.1.0 filelock"))
+    if "2.2" <= version < "3":
+        layers.append(layer("numpy==1.26.4"))
     return layers + (torch("2.0.1") if version == "2.0.0" else [])
 
 
@@ -125,3 +131,15 @@ def ptxas(version):
         (folder / "bin/ptxas").chmod(0o755)
 
     return kept(f"toolkits/{tool('ptxas', version)['version']}", unpack) / "bin/ptxas"
+
+
+def version_of(ptxas_path):
+    text = subprocess.check_output([ptxas_path, "--version"], text=True)
+    return re.search(r"V(\d+\.\d+\.\d+)", text)[1]
+
+
+def witness(python, gpu, env, *kernels):
+    """The version of the ptxas with which witness.py compiled, or None if it failed."""
+    command = [python, ROOT / "tests/witness.py", str(gpu), *kernels]
+    run = subprocess.run(command, env=env, capture_output=True, text=True, errors="replace")
+    return version_of(run.stdout.splitlines()[-1]) if run.returncode == 0 else None

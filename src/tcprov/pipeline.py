@@ -109,7 +109,7 @@ def _serve_gpus(job: Job, torch_probe: TorchProbe) -> None:
     job.gpus = usable or job.gpus
     if not triton or status.blocks_inductor(faults) or status.is_inconclusive(faults):
         return
-    ptxas = PtxasRepair(job, triton)
+    ptxas = PtxasRepair(job, triton, torch_probe)
     with job.checking("ptxas"):
         ptxas.propose()
     with job.checking("the C compiler, the headers and libcuda"):

@@ -22,14 +22,17 @@ def is_inconclusive(findings: Sequence[Finding]) -> bool:
     return any(finding.code in _INCONCLUSIVE for finding in findings)
 
 
+def eager_fails(findings: Sequence[Finding]) -> bool:
+    return any(finding.code in _NO_EAGER for finding in findings)
+
+
 def may_pass(findings: Sequence[Finding]) -> bool:
     return any(finding.code in _PASSING for finding in findings)
 
 
 def status(findings: Sequence[Finding], has_eager: bool, has_changes: bool) -> str:
     if blocks_inductor(findings):
-        eager_fails = any(finding.code in _NO_EAGER for finding in findings)
-        return "fallback" if has_eager and not eager_fails else "unusable"
+        return "fallback" if has_eager and not eager_fails(findings) else "unusable"
     if is_inconclusive(findings):
         return "unchecked"
     return "repaired" if has_changes else "ready"

@@ -13,8 +13,7 @@ def add(x, y, out):
 @triton.jit
 def softmax(x, out):
     n = tl.arange(0, 1024)
-    row = tl.load(x + n)
-    powers = tl.exp(row - tl.max(row, axis=0))
+    powers = tl.exp(tl.load(x + n))  # no tl.max, which in Triton 2.1 imports torch
     tl.store(out + n, powers / tl.sum(powers, axis=0))
 
 

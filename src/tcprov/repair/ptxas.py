@@ -13,11 +13,12 @@ from ..facts import Ptxas, Triton
 from ..job import Job
 from ..manifest import Tool
 from ..parsing import dotted
-from ..plan import choose, explain, fit
+from ..plan import choose, explain, fit, status
 from ..plan.choose import Choice, Download, Keep, Use
 from ..plan.fit import Demand, Misfit, Verdict
 from ..prove.kernels import REQUIRED, KernelTest
-from ..report import Finding, PtxasUse
+from ..prove.torch_probe import TorchProbe
+from ..report import Finding, PtxasUse, error
 from ..supply.errors import SupplyError
 from ..supply.store import Store, file_hash, short_hash
 from ..survey import ptxas as survey
@@ -58,8 +59,8 @@ def _is_outside(job: Job, path: str | None) -> bool:
 
 
 class PtxasRepair:
-    def __init__(self, job: Job, triton: Triton) -> None:
-        self.job, self.triton = job, triton
+    def __init__(self, job: Job, triton: Triton, torch_probe: TorchProbe) -> None:
+        self.job, self.triton, self.torch_probe = job, triton, torch_probe
         self.rules = job.manifest.rules_for(triton.release)
         self.all_releases = job.manifest.releases("ptxas", job.machine)
         self.releases = list(self.all_releases)  # those still worth asking for
@@ -137,6 +138,9 @@ class PtxasRepair:
             awaits_test = demand.can_compile and not isinstance(choice, Download)
             if not awaits_test and self.is_hopeless(demand, candidate):
                 return self.triton_too_old(demand)
+            if isinstance(choice, Download) and self._torch_cannot_run():
+                code, problem = explain.problem(demand)
+                return error(code, f"{problem} No other is downloaded until torch can run here.")
             if isinstance(choice, Keep):
                 pick.binaries = slot.in_use
                 return None
@@ -148,6 +152,16 @@ class PtxasRepair:
         if pick.unavailable:
             return explain.unavailable(pick.demand, pick.unavailable[0], str(pick.unavailable[1]))
         return explain.incurable(pick.demand, self.found, self.job.manifest, self.all_releases)
+
+    def _torch_cannot_run(self) -> bool:
+        """Importing torch takes seconds, so it is asked only about GPUs newer than its CUDA."""
+        torch = self.job.packages.torch
+        if torch and torch.cuda:
+            its_time = [tool for tool in self.all_releases if tool.version[:2] <= torch.cuda]
+            known = {target for tool in its_time for target in tool.targets}
+            if any(gpu.arch not in known for gpu in self.job.gpus):
+                self.torch_probe.check_build(self.job)
+        return status.eager_fails(self.job.findings)
 
     def is_hopeless(self, demand: Demand, candidate: fit.Candidate) -> bool:
         """For a GPU that the table does not vouch for: does Triton fail before it needs ptxas?"""

@@ -1,0 +1,175 @@
+"""Ratios of whole processes, measured side by side. Run by `make bench`.
+
+Each figure is the median of runs that alternate with their baseline. With --gpu, the rows that need
+a GPU are measured instead, in this interpreter's own torch.
+"""
+
+import argparse
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import lab
+from machine import Machine
+from server import Index
+
+ACTIVATE = "import tcprov; tcprov.activate()"
+BARE_COMPILE = (
+    "import torch; torch.compile(lambda x: (x * 2 + 1).softmax(-1))(torch.randn(8, 64).cuda())"
+)
+
+
+def seconds(action):
+    start = time.perf_counter()
+    action()
+    return time.perf_counter() - start
+
+
+def compare(title, work, baseline, limit, runs, reset=lambda: None):
+    times = [], []
+    for _ in range(runs + 1):
+        for action, kept in zip((work, baseline), times, strict=True):
+            reset()
+            kept.append(seconds(action))
+    ours, theirs = (statistics.median(kept[1:]) * 1e3 for kept in times)
+    verdict = "" if ours / theirs <= limit else " MISSED"
+    print(
+        f"| {title} | {ours:.1f} ms | {theirs:.1f} ms | {ours / theirs:.2f}{verdict} | {limit} |",
+        flush=True,
+    )
+
+
+def emptier(*folders):
+    def empty():
+        for folder in folders:
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+
+    return empty
+
+
+def install_wheel(machine):
+    """As a user has it: no editable install's path hooks in the baseline."""
+    machine.python = str(lab.environment(machine.folder / "env", lab.triton("3.4.0")))
+    command = [lab.UV, "pip", "install", "-q", "--compile-bytecode", "--python", machine.python]
+    subprocess.run([*command, lab.ROOT], check=True)
+    return Path(machine.python).with_name("tcprov")
+
+
+def warm_calls(machine, tcprov):
+    def python(code):
+        return lambda: machine.run(machine.python, "-c", code)
+
+    machine.run(tcprov, "ensure")
+    compare("warm `activate()` / `python -c pass`", python(ACTIVATE), python("pass"), 2.5, 60)
+    ensure = lambda: machine.run(tcprov, "ensure")  # noqa: E731
+    compare("warm `tcprov ensure` / `python -c pass`", ensure, python("pass"), 6, 60)
+
+    crowded = shutil.copytree(machine.cache, machine.folder / "crowded")
+    [receipt] = crowded.glob("*/receipts/*")
+    for number in range(1000):
+        shutil.copy(receipt, receipt.with_name(f"{number:016x}.json"))
+    among = lambda: machine.run(machine.python, "-c", ACTIVATE, env={"TCPROV_CACHE_DIR": crowded})  # noqa: E731
+    compare("warm `activate()`, 1,000 receipts / one", among, python(ACTIVATE), 1.05, 60)
+
+    plain, hooked = (lab.environment(machine.folder / name, []) for name in ("plain", "hooked"))
+    machine.run(tcprov, "hook", "install", "--python", hooked)
+    starts = (lambda p=p: machine.run(p, "-c", "pass") for p in (hooked, plain))
+    compare("start-up with the hook / without", *starts, 1.15, 200)
+
+
+def downloads(machine, tcprov):
+    target = machine.folder / "target"
+    reset, wheel = emptier(machine.cache, target), "nvidia-cuda-nvcc-cu12==12.9.86"
+    pip = [sys.executable, "-m", "pip", "install", "--no-cache-dir", "--disable-pip-version-check"]
+    own = {**lab.MACHINE_ENV, "TCPROV_INDEX_URL": None}
+    compare(
+        "`install ptxas==12.9` / pip, the machine's index",
+        lambda: machine.run(tcprov, "install", "ptxas==12.9", env=own),
+        lambda: machine.run(*pip, "--target", target, wheel, env=own),
+        0.5,
+        7,
+        reset,
+    )
+    machine.index.rate = 100e6 / 8
+    uv = [lab.UV, "pip", "install", "--no-cache", "--no-config", "--python", machine.python]
+    compare(
+        "the same / uv, loopback at 100 Mbit/s",
+        lambda: machine.run(tcprov, "install", "ptxas==12.9"),
+        lambda: machine.run(*uv, "--index-url", machine.index.url, "--target", target, wheel),
+        0.6,
+        3,
+        reset,
+    )
+    machine.index.rate = float("inf")
+
+
+def toolkits(machine, tcprov):
+    def cold_with(count):
+        folders = [machine.folder / f"toolkit-{number}" for number in range(count)]
+        for folder in folders:
+            if not folder.exists():
+                lab.breakable_copy(lab.ptxas("12.4").parent, folder)
+        env = {"PATH": ":".join([*map(str, folders), "/usr/bin"]), "TCPROV_NO_SYSTEM": None}
+        return lambda: machine.run(tcprov, "ensure", env=env)
+
+    compare(
+        "cold `ensure`, 30 toolkits / 3", cold_with(30), cold_with(3), 10, 3, emptier(machine.cache)
+    )
+
+
+def crowd(machine, command, reset):
+    def start(count):
+        for process in [machine.start(*command) for _ in range(count)]:
+            process.communicate()
+            assert process.returncode == 0
+
+    title = f"64 cold starts / one, on {len(os.sched_getaffinity(0))} cores"
+    compare(title, lambda: start(64), lambda: start(1), 1.5, 2, reset)
+
+
+def on_gpu(machine):
+    inherited = ("LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONPYCACHEPREFIX")
+    machine.env.update({name: os.environ[name] for name in inherited if name in os.environ})
+    reset = emptier(machine.cache, machine.home, machine.folder / "tmp")
+    bare = lambda: machine.run(machine.python, "-c", BARE_COMPILE)  # noqa: E731
+    compare(
+        "cold `ensure`, healthy / a first compile",
+        lambda: machine.tcprov("ensure"),
+        bare,
+        1.3,
+        3,
+        reset,
+    )
+    fetching = lambda: machine.tcprov("ensure", "--ptxas", "12.9")  # noqa: E731
+    compare("the same, with a download", fetching, bare, 1.6, 2, reset)
+    crowd(machine, [machine.python, "-c", ACTIVATE], reset)
+    doctor = lambda: machine.tcprov("doctor")  # noqa: E731
+    importing = lambda: machine.run(machine.python, "-c", "import torch")  # noqa: E731
+    compare("`doctor` / `import torch`", doctor, importing, 1.5, 3)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--gpu", action="store_true")
+    wants_gpu = parser.parse_args().gpu
+    print("| Work / baseline | Work | Baseline | Ratio | At most |\n|---|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as folder, Index() as index:
+        machine = Machine(Path(folder), index)
+        if wants_gpu:
+            return on_gpu(machine)
+        machine.target("sm_121", "13.0")
+        tcprov = install_wheel(machine)
+        warm_calls(machine, tcprov)
+        downloads(machine, tcprov)
+        toolkits(machine, tcprov)
+        crowd(machine, [machine.python, "-c", ACTIVATE], emptier(machine.cache))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,32 @@
+import shutil
+import subprocess
+
+import pytest
+from machine import Machine
+from server import Index
+
+
+@pytest.fixture
+def index():
+    with Index() as server:
+        yield server
+
+
+@pytest.fixture
+def machine(tmp_path, index):
+    yield Machine(tmp_path, index)
+    shutil.rmtree(tmp_path, ignore_errors=True)  # toolkits add up to gigabytes
+
+
+@pytest.fixture
+def mounts():
+    if subprocess.run(["unshare", "-rm", "mount", "-t", "tmpfs", "tmpfs", "/mnt"]).returncode:
+        pytest.skip("this machine allows no private mounts")
+
+
+@pytest.fixture
+def spark(machine):
+    """Triton 3.4.0 for sm_121: broken until ptxas 12.9 is downloaded."""
+    machine.install("3.4.0")
+    machine.target("sm_121", "13.0")
+    return machine

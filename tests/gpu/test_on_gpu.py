@@ -1,0 +1,204 @@
+"""Every check that needs a real GPU: Hopper, a CUDA 13 driver, and this interpreter's torch."""
+
+import importlib.util
+import json
+import os
+from pathlib import Path
+
+import lab
+import pytest
+from machine import codes, finding
+
+pytestmark = pytest.mark.gpu
+PROGRAMS = Path(__file__).parent / "programs"
+ACTIVATE = "import tcprov; print(tcprov.activate().status)"
+
+
+def folder_of(package):
+    return Path(importlib.util.find_spec(package).origin).parent
+
+
+def linked_copy(source, destination, without):
+    """A tree of links that lacks one file or folder."""
+    first, _, rest = without.partition("/")
+    destination.mkdir(parents=True)
+    for path in source.iterdir():
+        if path.name != first:
+            (destination / path.name).symlink_to(path)
+        elif rest:
+            linked_copy(path, destination / first, rest)
+
+
+def make_stripped(folder):
+    linked_copy(folder_of("triton"), folder / "triton", "backends/nvidia/bin")
+    linked_copy(folder_of("torch"), folder / "torch", "bin/ptxas")
+
+
+@pytest.fixture
+def gpu(machine):
+    inherited = ("LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONPYCACHEPREFIX")
+    machine.env.update({name: os.environ[name] for name in inherited if name in os.environ})
+    return machine
+
+
+def import_first(machine, folder):
+    machine.env["PYTHONPATH"] = os.pathsep.join([str(folder), machine.env.get("PYTHONPATH", "")])
+
+
+@pytest.fixture
+def stripped(gpu):
+    """No ptxas anywhere."""
+    import_first(gpu, lab.kept(f"stripped/{folder_of('torch').stat().st_ino}", make_stripped))
+    return gpu
+
+
+@pytest.fixture
+def outdated(gpu):
+    gpu.env["TRITON_PTXAS_PATH"] = str(lab.ptxas("11.8"))
+    return gpu
+
+
+def trained(run):
+    result = json.loads(run.stdout.splitlines()[-1])
+    assert result["loss"] == pytest.approx(result["eager"], rel=1e-3)
+    return result
+
+
+def train_after(machine, code, **named):
+    source = (
+        f"import sys; sys.path.insert(0, {str(PROGRAMS)!r})\n{code}\nimport train; train.main()"
+    )
+    return machine.program(source, **named)
+
+
+def test_a_healthy_install_is_left_alone(gpu):
+    report = gpu.ensure()
+    assert (report["status"], report["proof"], report["env"]) == ("ready", "ran", {})
+    assert not gpu.index.requests
+    run = gpu.program(ACTIVATE)
+    assert (run.stdout, run.stderr) == ("ready\n", "")
+
+
+def test_a_variable_that_names_an_old_ptxas_is_overridden(outdated):
+    assert "sm_90a" in outdated.run(outdated.python, PROGRAMS / "train.py", code=1).stderr
+    report = outdated.ensure()
+    assert (report["status"], report["proof"], report["downloaded_bytes"]) == ("repaired", "ran", 0)
+    assert "TRITON_PTXAS_PATH" in finding(report, "ptxas-too-old-for-gpu")
+    assert trained(train_after(outdated, ACTIVATE))["kernels"]
+
+
+def test_no_ptxas_anywhere_is_repaired_from_the_wheel(stripped):
+    run = train_after(stripped, ACTIVATE)
+    assert run.stdout.startswith("repaired") and trained(run)["kernels"]
+    assert 1e6 < stripped.index.sent < 12.5e6
+
+
+@pytest.mark.parametrize("backend", ["eager", "aot_eager", "cudagraphs"])
+def test_offline_it_trains_on_the_fallback(stripped, backend):
+    run = train_after(stripped, ACTIVATE, env={"TCPROV_OFFLINE": "1", "TCPROV_FALLBACK": backend})
+    result = trained(run)
+    assert run.stdout.startswith("fallback") and not result["kernels"]
+    assert bool(result["aot_graphs"]) == (backend != "eager")
+    assert "launches Triton kernels itself" in run.stderr
+
+
+def test_activation_after_a_failed_compile(stripped):
+    code = f"""
+import train
+try:
+    train.main()
+except Exception:
+    print("failed")
+{ACTIVATE}"""
+    run = train_after(stripped, code)
+    assert "failed\nrepaired\n" in run.stdout and trained(run)["kernels"]
+
+
+def test_a_forked_child_can_use_cuda(outdated):
+    run = outdated.program(f"""
+        import os, torch
+        {ACTIVATE}
+        if os.fork() == 0:
+            print(torch.ones(3, device="cuda").sum().item(), flush=True)
+            os._exit(0)
+        os.wait()
+    """)
+    assert "3.0" in run.stdout.split()
+
+
+def test_a_warm_inductor_cache_is_not_reused_under_another_ptxas(gpu):
+    assert trained(train_after(gpu, ""))["kernels"]
+    hits = "; print(torch._dynamo.utils.counters['inductor']['fxgraph_cache_hit'])"
+    source = f"import torch, train; train.main(){hits}"
+    prelude = f"import sys; sys.path.insert(0, {str(PROGRAMS)!r})\n"
+    assert int(gpu.program(prelude + source).stdout.split()[-1]) > 0
+    late = "import torch._inductor.compile_fx, tcprov; tcprov.activate(ptxas='12.8')\n"
+    assert int(gpu.program(prelude + late + source).stdout.split()[-1]) == 0
+
+
+def test_stacked_faults_are_cured_by_one_call(stripped):
+    (stripped.folder / "file").touch()
+    unusable = stripped.folder / "file/cache"
+    stripped.env.update(
+        PATH="/nowhere", TRITON_CACHE_DIR=unusable, TORCHINDUCTOR_CACHE_DIR=unusable
+    )
+    stripped.run(stripped.python, PROGRAMS / "train.py", code=1)
+    assert trained(train_after(stripped, ACTIVATE))["kernels"]
+    cured = set(codes(stripped.ensure(), "fixed"))
+    assert cured == {"ptxas-missing", "compiler-missing", "folder-unusable"}
+
+
+def test_a_shadowing_stub_of_libcuda_is_bypassed(gpu):
+    stub = gpu.add_gpus(90, init="return 34", on_path=False)
+    gpu.env["LD_LIBRARY_PATH"] = f"{stub}:{gpu.env.get('LD_LIBRARY_PATH', '')}"
+    gpu.run(gpu.python, PROGRAMS / "train.py", code=1)
+    assert trained(train_after(gpu, ACTIVATE))["kernels"]
+
+
+def test_the_hopper_miscompile_is_caught_and_cured(gpu):
+    import_first(gpu, lab.layer("triton==3.8.0"))
+    program = [gpu.python, PROGRAMS / "count_wrong.py"]
+    assert gpu.run(*program).stdout == "16\n"
+    report = gpu.ensure()
+    assert "16 wrong values" in finding(report, "wrong-results")
+    assert (report["status"], report["downloaded_bytes"]) == ("repaired", 0), report
+    assert gpu.tcprov("run", "--", *program).stdout == "0\n"
+
+
+def test_a_canary_overrules_the_table(gpu):
+    import_first(gpu, lab.layer("triton==3.8.0"))
+    manifest = json.loads(lab.MANIFEST.read_text())
+    manifest["advisories"][0]["ptxas"] = [["13", "13"]]  # the reverse of the truth
+    (gpu.folder / "manifest.json").write_text(json.dumps(manifest))
+    report = gpu.ensure(env={"TCPROV_MANIFEST": "manifest.json"})
+    assert report["ptxas"][0]["version"].startswith("13.")
+    assert (
+        codes(report).count("wrong-results") == codes(report, "fixed").count("wrong-results") == 1
+    )
+
+
+def test_an_unchanged_script_is_served_by_run_and_by_the_hook(stripped):
+    program = PROGRAMS / "train.py"
+    stripped.python = str(lab.environment(stripped.folder / "env", [], with_tcprov=True))
+    assert "ptxas" in stripped.run(stripped.python, program, code=1).stderr
+    stripped.tcprov("hook", "install")
+    assert trained(stripped.run(stripped.python, program))["kernels"]
+    stripped.tcprov("hook", "remove")
+    fresh = {"TORCHINDUCTOR_CACHE_DIR": stripped.folder / "fresh"}
+    assert trained(stripped.tcprov("run", "--", stripped.python, program, env=fresh))["kernels"]
+
+
+@pytest.mark.parametrize("name", ["gpt2", "liger"])
+def test_other_peoples_programs(outdated, name):
+    import_first(outdated, lab.layer("liger-kernel"))
+    outdated.python = str(lab.environment(outdated.folder / "env", [], with_tcprov=True))
+    program = [outdated.python, PROGRAMS / f"{name}.py"]
+    assert "sm_90a" in outdated.run(*program, code=1).stderr
+    outdated.tcprov("hook", "install")
+    assert "Now using ptxas" in outdated.run(*program).stderr
+
+
+def test_forced_jit_repairs_the_drivers_cache(gpu):
+    env = {"CUDA_FORCE_PTX_JIT": "1", "CUDA_CACHE_DISABLE": "1"}
+    report = gpu.ensure(command="doctor", env=env, code=1)
+    assert report["env"]["CUDA_CACHE_DISABLE"] == "0"

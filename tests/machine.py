@@ -1,0 +1,151 @@
+"""A user's machine for one test: a home, an environment, and tcprov as a real process."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import lab
+
+TCPROV = [sys.executable, "-m", "tcprov"]
+_LIBCUDA = r"""
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+static const int gpus[] = {GPUS};
+static int real(int n) { char *only = getenv("CUDA_VISIBLE_DEVICES"); return only ? atoi(only) : n; }
+int cuInit(int flags) {
+  char *only = getenv("CUDA_VISIBLE_DEVICES");
+  INIT;
+  return only && !*only ? 100 : 0;
+}
+int cuDriverGetVersion(int *v) { *v = VERSION; return 0; }
+int cuDeviceGetCount(int *n) { *n = getenv("CUDA_VISIBLE_DEVICES") ? 1 : sizeof gpus / 4; return 0; }
+int cuDeviceGet(int *d, int n) { *d = real(n); return 0; }
+int cuDeviceGetName(char *s, int n, int d) { snprintf(s, n, "Model %d", gpus[d]); return 0; }
+int cuDeviceGetAttribute(int *v, int a, int d) {
+  *v = a == 75 ? gpus[d] / 10 : a == 76 ? gpus[d] % 10 : 0;
+  return 0;
+}
+"""
+
+
+def codes(report, severity=None):
+    return [f["code"] for f in report["findings"] if severity in (None, f["severity"])]
+
+
+def finding(report, code):
+    [match] = [f for f in report["findings"] if f["code"] == code]
+    return f"{match['message']} {match['hint'] or ''}"
+
+
+def script(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.unlink(missing_ok=True)
+    path.write_text(f"#!/bin/sh\n{text}\n")
+    path.chmod(0o755)
+    return path
+
+
+def files_under(folder):
+    return sorted(path for path in Path(folder).rglob("*") if not path.is_dir())
+
+
+class Machine:
+    def __init__(self, folder, index):
+        self.folder, self.index = folder, index
+        self.home, self.cache = folder / "home", folder / "cache"
+        self.home.mkdir()
+        (folder / "tmp").mkdir()
+        self.python = sys.executable
+        self.prefix = []  # a command that every process is started through
+        self.env = {
+            "PATH": "/usr/bin:/bin",
+            "HOME": str(self.home),
+            "TMPDIR": str(folder / "tmp"),
+            "TCPROV_CACHE_DIR": str(self.cache),
+            "TCPROV_INDEX_URL": index.url,
+            "TCPROV_NO_SYSTEM": "1",
+        }
+
+    def install(self, triton=None, torch=None, breakable=False, name="env"):
+        """Make the served environment; returns Triton's folder. tcprov is importable beside torch."""
+        layers = [*(lab.triton(triton) if triton else []), *(lab.torch(torch) if torch else [])]
+        if breakable:
+            layers[0] = lab.breakable_copy(layers[0], self.folder / f"{name}-triton")
+        self.python = str(lab.environment(self.folder / name, layers, with_tcprov=True))
+        return layers[0] / "triton" if triton else None
+
+    def target(self, arch, driver):
+        self.env.update(TCPROV_ARCH=str(arch), TCPROV_DRIVER_CUDA=driver)
+
+    def add_gpus(self, *gpus, cuda=13000, init="", link_name=True, on_path=True, name="driver"):
+        """A stand-in for the driver, which answers questions and runs nothing."""
+        header = lab.triton("3.6.0")[0] / "triton/backends/nvidia/include/cuda.h"
+        names = set(re.findall(r"CUDAAPI (cu\w+)\(", header.read_text()))
+        others = {name + end for name in names for end in ("", "_v2")}
+        others -= set(re.findall(r"int (cu\w+)\(", _LIBCUDA))
+        source = _LIBCUDA + "".join(f"int {name}() {{ return 801; }}\n" for name in others)
+        folder = self.folder / name
+        folder.mkdir()
+        values = {"GPUS": ",".join(map(str, gpus)), "VERSION": cuda, "INIT": init}
+        command = ["gcc", "-shared", "-fPIC", "-xc", "-", "-o", folder / "libcuda.so.1"]
+        command += ["-Wl,-soname,libcuda.so.1", *(f"-D{k}={v}" for k, v in values.items())]
+        subprocess.run(command, input=source, text=True, check=True)
+        if link_name:
+            (folder / "libcuda.so").symlink_to("libcuda.so.1")
+        if on_path:
+            self.env["LD_LIBRARY_PATH"] = str(folder)
+        return folder
+
+    def mount(self, folder, options):
+        """Every later process sees an empty tmpfs with these options there."""
+        folder.mkdir(parents=True, exist_ok=True)
+        mount = f'mount -t tmpfs -o {options} tmpfs "$0" && exec "$@"'
+        self.prefix += [shutil.which("unshare"), "-rm", "/bin/sh", "-c", mount, str(folder)]
+
+    def environment(self, changes):
+        merged = {**self.env, **changes}
+        return {name: str(value) for name, value in merged.items() if value is not None}
+
+    def start(self, *command, env=None, **named):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "cwd": self.folder, **named}
+        argv = [*self.prefix, *map(os.fspath, command)]
+        return subprocess.Popen(argv, env=self.environment(env or {}), text=True, **pipes)
+
+    def run(self, *command, env=None, code=0, **named):
+        process = self.start(*command, env=env, **named)
+        out, err = process.communicate(timeout=900)
+        assert code is None or process.returncode == code, out[-3000:] + err[-5000:]
+        return subprocess.CompletedProcess(command, process.returncode, out, err)
+
+    def tcprov(self, *arguments, **named):
+        run = self.run(self.python, "-m", "tcprov", *arguments, **named)
+        assert "Traceback" not in run.stderr or arguments[0] == "run", run.stderr
+        return run
+
+    def ensure(self, *arguments, command="ensure", code=None, **named):
+        run = self.tcprov(command, "--json", *arguments, code=code, **named)
+        assert run.stdout, run.stderr
+        report = json.loads(run.stdout)
+        assert "check-crashed" not in codes(report), report
+        if code is None and command == "ensure":
+            assert run.returncode == (report["status"] == "unusable")
+        return {**report, "is_cold": "Testing the compiler toolchain" in run.stderr}
+
+    def program(self, source, *arguments, **named):
+        """Run Python source from a file, as Triton's kernels must be, beside the witness."""
+        path = self.folder / "program.py"
+        path.write_text(textwrap.dedent(source))
+        shutil.copy(lab.ROOT / "tests/witness.py", self.folder)
+        return self.run(self.python, path, *arguments, **named)
+
+    def witness(self, gpu, report=None, *kernels):
+        return lab.witness(
+            self.python, gpu, self.environment(report["env"] if report else {}), *kernels
+        )

@@ -1,0 +1,114 @@
+"""A package index and an archive mirror on loopback, with the faults that real ones have."""
+
+import json
+import re
+import ssl
+import threading
+import time
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import lab
+
+
+def _wheel_names():
+    tools = json.loads(lab.MANIFEST.read_text())["tools"]
+    parts = (part for tool in tools for option in tool["options"] for part in option)
+    return {part["file"]: part["package"] for part in parts if "package" in part}
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def log_message(self, *arguments):
+        pass
+
+    def answer(self, status, body=b"", **headers):
+        self.send_response(status)
+        for name, value in {"Content-Length": len(body), **headers}.items():
+            self.send_header(name.replace("_", "-").title(), str(value))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def do_GET(self):
+        index = self.server
+        path = re.sub(r"^http://[^/]+", "", self.path)  # as a proxy is asked
+        index.requests.append((self.path, dict(self.headers)))
+        is_page = path.startswith("/simple/")
+        faults = index.page_faults if is_page else index.file_faults
+        fault = faults.pop(0) if faults else None
+        if index.login and self.headers.get("Authorization") != index.login:
+            fault = 401
+        with suppress(ConnectionError):
+            if isinstance(fault, int):
+                self.answer(fault, **({"retry_after": 1} if fault == 429 else {}))
+            elif fault == "sign-in":
+                self.answer(200, b"<html><form>Sign in</form></html>", content_type="text/html")
+            elif str(fault).startswith("http"):
+                self.answer(302, location=fault + path)
+            elif is_page:
+                self.send_page(path.split("/")[2])
+            else:
+                self.send_file(path.rsplit("/", 1)[-1], fault)
+
+    def send_page(self, package):
+        names = [name for name, owner in self.server.wheels.items() if owner == package]
+        links = "".join(f'<a href="../../files/{name}">{name}</a>' for name in names)
+        self.answer(200 if names else 404, links.encode(), content_type="text/html")
+
+    def send_file(self, name, fault):
+        index = self.server
+        if name not in index.files and name not in index.wheels:
+            return self.answer(404)
+        content = (index.files.get(name) or lab.wheel(name)).read_bytes()
+        span = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
+        if span and index.ranges == "refused":
+            return self.answer(416)
+        status, headers = 200, {}
+        if span and index.ranges == "served":
+            status, headers = 206, {"content_range": f"{span[0].replace('=', ' ')}/{len(content)}"}
+            content = content[int(span[1]) : int(span[2]) + 1]
+        size, middle = len(content), len(content) // 2
+        if fault == "altered":
+            content = content[:middle] + bytes([content[middle] ^ 1]) + content[middle + 1 :]
+        elif fault in ("cut", "stall"):
+            content, self.close_connection = content[:middle], True
+        self.answer(status, **headers, **{"Content-Length": size})
+        start = time.monotonic()
+        for offset in range(0, len(content), 1 << 17):
+            chunk = content[offset : offset + (1 << 17)]
+            time.sleep(max(0, start + (offset + len(chunk)) / index.rate - time.monotonic()))
+            index.sent += len(chunk)
+            self.wfile.write(chunk)
+        if fault == "stall":
+            index.stalled.set()
+            index.closing.wait(60)
+
+
+class Index(ThreadingHTTPServer):
+    """Serves the manifest's real wheels, and `files` by name. Each fault is used up by a request."""
+
+    daemon_threads = True
+    request_queue_size = 128
+
+    def __init__(self, certificate=None):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.wheels, self.files = _wheel_names(), {}
+        self.page_faults, self.file_faults, self.requests = [], [], []
+        self.ranges, self.login, self.sent, self.rate = "served", None, 0, float("inf")
+        self.stalled, self.closing = threading.Event(), threading.Event()
+        if certificate:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            certificate.configure_cert(context)
+            self.socket = context.wrap_socket(self.socket, server_side=True)
+        self.origin = f"http{'s' * bool(certificate)}://127.0.0.1:{self.server_port}"
+        self.url = f"{self.origin}/simple"
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def handle_error(self, request, client_address):
+        pass  # clients are killed on purpose
+
+    def __exit__(self, *_):
+        self.closing.set()
+        self.shutdown()
+        self.server_close()

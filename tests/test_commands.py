@@ -1,0 +1,132 @@
+"""What `ensure`, `env`, `run`, `doctor` and `bench` print and return."""
+
+import json
+import shutil
+import signal
+
+import lab
+import pytest
+from machine import codes, script
+
+from tcprov import benchmark
+
+AWKWARD = 'it\'s "a" $(touch pwned) `x` \\ é 日本'
+
+
+def test_what_the_user_reads(spark):
+    run = spark.tcprov("ensure")
+    assert run.stderr + run.stdout == (
+        "tcprov: Testing the compiler toolchain; the result will be remembered.\n"
+        "tcprov: Downloading ptxas 12.9.86 (11.8 MB).\n"
+        "Triton 3.4.0 bundles ptxas 12.8.93, which does not know this GPU (sm_121). "
+        "Now using ptxas 12.9.86 from tcprov's cache.\n"
+        "Downloaded 11.8 MB. Triton compiled test kernels for sm_121 with ptxas 12.9.86; "
+        "they were not run.\n"
+        "To use it: call tcprov.activate(), start with `tcprov run -- ...`, "
+        "or run `tcprov hook install` once.\n"
+    )
+    assert list(json.loads(spark.tcprov("ensure", "--json").stdout)) == [
+        *("schema", "status", "backend", "proof", "env", "ptxas", "downloaded_bytes", "findings")
+    ]
+
+
+@pytest.mark.parametrize("shell", ["bash", "zsh", "dash", "fish"])
+def test_env_in_a_real_shell(spark, shell):
+    if not shutil.which(shell):
+        pytest.skip(f"{shell} is not installed")
+    spark.install("3.6.0", name="other")  # needs no repair for sm_121
+    spark.env.update(TCPROV_CACHE_DIR=spark.folder / AWKWARD, PY=spark.python, LANG="C.UTF-8")
+
+    def evaluate(options):
+        command = f'"$PY" -m tcprov env --shell {shell.replace("dash", "sh")} {options}'
+        return f"{command} | source" if shell == "fish" else f'eval "$({command})"'
+
+    show = "printenv TRITON_PTXAS_PATH || echo unset"
+    steps = [evaluate("--python env --ptxas 12.9"), show, evaluate("--dry"), "echo unreached"]
+    lines = [*steps[:2], evaluate(""), show, "printenv TCPROV_MANAGED", f"{steps[2]} && {steps[3]}"]
+    first, second = spark.run(shell, "-c", "\n".join(lines), code=1).stdout.splitlines()
+    assert AWKWARD in first and lab.version_of(first) == "12.9.86" and second == "unset"
+    assert not (spark.folder / "pwned").exists()
+
+
+def test_run_becomes_the_command(spark):
+    echo = 'cat; printf "%s|" "$@"; echo "$TRITON_PTXAS_PATH"; exit 7'
+    with (lab.ROOT / "LICENSE").open() as stdin:
+        run = spark.tcprov("run", "sh", "-c", echo, "sh", "--json", AWKWARD, stdin=stdin, code=7)
+    assert run.stdout.startswith("MIT") and f"--json|{AWKWARD}|{spark.cache}" in run.stdout
+    spark.tcprov("run", "--", "sh", "-c", "kill -PIPE $$", code=-signal.SIGPIPE)
+    process = spark.start(
+        spark.python, "-m", "tcprov", "run", "--", "sh", "-c", "echo up; exec sleep 60"
+    )
+    process.stdout.readline()
+    process.terminate()
+    assert process.wait() == -signal.SIGTERM
+    assert "'no-such-program'" in spark.tcprov("run", "no-such-program", code=127).stderr
+
+
+def test_only_strict_stops_the_command(spark):
+    assert spark.tcprov("run", "--offline", "echo", "ran").stdout == "ran\n"
+    assert spark.tcprov("run", "--offline", "--strict", "echo", "ran", code=1).stdout == ""
+
+
+def test_doctor_explains_and_changes_nothing(spark):
+    spark.env.update(PATH=f"{lab.ptxas('13.0').parent}:/usr/bin", TCPROV_NO_SYSTEM="0")
+    text = spark.tcprov("doctor", code=1).stdout
+    for words in (
+        "what nvidia-smi prints",
+        "harmless",
+        "too new for Triton 3.4.0",
+        "will use ptxas 12.9.86",
+    ):
+        assert words in text
+    report = spark.ensure(command="doctor", code=1)
+    assert (report["status"], report["proof"]) == ("repaired", "none")
+    assert not any(candidate["fits"] for candidate in report["candidates"])
+    assert spark.ensure("--dry-run")["env"] == report["env"]
+    assert not spark.cache.exists() and not spark.index.requests and not list(spark.home.iterdir())
+
+
+def test_doctor_on_a_healthy_machine_shows_advisories(machine):
+    machine.install("3.5.1")
+    machine.target(90, "12.8")
+    report = machine.ensure(command="doctor", code=0)
+    assert (report["status"], report["proof"], codes(report)) == (
+        "ready",
+        "assembled",
+        ["advisory"],
+    )
+    assert machine.ensure("--smoke", command="doctor", code=0)["proof"] == "compiled"
+
+
+def test_a_check_that_crashes_is_a_result_and_the_others_go_on(spark):
+    source = """
+        import tcprov.cli, tcprov.survey.compilers
+        tcprov.survey.compilers.build_fault = lambda *arguments: 1 / 0
+        tcprov.cli.main(["doctor", "--json"])
+    """
+    report = json.loads(spark.program(source, code=1).stdout)
+    assert set(codes(report)) == {"check-crashed", "ptxas-too-old-for-gpu"} and report["candidates"]
+
+
+def test_bench_times_the_users_work_and_says_why_a_backend_cannot(machine):
+    machine.install(torch="2.14.1")
+    machine.env["PATH"] = "/nowhere"
+    script(
+        machine.folder / "mine.py", "import torch\ndef work(): return torch.sin, [torch.ones(9)]"
+    )
+    run = machine.tcprov("bench", "--json", "mine.py:work", "--backend", "AOT-eager, inductor")
+    eager, aot, inductor = json.loads(run.stdout)["rows"]
+    assert eager["median_ms"] > 0 and aot["compile_s"] > 0 and aot["relative_error"] == 0
+    assert "C++ compiler" in inductor["reason"] and "Timing mine.py:work on eager" in run.stderr
+    table = machine.tcprov("bench", "matmuls", "--backend", "cudagraphs").stdout
+    assert "################" in table and "needs a GPU" in table
+
+
+def test_compiling_pays_only_when_the_gain_is_above_the_noise():
+    eager = {"median_ms": 3.0, "spread_ms": 0.1}
+    assert (
+        benchmark.calls_to_pay({"median_ms": 1.0, "spread_ms": 0.1, "compile_s": 4}, eager) == 2000
+    )
+    assert (
+        benchmark.calls_to_pay({"median_ms": 2.95, "spread_ms": 0.1, "compile_s": 4}, eager) is None
+    )

@@ -1,0 +1,85 @@
+"""The hook serves programs that never mention tcprov, and leaves all others alone."""
+
+import shutil
+import sys
+
+import lab
+import pytest
+from machine import files_under
+
+COMPILE = "import witness; print(witness.check(121))"
+
+
+def test_install_status_and_remove(spark):
+    site = lab.site_packages(spark.python)
+    before = files_under(site)
+    assert "not installed" in spark.tcprov("hook", "status").stdout
+    assert "tcprov-hook.pth" in spark.tcprov("hook", "install").stdout
+    assert "is installed" in spark.tcprov("hook", "status").stdout
+    spark.tcprov("hook", "remove")
+    assert files_under(site) == before
+
+
+def test_persist_keeps_the_options_and_serves_subprocesses(machine):
+    machine.install("3.4.0")
+    run = machine.tcprov("ensure", "--persist", "--arch", "121", "--driver-cuda", "13.0")
+    assert "tcprov-hook.pth" in run.stdout
+    parent = (
+        f"import subprocess, sys; subprocess.run([sys.executable, '-c', {COMPILE!r}], check=True)"
+    )
+    served = machine.program(parent)
+    assert served.stdout.startswith(str(machine.cache)) and not served.stderr
+    assert "sm_121a" in machine.program(COMPILE, env={"TCPROV_DISABLE": "1"}, code=1).stderr
+
+
+def test_a_kernel_launch_triggers_it_in_an_interpreter_without_tcprov(machine):
+    machine.python = str(lab.environment(machine.folder / "env", lab.triton("3.4.0")))
+    machine.add_gpus(121)
+    machine.run(sys.executable, "-m", "tcprov", "hook", "install", "--python", machine.python)
+    launch = "import os, witness; witness.scale[(1,)]; print(os.environ['TRITON_PTXAS_PATH'])"
+    assert machine.program(launch).stdout.startswith(str(machine.cache))
+    assert machine.program(COMPILE).stdout.startswith(str(machine.cache))
+
+
+def test_a_program_that_never_compiles_starts_nothing(machine):
+    machine.install("3.8.0", "2.14.1")
+    machine.tcprov("hook", "install")
+    run = machine.program("""
+        import importlib.util, torch, triton, witness
+
+        assert importlib.util.find_spec("triton")
+        torch.optim.Adam(torch.nn.Linear(2, 2).parameters())
+        never_called = torch.compile(torch.sin)
+        own = torch.compile(lambda x: x + 1, backend=lambda graph, _: print("own") or graph)
+        own(torch.ones(1))
+    """)
+    assert run.stdout == "own\n" and "tcprov" not in run.stderr and not machine.cache.exists()
+
+
+@pytest.mark.parametrize("fallback", ["eager", "aot_eager"])
+def test_the_fallback_leaves_a_backend_of_the_users_own(machine, fallback):
+    machine.install(torch="2.14.1")
+    unusable = "/etc/passwd/cache"
+    machine.env.update(PATH="/nowhere", TCPROV_FALLBACK=fallback, TORCHINDUCTOR_CACHE_DIR=unusable)
+    machine.tcprov("hook", "install")
+    run = machine.program("""
+        import torch
+
+        for mode in ("default", "max-autotune"):
+            print(torch.compile(lambda x: x * 2, fullgraph=True, mode=mode)(torch.ones(1)).item())
+        torch.compile(lambda x: x + 1, backend=lambda graph, _: print("own") or graph)(torch.ones(1))
+    """)
+    assert run.stdout == "2.0\n2.0\nown\n" and run.stderr.count("torch.compile will run") == 1
+
+
+def test_it_never_breaks_the_interpreter(spark):
+    spark.tcprov("hook", "install")
+    healthy = "import witness; witness.check(80)"
+    spark.cache.write_text("not a folder")
+    assert "the hook changed nothing" in spark.program(healthy).stderr
+    site = lab.site_packages(spark.python)
+    (site / "0-layers.pth").write_text(str(lab.triton("3.4.0")[0]))  # tcprov is uninstalled
+    assert not spark.program(healthy).stderr
+    shutil.rmtree(site / "__pycache__")
+    (site / "_tcprov_hook.py").write_text("damaged(")
+    assert not spark.program(healthy).stderr

@@ -1,0 +1,219 @@
+"""The compiler, headers, libcuda, folders and nvcc: first the real failure, then the cure."""
+
+import shutil
+import sys
+from pathlib import Path
+
+import lab
+import pytest
+from machine import codes, finding, script
+
+# What every first launch does before any kernel: build Triton's C module, and load it.
+BUILD = "from triton.backends.nvidia.driver import CudaUtils; CudaUtils()"
+DEBIANS_PYTHON = Path("/usr/bin/python3")
+
+
+@pytest.fixture
+def host(machine):
+    machine.install("3.4.0")
+    machine.add_gpus(80)
+    return machine
+
+
+def cured(machine, code, error, build=BUILD):
+    assert error in machine.program(build, code=1).stderr
+    run = machine.program(f"import tcprov; tcprov.activate(strict=True)\n{build}")
+    report = machine.ensure()
+    assert report["status"] == "repaired" and code in codes(report, "fixed"), run.stderr
+    return report
+
+
+@pytest.mark.parametrize(
+    ("triton", "driver", "error"),
+    [
+        ("3.4.0", {"link_name": False}, "cannot find -lcuda"),
+        ("3.6.0", {"on_path": False}, "libcuda.so.1"),
+    ],
+)
+def test_libcuda_by_another_name_or_off_the_loaders_path(machine, triton, driver, error):
+    machine.install(triton)
+    folder = machine.add_gpus(80, **driver)
+    if "on_path" in driver:
+        machine.env["TRITON_LIBCUDA_PATH"] = folder
+    cured(machine, "libcuda-not-found", error)
+
+
+def test_libcuda_for_triton_2_1_which_asks_ldconfig(machine):
+    machine.install("2.1.0")
+    machine.add_gpus(80)
+    cured(
+        machine,
+        "libcuda-not-found",
+        "ldconfig",
+        "from triton.runtime.driver import CudaUtils; CudaUtils()",
+    )
+
+
+def test_a_stub_that_shadows_libcuda(host):
+    stub = host.add_gpus(80, init="return 34", name="stubs", on_path=False)
+    host.env["LD_LIBRARY_PATH"] = f"{stub}:{host.env['LD_LIBRARY_PATH']}"
+    start = (
+        "import ctypes; status = ctypes.CDLL('libcuda.so.1').cuInit(0); assert not status, status"
+    )
+    assert "a stub" in finding(cured(host, "libcuda-not-found", "34", start), "libcuda-not-found")
+
+
+@pytest.mark.parametrize(
+    ("variable", "options", "error"),
+    [
+        ("TRITON_CACHE_DIR", "ro", "Read-only"),
+        ("TRITON_CACHE_DIR", "noexec", "failed to map segment"),
+        ("TRITON_CACHE_DIR", "size=4k", "No space left"),
+        ("TMPDIR", "size=8k", "Error"),
+    ],
+)
+def test_folders_that_cannot_serve(host, mounts, variable, options, error):
+    host.env[variable] = host.folder / "mounted"
+    host.mount(host.env[variable], options)
+    assert variable in cured(host, "folder-unusable", error)["env"]
+
+
+@pytest.mark.slow
+def test_no_user_name(machine, mounts):
+    machine.install(torch="2.5.1")
+    machine.prefix = ["unshare", "--map-user=4242", "--map-group=4242"]
+    cured(machine, "folder-unusable", "uid not found", "import torch._dynamo")
+
+
+def test_a_corrupt_cache_is_named_and_left(host):
+    host.program(BUILD)
+    [module] = host.home.glob(".triton/cache/*/*.so")
+    module.write_bytes(b"")
+    assert "file too short" in host.program(BUILD, code=1).stderr
+    assert str(module) in finding(host.ensure(), "cache-corrupt") and module.exists()
+
+
+def test_a_broken_cc_gives_way_for_tritons_builds_only(host):
+    host.env["CC"] = script(host.folder / "theirs", "echo theirs: cannot execute as >&2; exit 1")
+    report = cured(host, "compiler-missing", "cannot execute as")
+    assert not host.index.requests
+    assert "theirs" in host.run(report["env"]["CC"], "-O2", "-shared", "x.c", code=1).stderr
+
+
+def test_condas_compiler_is_found_under_its_long_name(host):
+    gcc = script(
+        host.folder / "conda/bin/x86_64-conda-linux-gnu-gcc", 'PATH=/usr/bin exec gcc "$@"'
+    )
+    host.env.update(PATH="/nowhere", CONDA_PREFIX=gcc.parent.parent)
+    assert str(gcc) in finding(
+        cured(host, "compiler-missing", "Failed to find C compiler"), "compiler-missing"
+    )
+
+
+def test_with_no_compiler_zig_is_downloaded_at_image_build_and_serves_offline(host):
+    host.env["PATH"] = "/nowhere"
+    assert "install cc" not in finding(host.ensure("--offline"), "compiler-missing")
+    run = host.tcprov(
+        "ensure", "--arch", "80", "--driver-cuda", "13.0", env={"LD_LIBRARY_PATH": None}
+    )
+    assert "Downloading zig cc 0.17.1 (101" in run.stderr
+    host.env["TCPROV_OFFLINE"] = "1"
+    cured(host, "compiler-missing", "Failed to find C compiler")
+    assert host.tcprov("install", "cc").stdout.endswith("/bin/cc\n")
+
+
+def hide_headers(machine, python):
+    ask = "import sysconfig; print(sysconfig.get_paths('posix_prefix')['include'])"
+    include = Path(machine.run(python, "-c", ask).stdout.strip())
+    if include.exists():
+        machine.mount(include, "ro")
+    return include
+
+
+def test_python_h_is_borrowed_from_an_installation_of_the_same_version(host, mounts):
+    include = hide_headers(host, host.python)
+    report = host.ensure("--offline")
+    assert (
+        " install " in finding(report, "python-headers-missing") and report["status"] == "unusable"
+    )
+    shutil.copytree(include, host.folder / "other/include" / include.name)
+    host.env["CONDA_PREFIX"] = host.folder / "other"
+    assert not cured(host, "python-headers-missing", "Python.h: No such file")["downloaded_bytes"]
+
+
+def test_python_h_is_fetched_from_debian_with_no_root(host, mounts):
+    ask = "import sys; print(*sys.version_info[:2], sep='.')"
+    if (
+        not shutil.which("apt-get")
+        or host.run(DEBIANS_PYTHON, "-c", ask).stdout.strip() != lab.OWN_PYTHON
+    ):
+        pytest.skip("needs Debian or Ubuntu, whose Python is the version that runs the tests")
+    host.run(DEBIANS_PYTHON, "-m", "venv", "--without-pip", "debian")
+    host.python = str(host.folder / "debian/bin/python")
+    shutil.copy(
+        lab.site_packages(host.folder / "env/bin/python") / "0-layers.pth",
+        lab.site_packages(host.python),
+    )
+    hide_headers(host, host.python)
+    host.prefix += ["unshare", "--map-user=4242", "--map-group=4242"]
+    host.env.update(
+        {name: value for name, value in lab.MACHINE_ENV.items() if "proxy" in name.lower()}
+    )
+    assert (
+        str(host.cache)
+        in cured(host, "python-headers-missing", "Python.h: No such")["env"]["CPATH"]
+    )
+
+
+def test_an_installed_nvcc_compiles_and_links(machine):
+    nvcc = machine.tcprov("install", "nvcc==13.0").stdout.strip()
+    (machine.folder / "a.cu").write_text(
+        "#include <cuda_fp16.h>\n__global__ void k() {}\nint main() {}"
+    )
+    machine.run(nvcc, "-arch=sm_90", "a.cu", "-o", "a")
+    machine.run("./a")
+
+
+def test_a_fitting_toolkit_is_kept_and_given_a_host_compiler_that_it_accepts(machine):
+    machine.install("3.5.1")
+    machine.target(80, "13.0")
+    nvcc = Path(
+        machine.tcprov("install", "nvcc==13.0", env={"TCPROV_CACHE_DIR": "toolkit"}).stdout.strip()
+    )
+    future = script(
+        machine.folder / "future/gcc", 'exec /usr/bin/gcc -U__GNUC__ -D__GNUC__=99 "$@"'
+    )
+    machine.env.update(
+        CUDA_HOME=nvcc.parent.parent, PATH=f"{future.parent}:/usr/bin", TCPROV_NO_SYSTEM="0"
+    )
+    (machine.folder / "a.cu").write_text("__global__ void k() {}")
+    assert "unsupported GNU version" in machine.run(nvcc, "-c", "a.cu", code=1).stderr
+    report = machine.ensure("--nvcc")
+    assert "CUDA_HOME" not in report["env"] and not report["downloaded_bytes"]
+    machine.run(nvcc, "-c", "a.cu", env=report["env"])
+
+
+def test_a_missing_nvcc_forces_no_fallback_but_fails_strict(machine):
+    machine.install("3.5.1")
+    machine.target(80, "13.0")
+    report = machine.ensure("--nvcc", "--offline", "--strict", code=1)
+    assert (report["status"], codes(report, "error")) == ("ready", ["nvcc-unavailable"])
+
+
+@pytest.mark.slow
+def test_load_inline_builds_with_no_toolkit_on_the_machine(machine, mounts):
+    machine.install("3.8.0", "2.14.1")
+    machine.target(80, "13.0")
+    machine.env["PATH"] = f"{lab.layer('ninja')}/bin:/usr/bin:/bin"
+    if not sys.base_prefix.startswith("/usr/local"):
+        machine.mount(Path("/usr/local"), "ro")
+    source = """
+        import sys, tcprov
+        from torch.utils.cpp_extension import load_inline
+        if sys.argv[1:]:
+            tcprov.activate(nvcc=True, strict=True)
+        cuda = "#include <ATen/cuda/CUDAContext.h>\\n__global__ void k() {}\\nint answer() { return 42; }"
+        print(load_inline("e", "int answer();", cuda, functions=["answer"]).answer())
+    """
+    assert "CUDA_HOME" in machine.program(source, code=1).stderr
+    assert machine.program(source, "repair").stdout.split()[-1] == "42"

@@ -1,0 +1,158 @@
+"""The main job from real installs outside the checkout: pip, uv, uvx, other Pythons and conda."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import lab
+import pytest
+
+slow = pytest.mark.slow
+MICROMAMBA = shutil.which("micromamba")
+needs_conda_forge = pytest.mark.skipif(not MICROMAMBA, reason="needs micromamba")
+CONDA_FORGE = ["--override-channels", "-c", "conda-forge"]
+
+
+def call(*command, **named):
+    run = subprocess.run(command, env=lab.MACHINE_ENV, capture_output=True, text=True, **named)
+    assert run.returncode == 0, run.stdout[-2000:] + run.stderr[-2000:]
+    return run.stdout
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dist")
+    call(lab.UV, "build", "-q", "-o", folder, lab.ROOT)
+    return {
+        "wheel": next(folder.glob("*.whl")),
+        "sdist": next(folder.glob("*.tar.gz")),
+        "git": f"git+{lab.ROOT.as_uri()}",
+    }
+
+
+def repairs(machine, *tcprov, **named):
+    report = json.loads(machine.run(*tcprov, "ensure", "--json", **named).stdout)
+    return report["status"] == "repaired" and machine.witness(121, report)
+
+
+@pytest.mark.parametrize(
+    ("installer", "source"),
+    [
+        ("uv", "wheel"),
+        *(pytest.param(*pair, marks=slow) for pair in [("uv", "sdist"), ("uv", "git")]),
+        *(pytest.param("pip", source, marks=slow) for source in ("wheel", "sdist", "git")),
+    ],
+)
+def test_an_installed_copy_does_the_main_job(machine, built, installer, source):
+    machine.python = str(lab.environment(machine.folder / "env", lab.triton("3.4.0")))
+    machine.target(121, "13.0")
+    if installer == "uv":
+        call(lab.UV, "pip", "install", "--python", machine.python, built[source])
+    else:
+        call(sys.executable, "-m", "pip", "--python", machine.python, "install", built[source])
+    assert repairs(machine, Path(machine.python).with_name("tcprov"))
+    assert "not installed" in machine.tcprov("hook", "status").stdout
+
+
+def test_uvx_serves_the_active_environment(spark, built):
+    uvx = [lab.UV, "tool", "run", "--python", sys.executable, "--from", built["wheel"], "tcprov"]
+    assert repairs(
+        spark, *uvx, env={**lab.MACHINE_ENV, **spark.env, "VIRTUAL_ENV": spark.folder / "env"}
+    )
+
+
+def conda_tool(name, *specs):
+    """Conda environments cannot be moved, so this one is made in place, and marked once whole."""
+    prefix = lab.KEPT / "conda" / name
+    create = [MICROMAMBA, "create", "-y", "-p", prefix, *CONDA_FORGE, *specs]
+    lab.kept(f"conda/{name}.done", lambda mark: mark.write_text(call(*create)))
+    return prefix
+
+
+@slow
+@needs_conda_forge
+@pytest.mark.parametrize("version", ["3.10", "3.14"])
+def test_it_runs_on_the_oldest_and_newest_python(spark, built, version):
+    python = conda_tool(f"python-{version}", f"python={version}") / "bin/python"
+    call(lab.UV, "venv", "--python", python, spark.folder / "tool")
+    call(lab.UV, "pip", "install", "--python", spark.folder / "tool", built["wheel"])
+    tcprov, active = spark.folder / "tool/bin/tcprov", {"VIRTUAL_ENV": spark.folder / "env"}
+    assert repairs(spark, tcprov, env=active)
+    assert "Testing" not in spark.run(tcprov, "ensure", env=active).stderr
+
+
+@needs_conda_forge
+def test_python_3_8_is_served_with_python_and_by_the_hook(machine):
+    old = conda_tool("python-3.8", "python=3.8") / "bin/python"
+    call(old, "-m", "venv", "--without-pip", machine.folder / "old")
+    python = machine.folder / "old/bin/python"
+    layer = lab.layer("triton==3.1.0 setuptools==75.1.0", python="3.8")
+    (lab.site_packages(python) / "layers.pth").write_text(str(layer))
+    machine.target(80, "11.8")
+    assert machine.ensure("--python", python, "--persist")["status"] == "repaired"
+    assert lab.witness(python, 80, machine.environment({})) == "11.8.89"
+
+
+@pytest.fixture(scope="module")
+def channel():
+    call("make", "-C", lab.ROOT, "conda")
+    return lab.ROOT / "build/channel"
+
+
+@slow
+@needs_conda_forge
+@pytest.mark.xdist_group("conda")
+@pytest.mark.parametrize("manager", ["micromamba", "conda"])
+def test_the_conda_package_from_creation_to_removal(machine, channel, manager):
+    program = MICROMAMBA if manager == "micromamba" else conda_tool("conda", "conda") / "bin/conda"
+    prefix, channels = machine.folder / "my-env", ["-c", channel.as_uri(), *CONDA_FORGE]
+    machine.env = {**lab.MACHINE_ENV, **machine.env, "CONDA_PKGS_DIRS": lab.KEPT / "conda/packages"}
+    machine.env["CONDA_OVERRIDE_CUDA"] = "12.9"
+    machine.target(110, "13.0")  # newer than the ptxas that conda-forge's Triton depends on
+
+    def manage(*arguments, **named):
+        run = machine.run(program, arguments[0], "-y", "-p", prefix, *arguments[1:], **named)
+        return run.stdout + run.stderr
+
+    assert "installed yet" in manage("create", *channels, "tcprov", "python=3.13")
+    manage("install", *channels, "triton=3.6.0=cuda129*")
+    inside = [program, "run", "-p", prefix]
+    witness = ["python", lab.ROOT / "tests/witness.py", "110"]
+    machine.run(*inside, *witness, env={"TCPROV_DISABLE": "1"}, code=1)
+    assert str(machine.cache) in machine.run(*inside, *witness).stdout
+
+    scripts = (
+        f'. "$CONDA_PREFIX"/etc/conda/{step}.d/zz-tcprov.sh' for step in ("activate", "deactivate")
+    )
+    steps = "; env | grep ^TRITON; ".join([*scripts, ":"])
+    users = {"CONDA_PREFIX": prefix, "TRITON_PTXAS_PATH": "/a", "TRITON_PTXAS_BLACKWELL_PATH": "/a"}
+    shown = machine.run("sh", "-c", steps, env=users).stdout.split()
+    assert str(machine.cache) in "".join(shown[:2]) and all(
+        line.endswith("=/a") for line in shown[2:]
+    )
+
+    failing = {"TCPROV_OFFLINE": "1", "TCPROV_CACHE_DIR": machine.folder / "empty"}
+    assert "tcprov is offline" in manage(
+        "install", *channels, "--force-reinstall", "tcprov", env=failing
+    )
+    machine.run(*inside, "tcprov", "hook", "install")
+    manage("remove", "--force", "tcprov")
+    assert not list(prefix.rglob("*tcprov*"))
+
+
+@pytest.mark.parametrize(
+    ("env", "words"),
+    [
+        ({"TCPROV_POST_LINK_SECONDS": "0"}, "was stopped"),
+        ({"TCPROV_ARCH": "x"}, "unknown arch"),
+        ({}, "Now using"),
+    ],
+)
+def test_the_post_link_script_always_exits_0_and_leaves_a_message(spark, env, words):
+    (lab.site_packages(spark.python) / "triton").symlink_to(lab.triton("3.4.0")[0] / "triton")
+    run = spark.run(
+        "sh", lab.ROOT / "conda/post-link.sh", env={"PREFIX": spark.folder / "env", **env}
+    )
+    assert words in (spark.folder / "env/.messages.txt").read_text() and not run.stdout + run.stderr

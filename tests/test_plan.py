@@ -1,0 +1,107 @@
+"""Seeded properties of the choice of ptxas, over the real manifest."""
+
+import random
+
+import lab
+import pytest
+
+from tcprov import manifest
+from tcprov.facts import FIRST_VARIABLE, Gpu, Ptxas, Slot, Triton
+from tcprov.parsing import dotted
+from tcprov.plan import choose, explain, failures
+from tcprov.plan.choose import Download, Keep
+from tcprov.plan.fit import Demand
+from tcprov.plan.packages import code_for
+
+KNOWN = manifest.load(str(lab.MANIFEST))
+RELEASES = KNOWN.releases("ptxas", "x86_64")
+
+
+def installed(tool, origin):
+    return Ptxas(f"/{origin}/{dotted(tool.version)}", origin, tool.version, tool.targets, tool.size)
+
+
+def demand_for(rules, capability, driver, default, advisories=()):
+    target = f"sm_{capability}" + "a" * (capability >= 90)
+    slot = Slot(FIRST_VARIABLE, (Gpu(capability),), (target,), rules.bundled, default)
+    triton = Triton("/triton", "x", rules.release)
+    return Demand(slot, triton, rules, driver, advisories, can_compile=False)
+
+
+def machines():
+    rng = random.Random(20261225)
+    for _ in range(3000):
+        capability = rng.choice([70, 75, 80, 86, 89, 90, 100, 103, 107, 110, 120, 121])
+        default = installed(rng.choice(RELEASES), "triton")
+        driver = (rng.choice([11, 12, 13]), rng.randrange(9))
+        demand = demand_for(rng.choice(KNOWN.triton), capability, driver, default)
+        found = [installed(tool, "PATH") for tool in rng.sample(RELEASES, rng.randrange(4))]
+        yield demand, found, choose.choose(demand, found, RELEASES)
+
+
+def fits(demand, ptxas):
+    low, high = demand.rules.accepts
+    is_accepted = low <= ptxas.version[:2] <= (high or (99,))
+    return (
+        is_accepted
+        and demand.slot.targets[0] in ptxas.targets
+        and ptxas.version[0] <= demand.driver[0]
+    )
+
+
+def test_every_choice_fits_the_gpu_triton_and_the_driver():
+    chosen = [(demand, choice) for demand, _, choice in machines() if choice]
+    assert len(chosen) > 1000
+    assert all(fits(demand, choose.candidate_of(choice, demand)) for demand, choice in chosen)
+
+
+def test_nothing_is_downloaded_when_something_here_fits():
+    for demand, found, choice in machines():
+        if any(fits(demand, ptxas) for ptxas in [demand.slot.default, *found]):
+            assert choice and not isinstance(choice, Download)
+
+
+def test_a_healthy_machine_gets_an_empty_plan():
+    for demand, _, choice in machines():
+        assert (choice == Keep()) == fits(demand, demand.slot.default)
+
+
+def test_no_choice_means_that_no_release_fits_and_has_a_named_cause():
+    for demand, found, choice in machines():
+        if choice is None:
+            assert not any(fits(demand, tool) for tool in RELEASES)
+            cause = explain.incurable(demand, found, KNOWN, RELEASES)
+            assert cause.code in ("driver-too-old", "triton-too-old-for-gpu")
+
+
+def test_an_unreproduced_advisory_breaks_ties_but_changes_no_healthy_machine():
+    listed, sound = (
+        installed(KNOWN.find("ptxas", "x86_64", v), "PATH") for v in [(12, 8), (12, 9)]
+    )
+    rules, missing = KNOWN.rules_for((3, 5)), Ptxas("/x", "triton", fault="does not exist")
+    broken = demand_for(rules, 90, (13, 0), missing, KNOWN.advisories)
+    assert choose.choose(broken, [listed, sound], RELEASES).ptxas == sound
+    healthy = demand_for(rules, 90, (13, 0), listed, KNOWN.advisories)
+    assert choose.choose(healthy, [sound], RELEASES) == Keep()
+
+
+@pytest.mark.parametrize(
+    ("gpu", "archs", "kind"),
+    [
+        (86, "sm_80", "cubin"),
+        (121, "sm_120 compute_120", "cubin"),
+        (120, "sm_90 compute_90", "ptx"),
+        (120, "sm_90a compute_90a", None),
+        (103, "sm_100a", None),
+        (61, "sm_75 compute_75", None),
+    ],
+)
+def test_which_code_torch_has_for_a_gpu(gpu, archs, kind):
+    assert code_for(Gpu(gpu), archs.split()) == kind
+
+
+def test_a_failures_cause_is_one_line_out_of_thousands():
+    text = "ld.global.u32 %r1;\n" * 5000 + "ptxas fatal   : Value 'sm_121a' is not defined\nmore"
+    assert failures.cause(text, "?") == "ptxas fatal : Value 'sm_121a' is not defined"
+    assert failures.ptxas_could_cure(text)
+    assert not failures.ptxas_could_cure("LLVM ERROR: Cannot select: intrinsic %llvm.nvvm.shfl")

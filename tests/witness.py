@@ -1,0 +1,81 @@
+"""Compile kernels for a named GPU with the environment as it is. It shares no code with tcprov.
+
+    python witness.py CAPABILITY [KERNEL...]
+
+The last line of output names the ptxas that Triton ran. Failure is a non-zero exit.
+"""
+
+import os
+import re
+import sys
+import tempfile
+from pathlib import Path
+from unittest import mock
+
+commands = []
+
+
+def note_command(event, arguments):
+    if event == "subprocess.Popen":
+        words = arguments[1] if isinstance(arguments[1], list) else [arguments[1]]
+        commands.append(words)
+    elif event == "os.system":
+        commands.append(os.fsdecode(arguments[0]).split())
+
+
+sys.addaudithook(note_command)
+import triton  # noqa: E402
+import triton.language as tl  # noqa: E402
+
+
+@triton.jit
+def scale(source, target):
+    offsets = tl.program_id(0) * 256 + tl.arange(0, 256)
+    tl.store(target + offsets, 3.0 * tl.load(source + offsets))
+
+
+@triton.jit
+def total(source, target):
+    tl.store(target, tl.sum(tl.load(source + tl.arange(0, 512)), axis=0))
+
+
+@triton.jit
+def square(source, target):
+    offsets = 32 * tl.arange(0, 32)[:, None] + tl.arange(0, 32)[None, :]
+    block = tl.load(source + offsets).to(tl.float16)
+    tl.store(target + offsets, tl.dot(block, block))
+
+
+def compile_kernel(kernel, capability):
+    release = tuple(map(int, triton.__version__.split(".")[:2]))
+    keys = kernel.arg_names if release >= (3, 2) else range(2)
+    signature = dict.fromkeys(keys, "*fp32")
+    if release >= (3, 0):
+        from triton.backends.compiler import GPUTarget
+
+        source = triton.compiler.ASTSource(fn=kernel, signature=signature)
+        return triton.compile(source, target=GPUTarget("cuda", capability, 32))
+    # The launcher and the loading of the kernel need a GPU.
+    module = sys.modules[triton.compile.__module__]
+    module.CompiledKernel = module.make_stub = mock.Mock()
+    module.is_hip, module.get_architecture_descriptor = bool, int
+    if release < (2, 3):
+        return triton.compile(kernel, signature=signature, cc=capability)
+    module.CUDABackend.make_launcher_stub = mock.Mock()
+    return triton.compile(module.ASTSource(kernel, signature), target=("cuda", capability))
+
+
+def check(capability, names=("scale", "total"), cache=None):
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["TRITON_CACHE_DIR"] = cache or folder
+        for name in names:
+            compile_kernel(globals()[name], capability)
+            cubins = list(Path(cache or folder).glob(f"*/{name}.cubin"))
+            assert cubins and all(c.read_bytes().startswith(b"\x7fELF") for c in cubins)
+    calls = [words for words in commands if re.search(r"ptxas\S*$|ptxas\S* -", str(words[0]))]
+    assembling = [words for words in calls if "--gpu-name" in " ".join(map(str, words))]
+    return re.sub(r" -.*", "", str((assembling or calls)[-1][0]))
+
+
+if __name__ == "__main__":
+    print(check(int(sys.argv[1]), sys.argv[2:] or ("scale", "total")))
