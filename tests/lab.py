@@ -20,6 +20,7 @@ ROOT = Path(__file__).resolve().parent.parent
 KEPT = Path(os.environ.get("TCPROV_TEST_CACHE") or Path.home() / ".cache/tcprov-tests")
 MANIFEST = ROOT / "manifests/manifest.json"
 UV = str(Path(sys.executable).with_name("uv"))
+NEED_TORCH = ("2.0.0", "2.2.0")  # these Tritons cannot be imported without one
 OWN_PYTHON = "{}.{}".format(*sys.version_info)
 # Taken before any test changes the environment, since downloads need the machine's own settings.
 MACHINE_ENV = dict(os.environ)
@@ -62,7 +63,21 @@ def triton(version):
         layers.append(layer("setuptools==75.1.0 filelock"))
     if "2.2" <= version < "3":
         layers.append(layer("numpy==1.26.4"))
-    return layers + (torch("2.0.1") if version == "2.0.0" else [])
+    return layers + ([kept("layers/no-torch", _empty_torch)] if version in NEED_TORCH else [])
+
+
+def _empty_torch(path):
+    """Passes for a CPU-only torch, so that no real build's list of GPUs decides a Triton test."""
+    (path / "torch").mkdir(parents=True)
+    (path / "torch/version.py").write_text("__version__, cuda, hip = '0+cpu', None, None")
+    (path / "torch/__init__.py").write_text(
+        "from unittest.mock import MagicMock\n"
+        "from . import version\n"
+        "_C, randn = None, MagicMock()\n"
+        "randn().to.return_value = MagicMock(), MagicMock()\n"
+        "autograd = MagicMock(Function=type('Function', (), {'apply': None}))\n"
+        "def __getattr__(name): return MagicMock()\n"
+    )
 
 
 def torch(version):
@@ -121,9 +136,9 @@ def wheels_of(name, version="", machine="x86_64"):
 
 def ptxas(version):
     """A real ptxas in a toolkit-like folder, unpacked without tcprov."""
-    [path] = wheels_of("ptxas", version)
 
     def unpack(folder):
+        [path] = wheels_of("ptxas", version)
         (folder / "bin").mkdir(parents=True)
         with zipfile.ZipFile(path) as archive:
             [member] = [name for name in archive.namelist() if name.endswith("/bin/ptxas")]

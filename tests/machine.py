@@ -75,7 +75,8 @@ class Machine:
 
     def install(self, triton=None, torch=None, breakable=False, name="env"):
         """Make the served environment; returns Triton's folder. tcprov is importable beside torch."""
-        layers = [*(lab.triton(triton) if triton else []), *(lab.torch(torch) if torch else [])]
+        layers = lab.triton(triton) if triton else []
+        layers[1:1] = lab.torch(torch) if torch else []
         if breakable:
             layers[0] = lab.breakable_copy(layers[0], self.folder / f"{name}-triton")
         self.python = str(lab.environment(self.folder / name, layers, with_tcprov=True))
@@ -84,9 +85,11 @@ class Machine:
     def target(self, arch, driver):
         self.env.update(TCPROV_ARCH=str(arch), TCPROV_DRIVER_CUDA=driver)
 
-    def add_gpus(self, *gpus, cuda=13000, init="", link_name=True, on_path=True, name="driver"):
+    def add_gpus(
+        self, *gpus, cuda=13000, init="", link_name=True, on_path=True, name="driver", triton=None
+    ):
         """A stand-in for the driver, which answers questions and runs nothing."""
-        header = lab.triton("3.6.0")[0] / "triton/backends/nvidia/include/cuda.h"
+        header = (triton or lab.triton("3.6.0")[0] / "triton") / "backends/nvidia/include/cuda.h"
         names = set(re.findall(r"CUDAAPI (cu\w+)\(", header.read_text()))
         others = {name + end for name in names for end in ("", "_v2")}
         others -= set(re.findall(r"int (cu\w+)\(", _LIBCUDA))

@@ -65,10 +65,6 @@ class Release:
         fits = major(lab.version_of(path)) <= major(driver) and assembles(path, gpu)
         return bool(fits and self.witness(gpu, dict.fromkeys(VARIABLES, str(path))))
 
-    def torch_lacks(self, gpu):
-        """Triton 2.0 cannot be imported without torch, whose 2.0.1 has code up to sm_86."""
-        return self.triton == "2.0.0" and gpu >= 90
-
     def cell(self, gpu, driver):
         with tempfile.TemporaryDirectory(dir=self.folder) as home:
             env = {**PLAIN_ENV, "HOME": home, "TCPROV_FIND_LINKS": str(lab.KEPT / "wheels")}
@@ -89,9 +85,6 @@ class Release:
         codes = [finding["code"] for finding in report["findings"]]
         if report["status"] == "unchecked":
             return "unchecked"
-        if self.torch_lacks(gpu):
-            is_right = "torch-no-code" in codes and not report["downloaded_bytes"]
-            return None if is_right else "the cause is torch-no-code"
         if report["proof"] != "compiled":
             if report["downloaded_bytes"]:
                 return "a download that cured nothing"

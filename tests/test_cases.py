@@ -122,7 +122,6 @@ def test_a_variable_that_names_no_program(machine, value):
     assert FIRST in finding(repaired(machine, 86, FIRST, "12.8", False), "ptxas-variable-invalid")
 
 
-@pytest.mark.slow
 def test_triton_requires_cuda_11_4(machine):
     triton = set_up(machine, "2.0.0", 80, "11.1", breakable=True)
     shutil.rmtree(triton / "third_party/cuda/bin")
@@ -146,6 +145,7 @@ def test_a_failing_dot_is_only_a_warning(machine):
     [
         ("3.3.1", 121, "13.0", "triton-too-old-for-gpu", ["torch>=2.8"]),
         ("3.2.0", 120, "12.8", "triton-too-old-for-gpu", ["torch>=2.7"]),
+        ("2.1.0", 120, "12.8", "triton-too-old-for-gpu", ["torch>=2.7"]),
         ("3.7.1", 80, "11.8", "driver-too-old", ["driver to 525", "torch built for CUDA 11"]),
         ("3.8.0", 199, "13.0", "no-ptxas-for-gpu", ["--ptxas"]),
         ("3.5.1", "70 110", "13.0", "gpus-need-different-ptxas", ["CUDA_VISIBLE_DEVICES"]),

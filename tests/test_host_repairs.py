@@ -45,12 +45,14 @@ def test_libcuda_by_another_name_or_off_the_loaders_path(machine, triton, driver
 
 def test_libcuda_for_triton_2_1_which_asks_ldconfig(machine):
     machine.install("2.1.0")
+    build = "import triton.common.build as b; b.is_hip = bool\n"  # its own imports torch
+    build += "from triton.runtime.driver import CudaUtils; CudaUtils()"
     machine.add_gpus(80)
     cured(
         machine,
         "libcuda-not-found",
         "ldconfig",
-        "from triton.runtime.driver import CudaUtils; CudaUtils()",
+        build,
     )
 
 
@@ -89,7 +91,8 @@ def test_a_corrupt_cache_is_named_and_left(host):
     host.program(BUILD)
     [module] = host.home.glob(".triton/cache/*/*.so")
     module.write_bytes(b"")
-    assert "file too short" in host.program(BUILD, code=1).stderr
+    assert "could not be loaded" in host.program(BUILD).stderr
+    module.write_bytes(b"")
     assert str(module) in finding(host.ensure(), "cache-corrupt") and module.exists()
 
 
@@ -132,6 +135,8 @@ def hide_headers(machine, python):
 
 def test_python_h_is_borrowed_from_an_installation_of_the_same_version(host, mounts):
     include = hide_headers(host, host.python)
+    (host.folder / "bin").mkdir()  # PATH must not lead to the system's own headers
+    host.env["PATH"] = script(host.folder / "bin/gcc", 'PATH=/usr/bin exec gcc "$@"').parent
     report = host.ensure("--offline")
     assert (
         " install " in finding(report, "python-headers-missing") and report["status"] == "unusable"

@@ -59,7 +59,7 @@ def test_a_driver_that_fails_is_a_finding(machine, init, code):
     assert code in codes(machine.ensure(env={"TCPROV_TIMEOUT": "4"}))
 
 
-@pytest.mark.parametrize("release", [v for v in matrix.TRITONS if v != "2.0.0"])
+@pytest.mark.parametrize("release", matrix.TRITONS)
 def test_every_triton_says_which_ptxas_it_reads(machine, release):
     bundle = machine.install(release)
     runner = Runner(machine.python, machine.env, str(machine.folder), 300)

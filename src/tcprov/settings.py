@@ -125,7 +125,7 @@ def _other_interpreter(name: str, environ: Mapping[str, str]) -> str | None:
     path = parsing.absolute_path(name)
     folders = [] if os.sep in name else environ.get("PATH", "").split(os.pathsep)
     on_path = [os.path.join(folder, name.strip()) for folder in folders]
-    for candidate in (*on_path, path, os.path.join(path, "bin", "python")):
+    for candidate in (os.path.join(path, "bin", "python"), *on_path, path):
         if os.path.isfile(candidate) and os.access(candidate, os.X_OK):
             candidate = os.path.abspath(candidate)
             same_folder = os.path.dirname(candidate) == os.path.dirname(sys.executable)

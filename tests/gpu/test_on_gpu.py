@@ -149,7 +149,7 @@ def test_stacked_faults_are_cured_by_one_call(stripped):
 
 
 def test_a_shadowing_stub_of_libcuda_is_bypassed(gpu):
-    stub = gpu.add_gpus(90, init="return 34", on_path=False)
+    stub = gpu.add_gpus(90, init="return 34", on_path=False, triton=folder_of("triton"))
     gpu.env["LD_LIBRARY_PATH"] = f"{stub}:{gpu.env.get('LD_LIBRARY_PATH', '')}"
     gpu.run(gpu.python, PROGRAMS / "train.py", code=1)
     assert trained(train_after(gpu, ACTIVATE))["kernels"]

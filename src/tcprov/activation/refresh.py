@@ -105,6 +105,7 @@ def _forget_kernels() -> None:
         if issubclass(type(value), jit_function):
             for name in ("cache", "device_caches"):
                 vars(value).get(name, {}).clear()
+            value.hash = None  # in 2.1 it holds the version of ptxas
 
 
 def _forget_graphs() -> None:

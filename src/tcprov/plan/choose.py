@@ -66,7 +66,8 @@ def choose_among(
     def preference(ptxas: Ptxas) -> tuple[object, ...]:
         # A wrapper script names files that a copy would leave behind.
         is_fragile = ptxas.is_script and needs_copy(ptxas)
-        order = (is_fragile, ptxas not in own, origins.index(ptxas.origin))
+        is_suspect = bool(fit.advisories(demand, ptxas, reproduced=True))
+        order = (is_fragile, is_suspect, ptxas not in own, origins.index(ptxas.origin))
         advisories = len(fit.advisories(demand, ptxas, reproduced=False))
         return (*order, advisories, _distance(ptxas.version, slot.bundled_version))
 

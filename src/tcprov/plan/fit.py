@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -82,6 +82,14 @@ def refused_by_triton(demand: Demand, candidate: Candidate) -> Misfit | None:
     return Misfit("ptxas-too-old-for-triton", reason)
 
 
+def is_invalid_ptx(header: Sequence[str], releases: Sequence[Tool]) -> bool:
+    """Whether the PTX version predates the target, as where Triton caps it. No ptxas takes that."""
+    version, target = parsing.version(header[0]) or (), header[1]
+    first = min((tool.version for tool in releases if target in tool.targets), default=None)
+    # CUDA 12.8 brought PTX 8.7; the minor never lags by more than one.
+    return first is not None and first >= (12,) and version < (first[0] - 4, first[1] - 1)
+
+
 def is_pinned(demand: Demand, candidate: Candidate) -> bool:
     version = parsing.version(demand.pin or "")
     if version:
@@ -126,7 +134,7 @@ def flaw(demand: Demand, candidate: Candidate) -> Misfit | None:
     verdict = demand.verdict(candidate)
     if verdict and verdict.flaw and verdict.flaw.code == WRONG_RESULTS:
         return verdict.flaw
-    awaits_canary = not verdict and demand.can_run and candidate in demand.slot.in_use
+    awaits_canary = not verdict and demand.can_run and isinstance(candidate, Ptxas)
     if not awaits_canary and not (verdict and verdict.canaries_ran):
         for advisory in advisories(demand, candidate, reproduced=True):
             gpus = these_gpus(demand.slot.gpus)

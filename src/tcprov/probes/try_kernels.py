@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 import glob
 import os
+import re
+from pathlib import Path
 from typing import Any
 
 import probe_io
@@ -56,10 +58,12 @@ def attempt(name: str) -> dict[str, Any]:
     if request["device"] is not None:
         return launch(name, kernel)
     triton_releases.compile_for(kernel, TYPES[name], request["gpu"], WARPS.get(name, 4))
-    cubins = glob.glob(f"{glob.escape(os.environ['TRITON_CACHE_DIR'])}/*/{name}.cubin")
-    if not any(map(os.path.getsize, cubins)):
+    stem = f"{glob.escape(os.environ['TRITON_CACHE_DIR'])}/*/{name}"
+    if not any(map(os.path.getsize, glob.glob(stem + ".cubin"))):
         raise RuntimeError("ptxas failed to write a cubin")
-    return {}
+    ptx = "".join(Path(path).read_text() for path in glob.glob(stem + ".ptx"))
+    header = re.search(r"\.version (\d+\.\d+)\s+\.target (\w+)", ptx)
+    return {"ptx": header and header.groups()}
 
 
 def main() -> None:

@@ -19,6 +19,7 @@ class KernelResults:
     failures: dict[str, Failure] = field(default_factory=dict)
     passed: list[str] = field(default_factory=list)
     used: str | None = None  # the ptxas that Triton resolved
+    ptx: Sequence[str] | None = None  # the .version and .target that Triton wrote
 
     @property
     def fatal(self) -> Failure | None:
@@ -65,6 +66,7 @@ class KernelTest:
                     )
                 elif name in self._kernels and "error" not in event:
                     results.passed.append(name)
+                    results.ptx = event.get("ptx")
                 elif name == "used":
                     results.used = event["path"]
             failure = first_failure(result)

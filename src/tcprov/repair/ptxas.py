@@ -170,8 +170,10 @@ class PtxasRepair:
             key = (gpu.capability, version)
             if not self.rules.knows_gpu(gpu.capability) and key not in self._rehearsals:
                 test = KernelTest(self.job, gpu, REQUIRED, rehearse=(demand.slot.variable, version))
-                fatal = test.results().fatal
-                self._rehearsals[key] = bool(fatal and not fatal.inconclusive())
+                results = test.results()
+                fails = results.fatal and not results.fatal.inconclusive()
+                is_invalid = results.ptx and fit.is_invalid_ptx(results.ptx, self.all_releases)
+                self._rehearsals[key] = bool(fails or is_invalid)
             if self._rehearsals.get(key):
                 return True
         return False
