@@ -29,7 +29,7 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy src/tcprov manifests --exclude probes/
-	$(BIN)/mypy --no-explicit-package-bases src/tcprov/probes/*.py
+	MYPYPATH=src/tcprov/probes $(BIN)/mypy --explicit-package-bases src/tcprov/probes/*.py
 	$(BIN)/lint-imports
 
 $(TOOLS):

@@ -146,7 +146,10 @@ def on_gpu(machine):
         3,
         reset,
     )
-    fetching = lambda: machine.tcprov("ensure", "--ptxas", "12.9")  # noqa: E731
+
+    def fetching():
+        assert machine.ensure("--ptxas", "12.4")["downloaded_bytes"]
+
     compare("the same, with a download", fetching, bare, 1.6, 2, reset)
     crowd(machine, [machine.python, "-c", ACTIVATE], reset)
     doctor = lambda: machine.tcprov("doctor")  # noqa: E731

@@ -18,15 +18,14 @@ _LIBCUDA = r"""
 #include <string.h>
 #include <unistd.h>
 static const int gpus[] = {GPUS};
-static int real(int n) { char *only = getenv("CUDA_VISIBLE_DEVICES"); return only ? atoi(only) : n; }
+#define ONLY getenv("CUDA_VISIBLE_DEVICES")
 int cuInit(int flags) {
-  char *only = getenv("CUDA_VISIBLE_DEVICES");
   INIT;
-  return only && !*only ? 100 : 0;
+  return ONLY && !*ONLY ? 100 : 0;
 }
 int cuDriverGetVersion(int *v) { *v = VERSION; return 0; }
-int cuDeviceGetCount(int *n) { *n = getenv("CUDA_VISIBLE_DEVICES") ? 1 : sizeof gpus / 4; return 0; }
-int cuDeviceGet(int *d, int n) { *d = real(n); return 0; }
+int cuDeviceGetCount(int *n) { *n = ONLY ? 1 : sizeof gpus / 4; return 0; }
+int cuDeviceGet(int *d, int n) { *d = ONLY ? atoi(ONLY) : n; return 0; }
 int cuDeviceGetName(char *s, int n, int d) { snprintf(s, n, "Model %d", gpus[d]); return 0; }
 int cuDeviceGetAttribute(int *v, int a, int d) {
   *v = a == 75 ? gpus[d] / 10 : a == 76 ? gpus[d] % 10 : 0;
@@ -74,7 +73,7 @@ class Machine:
         }
 
     def install(self, triton=None, torch=None, breakable=False, name="env"):
-        """Make the served environment; returns Triton's folder. tcprov is importable beside torch."""
+        """Make the served environment, with tcprov in it; returns Triton's folder."""
         layers = lab.triton(triton) if triton else []
         layers[1:1] = lab.torch(torch) if torch else []
         if breakable:

@@ -86,7 +86,7 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class Index(ThreadingHTTPServer):
-    """Serves the manifest's real wheels, and `files` by name. Each fault is used up by a request."""
+    """Serves the manifest's real wheels, and `files` by name. A request uses up a fault."""
 
     daemon_threads = True
     request_queue_size = 128

@@ -90,7 +90,8 @@ FALLS_BACK = """
         except Exception:
             print("failed")
     print(tcprov.activate(fallback=sys.argv[1]).backend)
-    results = [earlier(x), torch.compile(lambda y: model(y), mode="max-autotune", fullgraph=True)(x)]
+    later = torch.compile(lambda y: model(y), mode="max-autotune", fullgraph=True)
+    results = [earlier(x), later(x)]
     thread = threading.Thread(target=lambda: results.append(earlier(torch.ones(2, 2)).flatten()))
     thread.start()
     thread.join()

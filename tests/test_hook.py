@@ -67,7 +67,8 @@ def test_the_fallback_leaves_a_backend_of_the_users_own(machine, fallback):
 
         for mode in ("default", "max-autotune"):
             print(torch.compile(lambda x: x * 2, fullgraph=True, mode=mode)(torch.ones(1)).item())
-        torch.compile(lambda x: x + 1, backend=lambda graph, _: print("own") or graph)(torch.ones(1))
+        own = torch.compile(lambda x: x + 1, backend=lambda graph, _: print("own") or graph)
+        own(torch.ones(1))
     """)
     assert run.stdout == "2.0\n2.0\nown\n" and run.stderr.count("torch.compile will run") == 1
 

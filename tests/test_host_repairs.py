@@ -217,7 +217,8 @@ def test_load_inline_builds_with_no_toolkit_on_the_machine(machine, mounts):
         from torch.utils.cpp_extension import load_inline
         if sys.argv[1:]:
             tcprov.activate(nvcc=True, strict=True)
-        cuda = "#include <ATen/cuda/CUDAContext.h>\\n__global__ void k() {}\\nint answer() { return 42; }"
+        cuda = "#include <ATen/cuda/CUDAContext.h>\\n"
+        cuda += "__global__ void k() {}  int answer() { return 42; }"
         print(load_inline("e", "int answer();", cuda, functions=["answer"]).answer())
     """
     assert "CUDA_HOME" in machine.program(source, code=1).stderr

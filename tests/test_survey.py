@@ -109,7 +109,8 @@ def test_other_accelerators_are_left_alone(machine, build):
     ],
 )
 def test_places_where_no_probe_runs(machine, disguise, code):
-    source = f"import sys, tcprov\n{disguise}\nr = tcprov.activate(); print(r.status, r.findings[0].code)"
+    source = f"import sys, tcprov\n{disguise}\n"
+    source += "report = tcprov.activate(); print(report.status, report.findings[0].code)"
     assert machine.program(source).stdout == f"unchecked {code}\n"
 
 

@@ -11,9 +11,9 @@ from typing import Any
 from . import workspace
 from .children import Runner
 from .log import announce
-from .prove.outcome import first_failure
 from .report import Report
 from .settings import Settings
+from .trials.outcome import first_failure
 
 BACKENDS = ("eager", "aot_eager", "cudagraphs", "inductor", "reduce-overhead")
 WORKLOADS = ("matmuls", "pointwise", "transformer", "tf32")

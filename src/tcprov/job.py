@@ -70,6 +70,15 @@ class Job:
         former = self.env.get(variable, self.settings.environ.get(variable))
         self.env[variable] = os.pathsep.join([*entries, *filter(None, [former])])
 
+    def use_folder(self, variable: str) -> None:
+        """Have every later call check this variable's folder."""
+        needs, folder = self.folders, folders.folder_of(variable, self.settings.environ)
+        refusing = [
+            *needs.refusing,
+            *([folder] if folder and folders.refuses_writes(folder) else []),
+        ]
+        self.folders = needs.replace(used=[*needs.used, variable], refusing=refusing)
+
     def repaired_env(self) -> dict[str, str]:
         """The variables for a child that should see the machine as the user's program will."""
         moved, _ = folders.repair(self.folders, self.settings)

@@ -12,7 +12,6 @@ from .job import Job, crashed
 from .plan import packages as package_faults
 from .plan import status, targets
 from .prove import cpu, fallback, smoke
-from .prove.torch_probe import TorchProbe
 from .receipts import Receipt
 from .repair import caches, compiler, headers, libcuda, nvcc
 from .repair.ptxas import PtxasRepair
@@ -22,6 +21,7 @@ from .supply.store import Store
 from .supply.tools import Supplier
 from .survey import host
 from .survey.packages import SurveyFailed, find_packages
+from .trials.torch_probe import TorchProbe
 
 
 def receipt_for(settings: Settings, runner: Runner, driver: Driver) -> Receipt:

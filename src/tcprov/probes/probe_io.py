@@ -23,7 +23,7 @@ def emit(event: str, **fields: Any) -> None:
 
 def describe(error: BaseException) -> str:
     """An exception and its causes; of a long one, its two ends."""
-    parts = []
+    parts: list[str] = []
     cause: BaseException | None = error
     while cause is not None and len(parts) < 4:
         text = f"{type(cause).__name__}: {cause}"

@@ -65,7 +65,7 @@ def resolved_ptxas(capability: int) -> str:
         tool = names["path_to_ptxas"]()
     else:
         tool = names["_path_to_binary"]("ptxas")
-    return os.path.abspath(tool.path if hasattr(tool, "path") else tool[0])
+    return os.path.abspath(str(tool.path if hasattr(tool, "path") else tool[0]))
 
 
 def resolved_ptxas_or_none(capability: int) -> str | None:

@@ -7,8 +7,8 @@ from ..plan.system_packages import install_command
 from ..repair import headers
 from ..report import error
 from ..survey import compilers, host
+from ..trials.torch_probe import TorchProbe
 from .smoke import inductor_fails
-from .torch_probe import TorchProbe
 
 
 def check(job: Job, torch: TorchProbe) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..job import Job
 from ..report import warning
-from .torch_probe import TorchProbe
+from ..trials.torch_probe import TorchProbe
 
 
 def choose(job: Job, torch: TorchProbe) -> str:

@@ -12,9 +12,9 @@ from ..plan import explain, failures, fit
 from ..plan.fit import Misfit, Verdict
 from ..repair.ptxas import Pick, PtxasRepair
 from ..report import WRONG_RESULTS, Finding, error, info
-from .kernels import REQUIRED, KernelResults, KernelTest
-from .outcome import Failure
-from .torch_probe import TorchProbe
+from ..trials.kernels import REQUIRED, KernelResults, KernelTest
+from ..trials.outcome import Failure
+from ..trials.torch_probe import TorchProbe
 
 _EMPTY_KERNEL = ".version 7.0\n.target sm_70\n.address_size 64\n.visible .entry empty() { ret; }\n"
 _SEE_OUTPUT = "`tcprov ensure --refresh -v` shows its whole output."

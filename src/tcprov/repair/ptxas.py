@@ -16,12 +16,12 @@ from ..parsing import dotted
 from ..plan import choose, explain, fit, status
 from ..plan.choose import Choice, Download, Keep, Use
 from ..plan.fit import Demand, Misfit, Verdict
-from ..prove.kernels import REQUIRED, KernelTest
-from ..prove.torch_probe import TorchProbe
 from ..report import Finding, PtxasUse, error
 from ..supply.errors import SupplyError
 from ..supply.store import Store, file_hash, short_hash
 from ..survey import ptxas as survey
+from ..trials.kernels import REQUIRED, KernelTest
+from ..trials.torch_probe import TorchProbe
 
 MAX_DOWNLOADS = 3
 

@@ -1,4 +1,4 @@
-"""Train a small model under torch.compile and in eager mode. It never mentions the tool under test."""
+"""Train a small model under torch.compile and in eager mode. It knows nothing of repairs."""
 
 import json
 import sys

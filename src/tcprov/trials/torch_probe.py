@@ -6,13 +6,14 @@ from ..children import Child, Event, Result, Runner
 from ..job import Job
 from ..log import announce
 from ..plan import packages as package_faults
-from ..repair import caches
 from ..report import error
 from ..settings import Settings
+from . import driver_jit
 from .kernels import fresh_caches
 from .outcome import Failure, first_failure
 
 JIT_SECONDS = 3600
+_CPU = (("cpu", None),)
 _MAKE_CHECK_MOOT = ("probe-timeout", "gpu-busy", "torch-too-new-for-driver")
 
 
@@ -32,16 +33,16 @@ class TorchProbe:
         env = {**job.repaired_env(), **fresh_caches(job), "TORCHINDUCTOR_COMPILE_THREADS": "1"}
 
         def on_event(child: Child, event: Event) -> None:
-            if "archs" in event and caches.will_jit(job, event["archs"], gpus):
+            if "archs" in event and driver_jit.will_jit(job, event["archs"], gpus):
                 child.deadline += JIT_SECONDS
-                if caches.repair_jit(job):
+                if driver_jit.keep_results(job):
                     self._must_restart = True  # or the long wait would not be cached
                     child.kill()
                 else:
                     announce("The driver is compiling torch's kernels, which can take minutes.")
 
         self._backend = backend
-        request = {"backend": backend, "devices": devices or [("cpu", None)]}
+        request = {"backend": backend, "devices": devices or _CPU}
         self._child = job.runner.probe("try_torch", request, env, on_event)
         return self._child
 
@@ -57,8 +58,8 @@ class TorchProbe:
         torch, failure = job.packages.torch, first_failure(result)
         if torch and torch.cuda and self.archs is not None:
             job.findings += package_faults.torch_code_faults(torch, self.archs, job.gpus)
-            if caches.will_jit(job, self.archs, job.gpus):
-                caches.repair_jit(job)
+            if driver_jit.will_jit(job, self.archs, job.gpus):
+                driver_jit.keep_results(job)
         if not failure or failure.step == "compile":
             return result, failure
         inconclusive = failure.inconclusive()

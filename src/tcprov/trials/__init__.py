@@ -1,0 +1,1 @@
+"""Start the kernel and torch probes, and read their results."""

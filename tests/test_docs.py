@@ -1,0 +1,45 @@
+"""The docs keep in step with the code."""
+
+import ast
+import re
+
+import lab
+
+from tcprov import cli, settings
+
+MAKERS = {"error", "warning", "info", "fixed", "fix", "Misfit"}
+CODE = re.compile(r"[a-z]+(-[a-z]+)*")
+
+
+def finding_codes():
+    """The first argument of every call that makes a finding, and whatever is assigned as a code."""
+    for path in (lab.ROOT / "src/tcprov").rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Call) and ast.unparse(node.func).split(".")[-1] in MAKERS:
+                value = node.args[0]
+            elif isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) in (
+                "code",
+                "WRONG_RESULTS",
+            ):
+                value = node.value
+            else:
+                continue
+            for leaf in (value.body, value.orelse) if isinstance(value, ast.IfExp) else (value,):
+                if isinstance(leaf, ast.Constant) and CODE.fullmatch(str(leaf.value)):
+                    yield leaf.value
+
+
+def test_troubleshooting_has_one_entry_for_every_code():
+    text = (lab.ROOT / "docs/troubleshooting.md").read_text()
+    assert sorted(re.findall(r"^Code: `(.*?)`", text, re.M)) == sorted(set(finding_codes()))
+
+
+def test_the_reference_names_every_command_option_and_variable():
+    commands = [cli.main.get_command(None, name) for name in cli.main.list_commands(None)]
+    names = [f"tcprov {command.name}" for command in commands]
+    names += [
+        o for command in commands for p in command.params for o in p.opts if o.startswith("--")
+    ]
+    names += [f"TCPROV_{name.upper()}" for name in settings._PARSERS]
+    text = (lab.ROOT / "docs/reference.md").read_text()
+    assert [name for name in names if name not in text] == []
