@@ -20,7 +20,7 @@ ROOT = Path(__file__).resolve().parent.parent
 KEPT = Path(os.environ.get("TCPROV_TEST_CACHE") or Path.home() / ".cache/tcprov-tests")
 MANIFEST = ROOT / "manifests/manifest.json"
 UV = str(Path(sys.executable).with_name("uv"))
-NEED_TORCH = ("2.0.0", "2.2.0")  # these Tritons cannot be imported without one
+NEED_TORCH = ("2.0.0", "2.2.0", "2.3.1")  # to be imported at all, or for tl.dot
 OWN_PYTHON = "{}.{}".format(*sys.version_info)
 # Taken before any test changes the environment, since downloads need the machine's own settings.
 MACHINE_ENV = dict(os.environ)

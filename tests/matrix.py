@@ -52,12 +52,12 @@ class Release:
         self.bundled = sorted(lab.triton(triton)[0].glob("triton/**/bin/ptxas*"))
         self.seen = {}
 
-    def witness(self, gpu, env):
+    def witness(self, gpu, env, *kernels):
         """The version of the ptxas with which the kernels compiled, or None."""
-        key = (gpu, *((name, lab.version_of(path)) for name, path in sorted(env.items())))
+        key = (gpu, kernels, *((name, lab.version_of(path)) for name, path in sorted(env.items())))
         if key not in self.seen:
             self.seen[key] = lab.witness(
-                self.python, gpu, {**PLAIN_ENV, "HOME": str(self.folder), **env}
+                self.python, gpu, {**PLAIN_ENV, "HOME": str(self.folder), **env}, *kernels
             )
         return self.seen[key]
 
@@ -99,6 +99,8 @@ class Release:
         used = self.witness(gpu, env)
         if not used or major(used) > major(driver) or used != report["ptxas"][0]["version"]:
             return f"the witness got {used}"
+        if bool(self.witness(gpu, env, "square")) == ("dot-fails" in codes):
+            return "the witness disagrees about tl.dot"
         stock = self.witness(gpu, {}) if env else None
         if stock and major(stock) <= major(driver) and "wrong-results" not in codes:
             return "a healthy install was changed"

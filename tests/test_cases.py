@@ -198,3 +198,4 @@ def test_a_pinned_ptxas(spark):
     assert codes(spark.ensure("--ptxas", "bundled"), "error") == ["ptxas-pin-unfit"]
     report = spark.ensure("--ptxas", "12.4", "--arch", "80")
     assert spark.witness(80, report).startswith("12.4")
+    assert spark.witness(121, spark.ensure("--ptxas", lab.ptxas("12.9"))) == "12.9.86"

@@ -104,4 +104,6 @@ def test_a_failures_cause_is_one_line_out_of_thousands():
     text = "ld.global.u32 %r1;\n" * 5000 + "ptxas fatal   : Value 'sm_121a' is not defined\nmore"
     assert failures.cause(text, "?") == "ptxas fatal : Value 'sm_121a' is not defined"
     assert failures.ptxas_could_cure(text)
+    wrapped = "CompilationError: at 3:57:def dot():\nModuleNotFoundError: No module named 'torch'"
+    assert failures.cause(wrapped, "?") == "ModuleNotFoundError: No module named 'torch'"
     assert not failures.ptxas_could_cure("LLVM ERROR: Cannot select: intrinsic %llvm.nvvm.shfl")

@@ -181,7 +181,7 @@ def test_an_unchanged_script_is_served_by_run_and_by_the_hook(stripped):
     program = PROGRAMS / "train.py"
     stripped.python = str(lab.environment(stripped.folder / "env", [], with_tcprov=True))
     assert "ptxas" in stripped.run(stripped.python, program, code=1).stderr
-    stripped.tcprov("hook", "install")
+    stripped.tcprov("ensure", "--persist", "--arch", "80")  # as in an image built elsewhere
     assert trained(stripped.run(stripped.python, program))["kernels"]
     stripped.tcprov("hook", "remove")
     fresh = {"TORCHINDUCTOR_CACHE_DIR": stripped.folder / "fresh"}

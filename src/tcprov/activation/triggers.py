@@ -102,6 +102,9 @@ def _activate() -> None:
     # A variable set for this run beats what `ensure --persist` stored.
     stored = _config["options"].items()
     options = {name: value for name, value in stored if f"TCPROV_{name.upper()}" not in os.environ}
+    if os.path.exists("/dev/nvidiactl") or os.path.exists("/dev/dxg"):
+        # These described a GPU that was not there when the image was built. Now one is.
+        options = {k: value for k, value in options.items() if k not in ("arch", "driver_cuda")}
     if _config["is_own"]:
         importlib.import_module("tcprov.api").activate_with(options, inductor_only=True)
         return

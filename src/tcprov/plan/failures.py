@@ -17,6 +17,7 @@ _CAUSES = (
     r"ptxas[^\n]*(fatal|error) +:[^\n]*",
     r"LLVM ERROR[^\n]*",
     r"[^\n]*(Assertion `|: error: |fatal error)[^\n]*",
+    r"^(ModuleNotFound|Import)Error: [^\n]*",
     r"^[\w.]*(Error|Exception|Failed)\w*: \S[^\n]*",
 )
 
