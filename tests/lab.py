@@ -10,7 +10,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import venv
 import zipfile
 from pathlib import Path
 
@@ -20,6 +19,8 @@ ROOT = Path(__file__).resolve().parent.parent
 KEPT = Path(os.environ.get("TCPROV_TEST_CACHE") or Path.home() / ".cache/tcprov-tests")
 MANIFEST = ROOT / "manifests/manifest.json"
 UV = str(Path(sys.executable).with_name("uv"))
+MICROMAMBA = shutil.which("micromamba")
+CONDA_FORGE = ["--override-channels", "-c", "conda-forge"]
 NEED_TORCH = ("2.0.0", "2.2.0", "2.3.1")  # to be imported at all, or for tl.dot
 OWN_PYTHON = "{}.{}".format(*sys.version_info)
 # Taken before any test changes the environment, since downloads need the machine's own settings.
@@ -38,6 +39,23 @@ def kept(name, make):
     return path
 
 
+def conda_tool(name, *specs):
+    """Conda environments cannot be moved, so this one is made in place, and marked once whole."""
+    prefix = KEPT / "conda" / name
+    create = [MICROMAMBA, "create", "-y", "-p", prefix, *CONDA_FORGE, *specs]
+    kept(
+        f"conda/{name}.done",
+        lambda mark: mark.write_bytes(subprocess.check_output(create, env=MACHINE_ENV)),
+    )
+    return prefix
+
+
+def interpreter(version):
+    if version == OWN_PYTHON:
+        return sys.executable
+    return conda_tool(f"python-{version}", f"python={version}") / "bin/python"
+
+
 def layer(requirement, deps=False, python=OWN_PYTHON):
     """With `deps`, all that the package needs but Triton, which each test chooses for itself."""
 
@@ -49,20 +67,20 @@ def layer(requirement, deps=False, python=OWN_PYTHON):
             if deps
             else ["--compile-bytecode", "--no-deps"]
         )
-        command = [UV, "pip", "install", "-q", "--no-config", "--python", sys.executable, *how]
-        command += ["--python-version", python, "--target", path, *requirement.split()]
+        command = [UV, "pip", "install", "-q", "--no-config", "--python", interpreter(python), *how]
+        command += ["--target", path, *requirement.split()]
         subprocess.run(command, check=True, env=MACHINE_ENV)
 
     return kept(f"layers/{python}/{requirement.replace('==', '-').replace(' ', '+')}", install)
 
 
-def triton(version):
+def triton(version, python=OWN_PYTHON):
     """The layers that this Triton needs in order to import."""
-    layers = [layer(f"triton=={version}")]
+    layers = [layer(f"triton=={version}", python=python)]
     if version < "3.3":
-        layers.append(layer("setuptools==75.1.0 filelock"))
+        layers.append(layer("setuptools==75.1.0 filelock", python=python))
     if "2.2" <= version < "3":
-        layers.append(layer("numpy==1.26.4"))
+        layers.append(layer("numpy==1.26.4", python=python))
     return layers + ([kept("layers/no-torch", _empty_torch)] if version in NEED_TORCH else [])
 
 
@@ -80,9 +98,9 @@ def _empty_torch(path):
     )
 
 
-def torch(version):
+def torch(version, python=OWN_PYTHON):
     numpy = "numpy==1.26.4" if version == "2.0.1" else "numpy"
-    return [layer(f"torch=={version} {numpy} setuptools", deps=True)]
+    return [layer(f"torch=={version} {numpy} setuptools", deps=True, python=python)]
 
 
 def breakable_copy(source, destination):
@@ -96,9 +114,9 @@ def site_packages(python):
     return next(Path(python).parent.parent.glob("lib/python*/site-packages"))
 
 
-def environment(folder, layers, with_tcprov=False):
+def environment(folder, layers, with_tcprov=False, version=OWN_PYTHON):
     """The interpreter of a new venv."""
-    venv.create(folder, symlinks=True)
+    subprocess.run([interpreter(version), "-m", "venv", "--without-pip", folder], check=True)
     python = Path(folder, "bin/python")
     folders = [*layers, *([ROOT / "src", site_packages(sys.executable)] if with_tcprov else [])]
     (site_packages(python) / "0-layers.pth").write_text("".join(f"{path}\n" for path in folders))

@@ -72,13 +72,13 @@ class Machine:
             "TCPROV_NO_SYSTEM": "1",
         }
 
-    def install(self, triton=None, torch=None, breakable=False, name="env"):
+    def install(self, triton=None, torch=None, breakable=False, name="env", python=lab.OWN_PYTHON):
         """Make the served environment, with tcprov in it; returns Triton's folder."""
-        layers = lab.triton(triton) if triton else []
-        layers[1:1] = lab.torch(torch) if torch else []
+        layers = lab.triton(triton, python) if triton else []
+        layers[1:1] = lab.torch(torch, python) if torch else []
         if breakable:
             layers[0] = lab.breakable_copy(layers[0], self.folder / f"{name}-triton")
-        self.python = str(lab.environment(self.folder / name, layers, with_tcprov=True))
+        self.python = str(lab.environment(self.folder / name, layers, True, python))
         return layers[0] / "triton" if triton else None
 
     def target(self, arch, driver):

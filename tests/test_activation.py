@@ -6,11 +6,11 @@ from machine import codes, finding
 
 slow = pytest.mark.slow
 TORCHES = [
-    pytest.param("2.0.0", "2.0.1", marks=slow),
-    pytest.param("3.1.0", "2.5.1", marks=slow),
-    pytest.param("3.2.0", "2.6.0", marks=slow),
-    ("3.8.0", "2.14.1"),
-    pytest.param("3.9.0", "2.16.0", marks=slow),
+    pytest.param({"triton": "2.0.0", "torch": "2.0.1", "python": "3.10"}, marks=slow, id="2.0"),
+    pytest.param({"triton": "3.1.0", "torch": "2.5.1"}, marks=slow, id="2.5"),
+    pytest.param({"triton": "3.2.0", "torch": "2.6.0"}, marks=slow, id="2.6"),
+    pytest.param({"triton": "3.8.0", "torch": "2.14.1"}, id="2.14"),
+    pytest.param({"triton": "3.9.0", "torch": "2.16.0"}, marks=slow, id="2.16"),
 ]
 
 
@@ -26,15 +26,15 @@ def test_a_late_change_is_used_and_reuses_no_cached_kernel(machine, triton):
     machine.target(80, "12.8")
     machine.env["TRITON_CACHE_DIR"] = machine.home / "kernels"
     run = machine.program("""
-        import glob, os, tcprov, witness
+        import tcprov, witness
 
         witness.compile_kernel(witness.scale, 80)
         report = tcprov.activate(ptxas="12.2")
         witness.compile_kernel(witness.scale, 80)
-        for path in glob.glob(os.environ["HOME"] + "/kernels/**/scale.ptx", recursive=True):
-            print(*(line.split()[1] for line in open(path) if line.startswith(".version")))
+        print(witness.last_ptxas() == report.ptxas[0].path)
     """)
-    assert len(run.stdout.split()) == 2 and run.stdout.split().count("8.2") == 1
+    cubins = {path.read_bytes() for path in machine.home.glob("kernels/**/scale.cubin")}
+    assert run.stdout == "True\n" and len(cubins) == 2
 
 
 def test_after_a_failed_compile_from_several_threads_and_twice(spark):
@@ -100,10 +100,10 @@ FALLS_BACK = """
 """
 
 
-@pytest.mark.parametrize(("triton", "torch"), TORCHES)
+@pytest.mark.parametrize("releases", TORCHES)
 @pytest.mark.parametrize("fallback", ["eager", "aot_eager"])
-def test_the_fallback_covers_unchanged_calls(machine, triton, torch, fallback):
-    machine.install(triton, torch)
+def test_the_fallback_covers_unchanged_calls(machine, releases, fallback):
+    machine.install(**releases)
     machine.env["PATH"] = "/nowhere"  # on the CPU, Inductor then has no C++ compiler
     last = machine.program(FALLS_BACK, fallback, "last")
     assert last.stdout.split()[:3] == ["failed", fallback, "3"]
@@ -112,9 +112,9 @@ def test_the_fallback_covers_unchanged_calls(machine, triton, torch, fallback):
     assert first.stdout.split() == [fallback, "3", str(fallback == "aot_eager")]
 
 
-@pytest.mark.parametrize(("triton", "torch"), TORCHES)
-def test_a_repair_reaches_an_imported_torch_and_its_workers(machine, triton, torch):
-    machine.install(triton, torch)
+@pytest.mark.parametrize("releases", TORCHES)
+def test_a_repair_reaches_an_imported_torch_and_its_workers(machine, releases):
+    machine.install(**releases)
     machine.target(80, "13.0")
     machine.env.update(TORCHINDUCTOR_COMPILE_THREADS="2", TRITON_PTXAS_PATH="/no/such/ptxas")
     run = machine.program("""
@@ -133,6 +133,29 @@ def test_a_repair_reaches_an_imported_torch_and_its_workers(machine, triton, tor
             print(report.ptxas[0].version in (tag or os.environ["TORCHINDUCTOR_CACHE_DIR"]))
     """)
     assert run.stdout.split() == ["/no/such/ptxas", "repaired", "True", "True"]
+
+
+@slow
+@pytest.mark.parametrize(("torch", "python"), [("2.0.1", "3.11"), ("2.5.1", "3.13")])
+def test_a_torch_that_refuses_this_python_runs_eager(machine, torch, python):
+    machine.install(torch=torch, python=python)
+    source = """
+        import sys, tcprov
+
+        if sys.argv[1:]:
+            report = tcprov.activate(fallback="aot_eager")
+            print(report.status, report.backend)
+        import torch
+
+        @torch.compile(mode="max-autotune")
+        def double(x):
+            return x * 2
+
+        print(torch.compile(double)(torch.ones(())).item())
+    """
+    assert "Python 3.1" in machine.program(source, code=1).stderr
+    assert machine.program(source, "activate").stdout == "fallback eager\n2.0\n"
+    assert f"Python {python}" in finding(machine.ensure(command="doctor"), "python-too-new")
 
 
 @pytest.fixture

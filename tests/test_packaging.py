@@ -1,18 +1,16 @@
 """The main job from real installs outside the checkout: pip, uv, uvx, other Pythons and conda."""
 
 import json
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import lab
 import pytest
+from lab import CONDA_FORGE, MICROMAMBA, conda_tool
 
 slow = pytest.mark.slow
-MICROMAMBA = shutil.which("micromamba")
 needs_conda_forge = pytest.mark.skipif(not MICROMAMBA, reason="needs micromamba")
-CONDA_FORGE = ["--override-channels", "-c", "conda-forge"]
 
 
 def call(*command, **named):
@@ -63,19 +61,11 @@ def test_uvx_serves_the_active_environment(spark, built):
     )
 
 
-def conda_tool(name, *specs):
-    """Conda environments cannot be moved, so this one is made in place, and marked once whole."""
-    prefix = lab.KEPT / "conda" / name
-    create = [MICROMAMBA, "create", "-y", "-p", prefix, *CONDA_FORGE, *specs]
-    lab.kept(f"conda/{name}.done", lambda mark: mark.write_text(call(*create)))
-    return prefix
-
-
 @slow
 @needs_conda_forge
 @pytest.mark.parametrize("version", ["3.10", "3.14"])
 def test_it_runs_on_the_oldest_and_newest_python(spark, built, version):
-    python = conda_tool(f"python-{version}", f"python={version}") / "bin/python"
+    python = lab.interpreter(version)
     call(lab.UV, "venv", "--python", python, spark.folder / "tool")
     call(lab.UV, "pip", "install", "--python", spark.folder / "tool", built["wheel"])
     tcprov, active = spark.folder / "tool/bin/tcprov", {"VIRTUAL_ENV": spark.folder / "env"}
@@ -85,11 +75,7 @@ def test_it_runs_on_the_oldest_and_newest_python(spark, built, version):
 
 @needs_conda_forge
 def test_python_3_8_is_served_with_python_and_by_the_hook(machine):
-    old = conda_tool("python-3.8", "python=3.8") / "bin/python"
-    call(old, "-m", "venv", "--without-pip", machine.folder / "old")
-    python = machine.folder / "old/bin/python"
-    layer = lab.layer("triton==3.1.0 setuptools==75.1.0", python="3.8")
-    (lab.site_packages(python) / "layers.pth").write_text(str(layer))
+    python = lab.environment(machine.folder / "old", lab.triton("3.1.0", "3.8"), version="3.8")
     machine.target(80, "11.8")
     assert machine.ensure("--python", python, "--persist")["status"] == "repaired"
     assert lab.witness(python, 80, machine.environment({})) == "11.8.89"
@@ -119,6 +105,8 @@ def test_the_conda_package_from_creation_to_removal(machine, channel, manager):
     assert "installed yet" in manage("create", *channels, "tcprov", "python=3.13")
     manage("install", *channels, "triton=3.6.0=cuda129*")
     inside = [program, "run", "-p", prefix]
+    assert "cuda-cudart-dev" in machine.run(*inside, "tcprov", "ensure", code=1).stdout
+    manage("install", *channels, "cuda-cudart-dev")
     witness = ["python", lab.ROOT / "tests/witness.py", "110"]
     machine.run(*inside, *witness, env={"TCPROV_DISABLE": "1"}, code=1)
     assert str(machine.cache) in machine.run(*inside, *witness).stdout

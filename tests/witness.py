@@ -72,6 +72,10 @@ def check(capability, names=("scale", "total"), cache=None):
             compile_kernel(globals()[name], capability)
             cubins = list(Path(cache or folder).glob(f"*/{name}.cubin"))
             assert cubins and all(c.read_bytes().startswith(b"\x7fELF") for c in cubins)
+    return last_ptxas()
+
+
+def last_ptxas():
     calls = [words for words in commands if re.search(r"ptxas\S*$|ptxas\S* -", str(words[0]))]
     assembling = [words for words in calls if "--gpu-name" in " ".join(map(str, words))]
     return re.sub(r" -.*", "", str((assembling or calls)[-1][0]))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from .report import Finding, Report
 
 _DIRECT_TRITON = "Code that launches Triton kernels itself has no fallback, and will still fail."
-_NOT_TRITONS_FAULT = ("cxx-missing", "inductor-fails")
+_NOT_TRITONS_FAULT = ("cxx-missing", "inductor-fails", "python-too-new")
 
 
 def _concerns_triton(report: Report) -> bool:

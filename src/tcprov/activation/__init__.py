@@ -53,6 +53,8 @@ def apply(report: dict[str, Any], fallback: str, inductor_only: bool = False) ->
         after_change(changed, is_compiling=inductor_only)
     backend = report["backend"] if report["status"] == "fallback" else None
     if fallback != "none" and (backend or f"{__name__}.fallback" in sys.modules):
-        from .fallback import force
+        from .fallback import force, skip_compile
 
         force(backend, inductor_only)
+        if backend and any(finding["code"] == "python-too-new" for finding in report["findings"]):
+            skip_compile()

@@ -33,6 +33,16 @@ def _replace_inductor(torch: Any) -> None:
         wrapper.__call__, _inductors_call = _inductors_call, None
 
 
+def skip_compile() -> None:
+    """For a torch that refuses this Python: its torch.compile raises, whatever the backend."""
+
+    def uncompiled(model: Any = None, **_: Any) -> Any:
+        return uncompiled if model is None else model
+
+    imports.watch()
+    imports.after("torch", lambda torch: setattr(torch, "compile", uncompiled))
+
+
 def force(wanted: str | None, inductor_only: bool) -> None:
     """None lifts an earlier fallback."""
     global backend, _has_set_stance

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from ..facts import Gpu, Packages, Torch, Triton, these_gpus
+from ..facts import Gpu, Packages, Python, Torch, Triton, these_gpus
 from ..manifest import Manifest, Version
 from ..parsing import dotted
 from ..report import Finding, error, info, warning
@@ -41,6 +41,14 @@ def no_torch(packages: Packages, python: str) -> Finding:
 def torch_broken(cause: str) -> Finding:
     message = f"torch cannot be imported: {cause.splitlines()[0]}"
     return error("torch-broken", message, "pip install --force-reinstall torch")
+
+
+def python_too_new(torch: Torch, python: Python, refusal: str) -> Finding:
+    message = (
+        f"torch {torch.version} cannot compile on Python {python.abi} ({refusal.rstrip('.')}). "
+        "Only tcprov.activate() can make torch.compile run eager here; `run` and the hook cannot."
+    )
+    return error("python-too-new", message, "pip install -U torch, or use an older Python.")
 
 
 def timed_out(what: str) -> Finding:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import importlib.util
+import inspect
 import os
 import re
 import runpy
@@ -122,11 +123,19 @@ def ask_build() -> dict[str, Any]:
         libcuda_folders = list(names["libcuda_dirs"]())
     except Exception:
         libcuda_folders = None
+    own_includes = names.get("include_dirs") or names.get("include_dir")
     return {
         "libcuda_folders": libcuda_folders,
         "links_soname": "libcuda.so.1" in names.get("libraries", ()),
-        "includes": names.get("include_dirs") or names.get("include_dir") or [],
+        "includes": [*own_includes, *conda_includes()] if own_includes else [],
     }
+
+
+def conda_includes() -> list[str]:
+    """conda-forge's Triton bundles no cuda.h, and is patched to look in the environment."""
+    source = inspect.getsource(importlib.import_module("triton.runtime.build"))
+    target = "sbsa" if os.uname().machine == "aarch64" else os.uname().machine
+    return [f"{sys.prefix}/targets/{target}-linux/include"] if "targets/" in source else []
 
 
 def main() -> None:

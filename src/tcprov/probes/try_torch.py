@@ -16,7 +16,19 @@ def build() -> dict[str, Any]:
 
     # torch.cuda.get_arch_list() is empty wherever there is no GPU.
     flags = getattr(torch._C, "_cuda_getArchFlags", lambda: None)()
-    return {"archs": (flags or "").split()}
+    return {"archs": (flags or "").split(), "refusal": refusal()}
+
+
+def refusal() -> str | None:
+    """What torch.compile says of a Python that is newer than it."""
+    import torch
+
+    try:
+        # From 2.2 the check comes first, so with no model the slow import of Dynamo is spared.
+        torch.compile(model if torch.__version__ < "2.2" else None, backend="eager")
+    except Exception as error:
+        return str(error) if isinstance(error, RuntimeError) and "Python" in str(error) else None
+    return None
 
 
 def model(x: Any) -> Any:
@@ -61,7 +73,7 @@ def main() -> None:
     for device, gpu in request["devices"]:
         if not probe_io.step("eager", functools.partial(eager, device)):
             return
-        wants_compile = request["backend"] != "eager"
+        wants_compile = request["backend"] != "eager" and not refusal()
         if wants_compile and not probe_io.step("compile", functools.partial(compiled, device, gpu)):
             return
 

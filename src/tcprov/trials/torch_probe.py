@@ -54,8 +54,12 @@ class TorchProbe:
             self._must_restart = False
             result = self.start(job, self._backend).result()
         self._child, self._has_run = None, True
-        self.archs = (result.event("build") or {}).get("archs", self.archs)
+        build = result.event("build") or {}
+        self.archs = build.get("archs", self.archs)
         torch, failure = job.packages.torch, first_failure(result)
+        if torch and build.get("refusal"):
+            python = job.packages.python
+            job.findings.append(package_faults.python_too_new(torch, python, build["refusal"]))
         if torch and torch.cuda and self.archs is not None:
             job.findings += package_faults.torch_code_faults(torch, self.archs, job.gpus)
             if driver_jit.will_jit(job, self.archs, job.gpus):
