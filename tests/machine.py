@@ -108,7 +108,7 @@ class Machine:
     def mount(self, folder, options):
         """Every later process sees an empty tmpfs with these options there."""
         folder.mkdir(parents=True, exist_ok=True)
-        mount = f'mount -t tmpfs -o {options} tmpfs "$0" && exec "$@"'
+        mount = f'{shutil.which("mount")} -t tmpfs -o {options} tmpfs "$0" && exec "$@"'
         self.prefix += [shutil.which("unshare"), "-rm", "/bin/sh", "-c", mount, str(folder)]
 
     def environment(self, changes):
