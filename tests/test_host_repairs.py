@@ -81,10 +81,12 @@ def test_folders_that_cannot_serve(host, mounts, variable, options, error):
 
 
 @pytest.mark.slow
-def test_no_user_name(machine, mounts):
-    machine.install(torch="2.5.1")
+@pytest.mark.parametrize(("torch", "python"), [("2.0.1", "3.10"), ("2.5.1", lab.OWN_PYTHON)])
+def test_no_user_name(machine, mounts, torch, python):
+    machine.install(torch=torch, python=python)
     machine.prefix = ["unshare", "--map-user=4242", "--map-group=4242"]
-    cured(machine, "folder-unusable", "uid not found", "import torch._dynamo")
+    compiling = "import torch; torch.compile(lambda x: x + 1)(torch.ones(2))"
+    cured(machine, "folder-unusable", "uid not found", compiling)
 
 
 def test_a_corrupt_cache_is_named_and_left(host):

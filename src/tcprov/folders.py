@@ -35,6 +35,7 @@ class FolderNeeds(Frozen):
     split: Collection[str] = ()  # those whose cache keys ignore ptxas: they get a subfolder
     subfolder: str = ""
     refusing: Collection[str] = ()  # folders that looked usable but refused a real write
+    user_name: bool = False
 
 
 def _user_name(environ: Mapping[str, str]) -> str | None:
@@ -116,8 +117,12 @@ def usable_place(variable: str, settings: Settings) -> str | None:
 def repair(needs: FolderNeeds, settings: Settings) -> tuple[dict[str, str], list[Finding]]:
     env: dict[str, str] = {}
     findings = []
+    if needs.user_name and not _user_name(settings.environ):
+        env["LOGNAME"] = f"uid{os.getuid()}"
+        problem, remedy = f"{_TITLES[INDUCTOR]} needs a user name.", f"LOGNAME={env['LOGNAME']}"
+        findings.append(fixed("folder-unusable", problem, remedy, settings.dry_run))
     for variable in needs.used:
-        folder = folder_of(variable, settings.environ)
+        folder = folder_of(variable, {**settings.environ, **env} if env else settings.environ)
         fault = _fault(variable, folder, needs)
         if fault:
             problem = f"{_TITLES[variable]} {fault}."

@@ -21,7 +21,7 @@ _has_set_stance = False
 
 
 def compile_graph(wrapper: Any, graph: Any, inputs: Any, **_: Any) -> Any:
-    return sys.modules["torch._dynamo"].lookup_backend(backend)(graph, inputs)
+    return sys.modules["torch._dynamo.backends.registry"].lookup_backend(backend)(graph, inputs)
 
 
 def _replace_inductor(torch: Any) -> None:

@@ -17,6 +17,8 @@ def plan_folders(job: Job) -> None:
     job.use_folder(folders.TEMPORARY)
     if job.packages.torch:
         job.use_folder(folders.INDUCTOR)
+        # torch 2.0 asks for the name even where a variable names the folder.
+        job.folders = job.folders.replace(user_name=job.packages.torch.release < (2, 1))
     if not job.gpus:
         return
     job.use_folder(folders.TRITON)
