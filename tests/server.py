@@ -30,6 +30,11 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body)
 
+    def do_HEAD(self):
+        """Without this, uv would fetch a whole wheel just for its metadata."""
+        size = lab.wheel(self.path.rsplit("/", 1)[-1]).stat().st_size
+        self.answer(200, accept_ranges="bytes", **{"Content-Length": size})
+
     def do_GET(self):
         index = self.server
         path = re.sub(r"^http://[^/]+", "", self.path)  # as a proxy is asked
