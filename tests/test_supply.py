@@ -106,6 +106,7 @@ def test_certificates(machine):
         ("PIP_INDEX_URL", " {url} "),
         ("UV_DEFAULT_INDEX", "{url}"),
         (".config/pip/pip.conf", "\ufeff[global]\r\nindex_url = {url}/\r\n"),
+        (".config/pip/pip.conf", '[global]\nindex-url = "{url}"  # our mirror\n'),
         (".config/uv/uv.toml", '[[index]]\nurl = "{url}"\ndefault = true'),
         ("../pyproject.toml", '[tool.uv]\nindex-url = "{url}"'),
     ],
@@ -121,6 +122,27 @@ def test_the_index_given_to_pip_or_uv_is_followed(machine, name, content):
     if "pip.conf" in name:
         del machine.env["PIP_CONFIG_FILE"]
     assert install(machine).exists() and machine.index.sent
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("uv.toml", '[index]\nurl = "mirror"', "index must be a list"),
+        ("uv.toml", 'index = ["mirror"]', "each index must be a table"),
+        ("uv.toml", "[[index]]\nurl = 1", "url must be text"),
+        ("uv.toml", 'extra-index-url = "mirror"', "extra-index-url must be a list"),
+        ("uv.toml", "[pip]\nfind-links = [1]", "each find-links must be text"),
+        ("uv.toml", 'no-index = "false"', "no-index must be true or false"),
+        ("uv.toml", "pip = true", "pip must be a table"),
+        ("pyproject.toml", 'tool = "uv"', "tool must be a table"),
+        ("pyproject.toml", '[tool.uv]\nindex-url = ["mirror"]', "index-url must be text"),
+    ],
+)
+def test_a_uv_setting_of_the_wrong_kind_is_named(machine, name, content, cause):
+    (machine.home / name).write_text(content)
+    machine.env.update(UNNAMED, PIP_INDEX_URL=machine.index.url)
+    run = machine.tcprov("install", "ptxas==12.9", env={"UV_CONFIG_FILE": str(machine.home / name)})
+    assert f"{name} is ignored: {cause}." in run.stderr
 
 
 def test_a_named_source_is_exclusive(machine):

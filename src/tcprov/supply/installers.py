@@ -20,6 +20,17 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
+# The uv settings that are read, each with an example of its kind.
+_UV_SOURCES = {
+    "index": [{"url": "", "name": "", "format": "", "default": True, "explicit": True}],
+    "index-url": "",
+    "extra-index-url": [""],
+    "find-links": [""],
+    "allow-insecure-host": [""],
+    "no-index": True,
+}
+_UV_SHAPE = {**_UV_SOURCES, "pip": _UV_SOURCES}
+
 
 @dataclass(repr=False)  # its URLs may hold passwords
 class InstallerConfig:
@@ -66,7 +77,7 @@ def _pip_files(environ: Mapping[str, str], prefix: str) -> list[Path]:
 def _pip_options(environ: Mapping[str, str], prefix: str) -> dict[str, str]:
     sections: dict[str, dict[str, str]] = {"global": {}, "download": {}, "install": {}}
     for path in _pip_files(environ, prefix):
-        parser = configparser.RawConfigParser(strict=False)
+        parser = configparser.RawConfigParser(strict=False, inline_comment_prefixes=("#", ";"))
         try:
             parser.read(path, encoding="utf-8-sig")
         except (configparser.Error, ValueError):
@@ -79,28 +90,49 @@ def _pip_options(environ: Mapping[str, str], prefix: str) -> dict[str, str]:
     for name, text in environ.items():
         if name.startswith("PIP_") and text.strip():
             options[name[4:].lower().replace("_", "-")] = text
-    return {key.lstrip("-"): text.strip() for key, text in options.items()}
+    return {key.lstrip("-"): text.strip().strip("\"'") for key, text in options.items()}
 
 
 def _add_pip(config: InstallerConfig, options: Mapping[str, str]) -> None:
-    config.main_indexes += options.get("index-url", "").split()
-    config.extra_indexes += options.get("extra-index-url", "").split()
-    config.find_links += options.get("find-links", "").split()
-    config.trusted_hosts += options.get("trusted-host", "").split()
+    def words(key: str) -> list[str]:
+        return [word.strip("\"'") for word in options.get(key, "").split()]
+
+    config.main_indexes += words("index-url")
+    config.extra_indexes += words("extra-index-url")
+    config.find_links += words("find-links")
+    config.trusted_hosts += words("trusted-host")
     config.no_index = _is_on(options.get("no-index"))
     config.proxy = options.get("proxy")
     config.cert, config.client_cert = options.get("cert"), options.get("client-cert")
 
 
+def _check_shape(value: object, shape: object, key: str) -> None:
+    """Raise TypeError, naming the key, where a value is not of its kind in _UV_SHAPE."""
+    if isinstance(shape, dict) and isinstance(value, dict):
+        for name in filter(value.__contains__, shape):
+            _check_shape(value[name], shape[name], name)
+    elif isinstance(shape, list) and isinstance(value, list):
+        for item in value:
+            _check_shape(item, shape[0], f"each {key}")
+    elif type(value) is not type(shape):
+        kind = {dict: "a table", list: "a list", str: "text", bool: "true or false"}[type(shape)]
+        raise TypeError(f"{key} must be {kind}")
+
+
 def _uv_table(path: Path) -> dict[str, Any] | None:
     try:
         table = tomllib.loads(path.read_text("utf-8-sig"))
+        in_project = path.name == "pyproject.toml"
+        _check_shape(table, {"tool": {"uv": _UV_SHAPE}} if in_project else _UV_SHAPE, path.name)
     except OSError:
         return None
     except ValueError:
         logger.warning("tcprov: %s is not valid TOML, and is ignored.", path)
         return None
-    return table.get("tool", {}).get("uv") if path.name == "pyproject.toml" else table
+    except TypeError as error:
+        logger.warning("tcprov: %s is ignored: %s.", path, error)
+        return None
+    return table.get("tool", {}).get("uv") if in_project else table
 
 
 def _uv_tables(environ: Mapping[str, str]) -> list[dict[str, Any]]:
