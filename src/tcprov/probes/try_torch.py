@@ -19,6 +19,7 @@ def build() -> dict[str, Any]:
     return {"archs": (flags or "").split(), "refusal": refusal()}
 
 
+@functools.lru_cache(maxsize=None)
 def refusal() -> str | None:
     """What torch.compile says of a Python that is newer than it."""
     import torch
