@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import unittest
 import zipfile
 from pathlib import Path
 
@@ -41,6 +42,8 @@ def kept(name, make):
 
 def conda_tool(name, *specs):
     """Conda environments cannot be moved, so this one is made in place, and marked once whole."""
+    if not MICROMAMBA:
+        raise unittest.SkipTest("needs micromamba")
     prefix = KEPT / "conda" / name
     create = [MICROMAMBA, "create", "-y", "-p", prefix, *CONDA_FORGE, *specs]
     kept(

@@ -62,7 +62,6 @@ def test_uvx_serves_the_active_environment(spark, built):
 
 
 @slow
-@needs_conda_forge
 @pytest.mark.parametrize("version", ["3.10", "3.14"])
 def test_it_runs_on_the_oldest_and_newest_python(spark, built, version):
     python = lab.interpreter(version)
@@ -73,7 +72,6 @@ def test_it_runs_on_the_oldest_and_newest_python(spark, built, version):
     assert "Testing" not in spark.run(tcprov, "ensure", env=active).stderr
 
 
-@needs_conda_forge
 def test_python_3_8_is_served_with_python_and_by_the_hook(machine):
     python = lab.environment(machine.folder / "old", lab.triton("3.1.0", "3.8"), version="3.8")
     machine.target(80, "11.8")
