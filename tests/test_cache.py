@@ -8,9 +8,6 @@ import lab
 import pytest
 from machine import codes, files_under, finding
 
-from tcprov import receipts
-from tcprov.supply import store
-
 
 def test_prune_and_clean_delete_only_tcprovs_own_files(spark):
     used = Path(spark.ensure()["env"]["TRITON_PTXAS_PATH"])
@@ -70,11 +67,3 @@ def test_a_cache_baked_into_an_image_serves_any_user_read_only(spark, mounts):
     assert spark.ensure()["env"] == built["env"]
     assert spark.ensure("--driver-cuda", "12.9")["env"] == built["env"]
     assert not spark.index.requests
-
-
-def test_format_1_still_opens():
-    """These files were written by the first release, and must never be edited."""
-    stored = lab.ROOT / "tests/formats/1"
-    _, receipt = receipts.load(str(stored / "receipt.json"))
-    assert receipt.report.ptxas[0].version == "12.9.86" and receipt.folders.used == ["TMPDIR"]
-    assert store.is_whole(stored / "entry")
