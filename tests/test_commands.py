@@ -8,7 +8,7 @@ import lab
 import pytest
 from machine import codes, script
 
-from tcprov import benchmark
+from tcprov.engine import benchmark
 
 AWKWARD = 'it\'s "a" $(touch pwned) `x` \\ é 日本'
 

@@ -5,7 +5,8 @@ import re
 
 import lab
 
-from tcprov import cli, settings
+from tcprov import cli
+from tcprov.warm import settings
 
 MAKERS = {"error", "warning", "info", "fixed", "fix", "Misfit"}
 CODE = re.compile(r"[a-z]+(-[a-z]+)*")

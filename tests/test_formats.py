@@ -6,8 +6,9 @@ import sys
 import lab
 import pytest
 
-from tcprov import manifest, receipts
+from tcprov import manifest
 from tcprov.supply import store
+from tcprov.warm import receipts
 
 STORED = lab.ROOT / "tests/formats/1"
 

@@ -9,7 +9,8 @@ import pytest
 from machine import script
 
 import tcprov
-from tcprov import manifest, parsing
+from tcprov import manifest
+from tcprov.warm import parsing
 
 
 @pytest.mark.parametrize(
@@ -97,7 +98,7 @@ def test_the_shipped_manifest_holds_the_current_rules():
 
 
 def test_an_argument_beats_its_variable(monkeypatch):
-    from tcprov import settings
+    from tcprov.warm import settings
 
     monkeypatch.setenv("TCPROV_FALLBACK", " AOT-Eager ")
     monkeypatch.setenv("TCPROV_STRICT", "Yes")

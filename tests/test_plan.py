@@ -6,12 +6,13 @@ import lab
 import pytest
 
 from tcprov import manifest
-from tcprov.facts import FIRST_VARIABLE, Gpu, Ptxas, Slot, Triton
-from tcprov.parsing import dotted
-from tcprov.plan import choose, explain, failures
+from tcprov.plan import choose, explain
 from tcprov.plan.choose import Download, Keep
 from tcprov.plan.fit import Demand
 from tcprov.plan.packages import code_for
+from tcprov.smoke import error_text
+from tcprov.survey.facts import FIRST_VARIABLE, Gpu, Ptxas, Slot, Triton
+from tcprov.warm.parsing import dotted
 
 KNOWN = manifest.load(str(lab.MANIFEST))
 RELEASES = KNOWN.releases("ptxas", "x86_64")
@@ -102,8 +103,8 @@ def test_which_code_torch_has_for_a_gpu(gpu, archs, kind):
 
 def test_a_failures_cause_is_one_line_out_of_thousands():
     text = "ld.global.u32 %r1;\n" * 5000 + "ptxas fatal   : Value 'sm_121a' is not defined\nmore"
-    assert failures.cause(text, "?") == "ptxas fatal : Value 'sm_121a' is not defined"
-    assert failures.ptxas_could_cure(text)
+    assert error_text.cause(text, "?") == "ptxas fatal : Value 'sm_121a' is not defined"
+    assert error_text.ptxas_could_cure(text)
     wrapped = "CompilationError: at 3:57:def dot():\nModuleNotFoundError: No module named 'torch'"
-    assert failures.cause(wrapped, "?") == "ModuleNotFoundError: No module named 'torch'"
-    assert not failures.ptxas_could_cure("LLVM ERROR: Cannot select: intrinsic %llvm.nvvm.shfl")
+    assert error_text.cause(wrapped, "?") == "ModuleNotFoundError: No module named 'torch'"
+    assert not error_text.ptxas_could_cure("LLVM ERROR: Cannot select: intrinsic %llvm.nvvm.shfl")

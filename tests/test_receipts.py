@@ -11,7 +11,7 @@ import lab
 import pytest
 from machine import codes
 
-from tcprov import fingerprint, managed
+from tcprov.warm import fingerprint, undo_record
 
 ACTIVATE = "import tcprov, json; print(json.dumps(tcprov.activate().to_dict()))"
 NO_FLOCK = """
@@ -82,7 +82,7 @@ def test_inherited_variables_are_planned_afresh(spark):
 
 @pytest.mark.parametrize("record", ["", "[1]", '{"A": 1}', '{"A": ["old", "ours"]}', "{"])
 def test_a_damaged_or_outdated_record_of_variables_is_ignored(record):
-    assert managed.users_own({"A": "theirs", "TCPROV_MANAGED": record}) == {"A": "theirs"}
+    assert undo_record.users_own({"A": "theirs", "TCPROV_MANAGED": record}) == {"A": "theirs"}
 
 
 def test_ranks_with_one_gpu_model_share_a_fingerprint(tmp_path):

@@ -8,7 +8,7 @@ import pytest
 from machine import codes, finding, script
 
 from tcprov import manifest
-from tcprov.children import Runner
+from tcprov.process.children import Runner
 from tcprov.survey.packages import find_packages
 
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 import sys
 
-from . import fingerprint, folders, managed, receipts
 from .frozen import FrozenDict
-from .receipts import Receipt
 from .report import Finding, Report, ToolchainError, info, warning
-from .settings import Settings, default_python, is_disabled, package_folders, read
+from .warm import fingerprint, program_folders, receipts, undo_record
+from .warm.receipts import Receipt
+from .warm.settings import Settings, default_python, is_disabled, package_folders, read
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -90,11 +90,11 @@ def needs_warning(report: Report) -> bool:
 def resolve_aloud(settings: Settings) -> Report:
     report, is_new = resolve(settings)
     if is_new or needs_warning(report) or (settings.strict and not passes_strict(report)):
-        from . import log, messages
+        from . import log, wording
 
-        text = messages.summary(report, settings.fallback, settings.dry_run)
+        text = wording.summary(report, settings.fallback, settings.dry_run)
         if settings.strict and not passes_strict(report):
-            raise ToolchainError(messages.summary(report, "none", settings.dry_run), report)
+            raise ToolchainError(wording.summary(report, "none", settings.dry_run), report)
         if needs_warning(report):
             log.logger.warning("tcprov: %s", text)
         else:
@@ -125,7 +125,7 @@ def resolve(settings: Settings) -> tuple[Report, bool]:
     receipt = None if settings.refresh or settings.dry_run else receipts.recall(settings, key)
     if receipt:
         return fit_to_process(receipt, settings), False
-    from . import coldstart
+    from .engine import coldstart
 
     return fit_to_process(coldstart.work_out(settings, key, is_exact), settings), True
 
@@ -133,7 +133,7 @@ def resolve(settings: Settings) -> tuple[Report, bool]:
 def fit_to_process(receipt: Receipt, settings: Settings) -> Report:
     """Add what is never remembered: the folders, and the undoing of inherited variables."""
     report = receipt.report
-    moved, folder_findings = folders.repair(receipt.folders, settings)
+    moved, folder_findings = program_folders.repair(receipt.folders, settings)
     wanted = {**report.env, **moved}
     findings = (*report.findings, *folder_findings)
     if report.works and any(finding.severity == "error" for finding in folder_findings):
@@ -147,5 +147,5 @@ def fit_to_process(receipt: Receipt, settings: Settings) -> Report:
         findings = tuple(
             f.replace(severity="error") if f.severity == "fixed" else f for f in findings
         )
-    env = FrozenDict(managed.changes_for(os.environ, wanted))
+    env = FrozenDict(undo_record.changes_for(os.environ, wanted))
     return report.replace(env=env, findings=findings)

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from . import parsing
-from .parsing import dotted
+from .warm import parsing
+from .warm.parsing import dotted
 
 FORMAT = 1
 MAX_BYTES = 8 << 20

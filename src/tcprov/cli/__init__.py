@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from .._version import __version__
+from tcprov._version import __version__
 
 _MODULES = {
     **dict.fromkeys(("ensure", "run", "env"), "ensure"),

@@ -8,8 +8,9 @@ from typing import Any
 
 import click
 
-from .. import api, messages
-from ..settings import is_disabled
+from tcprov import api, wording
+from tcprov.warm.settings import is_disabled
+
 from . import options
 
 BAR_WIDTH = 16
@@ -37,14 +38,14 @@ def bench(work: tuple[str, ...], backend: tuple[str, ...], as_json: bool, **chos
 
     WORK is matmuls, pointwise, transformer, tf32 or FILE.py:FUNCTION. Default: the first four.
     """
-    from .. import benchmark
+    from tcprov.engine import benchmark
 
     works = [benchmark.workload(text) for text in work or benchmark.WORKLOADS]
     backends = benchmark.backends(backend)
     settings = options.read(chosen).replace(fallback="none")
     report = api.disabled_report() if is_disabled() else api.resolve(settings)[0]
     if report.status == "unusable" or (report.works and not report.backend):
-        cause = "bench needs torch." if report.works else messages.summary(report, "none")
+        cause = "bench needs torch." if report.works else wording.summary(report, "none")
         click.echo(f"tcprov: {cause}", err=True)
         sys.exit(1)
     everything = []

@@ -6,14 +6,15 @@ from pathlib import Path
 
 import click
 
-from .. import locations
-from ..messages import megabytes
-from ..supply import cleanup
+from tcprov.supply import cleanup
+from tcprov.warm import own_cache
+from tcprov.wording import megabytes
+
 from . import options
 
 
 def _roots() -> list[Path]:
-    return [Path(root) for root in locations.cache_roots(options.read({}))]
+    return [Path(root) for root in own_cache.cache_roots(options.read({}))]
 
 
 def _free(everything: bool) -> None:

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from .. import api, messages
-from .._version import __version__
-from ..settings import is_disabled
+from tcprov import api, wording
+from tcprov._version import __version__
+from tcprov.warm.settings import is_disabled
+
 from . import options
 
 if TYPE_CHECKING:
-    from ..diagnosis import Diagnosis
+    from tcprov.engine.diagnosis import Diagnosis
 
 _OUTCOMES = {
     "ready": "Nothing to repair.",
@@ -35,7 +36,7 @@ def doctor(as_json: bool, smoke: bool, **chosen: Any) -> None:
     if not as_json:
         click.echo(f"tcprov {__version__} on {platform.system()} {platform.machine()}")
         click.echo(f"serving {settings.interpreter}")
-    from ..diagnosis import Diagnosis, diagnose
+    from tcprov.engine.diagnosis import Diagnosis, diagnose
 
     diagnosis = Diagnosis(api.disabled_report()) if is_disabled() else diagnose(settings)
     if as_json:
@@ -72,7 +73,7 @@ def _show(diagnosis: Diagnosis) -> None:
         if finding.hint:
             click.echo(f"  hint: {finding.hint}")
     if report.works and report.proof in ("ran", "compiled"):
-        click.echo(messages.proof(report))
+        click.echo(wording.proof(report))
     elif report.works:
         click.echo("No kernel was run; `tcprov doctor --smoke` runs them.")
     click.echo(_OUTCOMES[report.status].format(backend=report.backend))

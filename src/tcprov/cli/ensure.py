@@ -8,9 +8,11 @@ from typing import Any
 
 import click
 
-from .. import api, managed, messages
-from ..report import Report
-from ..settings import Settings, is_disabled, package_folders
+from tcprov import api, wording
+from tcprov.report import Report
+from tcprov.warm import undo_record
+from tcprov.warm.settings import Settings, is_disabled, package_folders
+
 from . import options
 
 _HOW_TO_USE = (
@@ -42,7 +44,7 @@ def ensure(as_json: bool, persist: bool, **chosen: Any) -> None:
     if as_json:
         options.print_json(report.to_dict())
     else:
-        click.echo(messages.summary(report, settings.fallback, settings.dry_run))
+        click.echo(wording.summary(report, settings.fallback, settings.dry_run))
     if _fails(report, settings):
         sys.exit(1)
     if persist and not settings.dry_run:
@@ -60,7 +62,7 @@ def _carried(command: str, chosen: dict[str, Any]) -> tuple[Report, Settings]:
     settings = asked if is_carried else asked.replace(fallback="eager")
     report, is_new = api.resolve(settings)
     if is_new or api.needs_warning(report) or _fails(report, settings):
-        click.echo(f"tcprov: {messages.summary(report, settings.fallback)}", err=True)
+        click.echo(f"tcprov: {wording.summary(report, settings.fallback)}", err=True)
     if not is_carried:
         note = f"`{command}` can carry only the eager fallback; {asked.fallback} needs"
         click.echo(f"tcprov: {note} tcprov.activate() or the hook.", err=True)
@@ -79,7 +81,7 @@ def run(command: tuple[str, ...], **chosen: Any) -> None:
         report, settings = _carried("run", chosen)
         if settings.strict and _fails(report, settings):
             sys.exit(1)
-        environ = managed.overlay(environ, report.env)
+        environ = undo_record.overlay(environ, report.env)
     # Python ignores these two, and the command would inherit that.
     for name in ("SIGPIPE", "SIGXFSZ"):
         if hasattr(signal, name):
@@ -125,7 +127,7 @@ def env(shell: str | None, undo: bool, if_needed: bool, **chosen: Any) -> None:
     if if_needed and not package_folders():
         undo = True
     if undo:
-        changes = managed.changes_for(os.environ, {})
+        changes = undo_record.changes_for(os.environ, {})
     elif is_disabled():
         return
     else:

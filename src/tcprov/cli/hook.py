@@ -7,10 +7,11 @@ from typing import Any
 
 import click
 
-from .. import api
-from .. import hook as files
-from ..report import ToolchainError
-from ..settings import Settings
+from tcprov import api
+from tcprov import hook as files
+from tcprov.report import ToolchainError
+from tcprov.warm.settings import Settings
+
 from . import options
 
 _STORED = ("arch", "driver_cuda", "ptxas", "no_system", "fallback", "strict", "offline", "nvcc")

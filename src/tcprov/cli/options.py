@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 import click
 
-from .. import settings
-from ..settings import Settings
+from tcprov.warm import settings
+from tcprov.warm.settings import Settings
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -17,7 +17,7 @@ def _show_everything(context: click.Context, _: click.Parameter, is_on: bool) ->
     if is_on:
         import logging
 
-        from ..log import logger
+        from tcprov.log import logger
 
         logger.addHandler(logging.StreamHandler())
         logger.setLevel(logging.DEBUG)

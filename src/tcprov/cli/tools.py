@@ -10,13 +10,15 @@ from typing import Any
 
 import click
 
-from .. import manifest, parsing
-from ..manifest import Tool
-from ..settings import Settings
-from ..supply.errors import SupplyError
-from ..supply.store import KEPT, Store
-from ..supply.tools import Supplier
-from ..survey import host
+from tcprov import manifest
+from tcprov.manifest import Tool
+from tcprov.supply.errors import SupplyError
+from tcprov.supply.store import KEPT, Store
+from tcprov.supply.tools import Supplier
+from tcprov.survey import host
+from tcprov.warm import parsing
+from tcprov.warm.settings import Settings
+
 from . import options
 
 

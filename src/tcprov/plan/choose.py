@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..facts import Ptxas
-from ..manifest import Tool, Version
+from tcprov.manifest import Tool, Version
+from tcprov.survey.facts import Ptxas
+
 from . import fit
 from .fit import Candidate, Demand
 

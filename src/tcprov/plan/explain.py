@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..facts import Gpu, Ptxas, these_gpus
-from ..manifest import Manifest, Tool, TritonRules, within
-from ..parsing import dotted
-from ..report import WRONG_RESULTS, Finding, error, warning
+from tcprov.manifest import Manifest, Tool, TritonRules, within
+from tcprov.report import WRONG_RESULTS, Finding, error, warning
+from tcprov.survey.facts import Gpu, Ptxas, these_gpus
+from tcprov.warm.parsing import dotted
+
 from . import fit
 from .fit import Demand, Misfit
 

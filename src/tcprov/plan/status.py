@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..report import Finding
+from tcprov.report import Finding
+
 from .packages import SUSPECTS
 
 _PASSING = ("probe-timeout", "gpu-busy", "check-crashed", "driver-failed")

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..facts import Driver, Gpu, Torch, these_gpus
-from ..manifest import Tool, TritonRules, Version, within
-from ..report import Finding, error, info, warning
+from tcprov.manifest import Tool, TritonRules, Version, within
+from tcprov.report import Finding, error, info, warning
+from tcprov.survey.facts import Driver, Gpu, Torch, these_gpus
 
 INDUCTOR_MINIMUM = 70
 _NO_DEVICE = 100

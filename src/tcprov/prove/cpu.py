@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from ..job import Job
-from ..plan.system_packages import install_command
-from ..repair import headers
-from ..report import error
-from ..survey import compilers, host
-from ..trials.torch_probe import TorchProbe
+from tcprov.engine.job import Job
+from tcprov.plan.system_packages import install_command
+from tcprov.repair import headers
+from tcprov.report import error
+from tcprov.smoke.torch_probe import TorchProbe
+from tcprov.survey import compilers, host
+
 from .smoke import inductor_fails
 
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from ..job import Job
-from ..report import warning
-from ..trials.torch_probe import TorchProbe
+from tcprov.engine.job import Job
+from tcprov.report import warning
+from tcprov.smoke.torch_probe import TorchProbe
 
 
 def choose(job: Job, torch: TorchProbe) -> str:

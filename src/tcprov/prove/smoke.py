@@ -5,16 +5,17 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from ..facts import FIRST_VARIABLE, Gpu, Ptxas, these_gpus
-from ..job import Job
-from ..manifest import within
-from ..plan import explain, failures, fit
-from ..plan.fit import Misfit, Verdict
-from ..repair.ptxas import Pick, PtxasRepair
-from ..report import WRONG_RESULTS, Finding, error, info
-from ..trials.kernels import REQUIRED, KernelResults, KernelTest
-from ..trials.outcome import Failure
-from ..trials.torch_probe import TorchProbe
+from tcprov.engine.job import Job
+from tcprov.manifest import within
+from tcprov.plan import explain, fit
+from tcprov.plan.fit import Misfit, Verdict
+from tcprov.repair.ptxas import Pick, PtxasRepair
+from tcprov.report import WRONG_RESULTS, Finding, error, info
+from tcprov.smoke import error_text
+from tcprov.smoke.kernels import REQUIRED, KernelResults, KernelTest
+from tcprov.smoke.outcome import Failure
+from tcprov.smoke.torch_probe import TorchProbe
+from tcprov.survey.facts import FIRST_VARIABLE, Gpu, Ptxas, these_gpus
 
 _EMPTY_KERNEL = ".version 7.0\n.target sm_70\n.address_size 64\n.visible .entry empty() { ret; }\n"
 _SEE_OUTPUT = "`tcprov ensure --refresh -v` shows its whole output."
@@ -107,7 +108,7 @@ class _Round:
                 fatal.ptxas_could_cure and not self.repair.is_hopeless(demand, ptxas)
             ):
                 return self._reject(pick, ptxas, fatal)
-            if lacks_gpu or failures.llvm_lacks_gpu(fatal.text):
+            if lacks_gpu or error_text.llvm_lacks_gpu(fatal.text):
                 return self._end(self.repair.triton_too_old(demand))
             what = f"{triton} failed the {fatal.step} kernel for {these_gpus((gpu,))}"
             return self._end(error("smoke-failed", f"{what}: {fatal.cause}.", _SEE_OUTPUT))

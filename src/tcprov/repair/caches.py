@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from .. import folders
-from ..job import Job
-from ..manifest import TritonRules
-from ..report import warning
-from ..survey.kernel_caches import first_damaged_file
+from tcprov.engine.job import Job
+from tcprov.manifest import TritonRules
+from tcprov.report import warning
+from tcprov.survey.kernel_caches import first_damaged_file
+from tcprov.warm import program_folders
 
 CACHE_KEY_TAG = "TORCH_COMPILE_CACHE_KEY_TAG"
 FIRST_TORCH_WITH_TAG = (2, 6)
@@ -14,15 +14,15 @@ FIRST_TORCH_WITH_TAG = (2, 6)
 
 def plan_folders(job: Job) -> None:
     """Name the folders that every later call will check."""
-    job.use_folder(folders.TEMPORARY)
+    job.use_folder(program_folders.TEMPORARY)
     if job.packages.torch:
-        job.use_folder(folders.INDUCTOR)
+        job.use_folder(program_folders.INDUCTOR)
         # torch 2.0 asks for the name even where a variable names the folder.
         job.folders = job.folders.replace(user_name=job.packages.torch.release < (2, 1))
     if not job.gpus:
         return
-    job.use_folder(folders.TRITON)
-    folder = folders.folder_of(folders.TRITON, job.settings.environ)
+    job.use_folder(program_folders.TRITON)
+    folder = program_folders.folder_of(program_folders.TRITON, job.settings.environ)
     damaged = folder and first_damaged_file(folder)
     if damaged:
         job.watch(damaged)
@@ -36,11 +36,11 @@ def separate_by_ptxas(job: Job, rules: TritonRules) -> None:
     if not any(name.startswith("TRITON_PTXAS") for name in job.env):
         return
     tag = "tcprov-ptxas-" + "-".join(sorted({use.version for use in job.ptxas}))
-    split = [folders.TRITON] if "cache-ignores-ptxas" in rules.quirks else []
+    split = [program_folders.TRITON] if "cache-ignores-ptxas" in rules.quirks else []
     torch = job.packages.torch
     if torch and torch.release >= FIRST_TORCH_WITH_TAG:
         former = job.settings.environ.get(CACHE_KEY_TAG)
         job.env[CACHE_KEY_TAG] = f"{former}-{tag}" if former else tag
     elif torch:
-        split.append(folders.INDUCTOR)
+        split.append(program_folders.INDUCTOR)
     job.folders = job.folders.replace(split=split, subfolder=tag)

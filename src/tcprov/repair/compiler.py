@@ -5,16 +5,16 @@ from __future__ import annotations
 import shlex
 from pathlib import Path
 
-from ..job import Job
-from ..log import announce
-from ..messages import megabytes
-from ..plan.explain import air_gap_hint
-from ..plan.system_packages import install_command
-from ..report import error
-from ..supply.errors import SupplyError
-from ..supply.store import short_hash
-from ..supply.tools import entry_name
-from ..survey import compilers, host
+from tcprov.engine.job import Job
+from tcprov.log import announce
+from tcprov.plan.explain import air_gap_hint
+from tcprov.plan.system_packages import install_command
+from tcprov.report import error
+from tcprov.supply.errors import SupplyError
+from tcprov.supply.store import short_hash
+from tcprov.supply.tools import entry_name
+from tcprov.survey import compilers, host
+from tcprov.wording import megabytes
 
 # CC is the only way in, and every build reads it. So this passes the others on to their compiler.
 _DISPATCH = """#!/bin/sh

@@ -5,16 +5,16 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from ..facts import Triton
-from ..job import Job
-from ..parsing import dotted
-from ..plan.packages import cuda_header_missing
-from ..plan.system_packages import install_command
-from ..report import error
-from ..supply import debian
-from ..supply.errors import SupplyError
-from ..supply.store import short_hash
-from ..survey import compilers, host
+from tcprov.engine.job import Job
+from tcprov.plan.packages import cuda_header_missing
+from tcprov.plan.system_packages import install_command
+from tcprov.report import error
+from tcprov.supply import debian
+from tcprov.supply.errors import SupplyError
+from tcprov.supply.store import short_hash
+from tcprov.survey import compilers, host
+from tcprov.survey.facts import Triton
+from tcprov.warm.parsing import dotted
 
 _PYTHON_SOURCE = """#include <Python.h>
 #if PY_MAJOR_VERSION != {} || PY_MINOR_VERSION != {}

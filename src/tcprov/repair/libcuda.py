@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from ..facts import Triton
-from ..job import Job
-from ..report import error
-from ..supply.errors import SupplyError
-from ..supply.store import short_hash
-from ..survey import compilers
-from ..survey.gpus import SONAME
+from tcprov.engine.job import Job
+from tcprov.report import error
+from tcprov.supply.errors import SupplyError
+from tcprov.supply.store import short_hash
+from tcprov.survey import compilers
+from tcprov.survey.facts import Triton
+from tcprov.survey.gpus import SONAME
 
 # Triton 2.1 reads no variable: it runs the `ldconfig` on PATH.
 _LDCONFIG = """#!/bin/sh

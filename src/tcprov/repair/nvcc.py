@@ -7,17 +7,17 @@ import os
 import tempfile
 from pathlib import Path
 
-from ..facts import Toolkit
-from ..job import Job
-from ..manifest import Tool, Version
-from ..parsing import dotted
-from ..plan import failures
-from ..plan.explain import air_gap_hint
-from ..plan.system_packages import install_command
-from ..report import error, warning
-from ..supply.errors import SupplyError
-from ..supply.store import short_hash
-from ..survey import compilers, host, toolkits
+from tcprov.engine.job import Job
+from tcprov.manifest import Tool, Version
+from tcprov.plan.explain import air_gap_hint
+from tcprov.plan.system_packages import install_command
+from tcprov.report import error, warning
+from tcprov.smoke import error_text
+from tcprov.supply.errors import SupplyError
+from tcprov.supply.store import short_hash
+from tcprov.survey import compilers, host, toolkits
+from tcprov.survey.facts import Toolkit
+from tcprov.warm.parsing import dotted
 
 _SOURCE = "#include <cuda_fp16.h>\n__global__ void twice(float *x) { *x *= 2; }\n"
 _HOST_PATTERNS = ("g++", "g++-[0-9]*", "*-conda*-linux-gnu-g++", "clang++", "clang++-[0-9]*")
@@ -91,7 +91,7 @@ def _host_compiler(job: Job, toolkit: Toolkit, hosts: list[str]) -> tuple[str | 
         result = job.runner.run(*command, *(["-ccbin", ccbin] if ccbin else []), env=job.env)
         if result.ok:
             return None, None if ccbin == default else ccbin
-        faults.append(failures.cause(result.output, result.last_words))
+        faults.append(error_text.cause(result.output, result.last_words))
     return faults[0], None
 
 

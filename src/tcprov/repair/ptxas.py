@@ -8,20 +8,20 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from .. import locations
-from ..facts import Ptxas, Triton
-from ..job import Job
-from ..manifest import Tool
-from ..parsing import dotted
-from ..plan import choose, explain, fit, status
-from ..plan.choose import Choice, Download, Keep, Use
-from ..plan.fit import Demand, Misfit, Verdict
-from ..report import Finding, PtxasUse, error
-from ..supply.errors import SupplyError
-from ..supply.store import Store, file_hash, short_hash
-from ..survey import ptxas as survey
-from ..trials.kernels import REQUIRED, KernelTest
-from ..trials.torch_probe import TorchProbe
+from tcprov.engine.job import Job
+from tcprov.manifest import Tool
+from tcprov.plan import choose, explain, fit, status
+from tcprov.plan.choose import Choice, Download, Keep, Use
+from tcprov.plan.fit import Demand, Misfit, Verdict
+from tcprov.report import Finding, PtxasUse, error
+from tcprov.smoke.kernels import REQUIRED, KernelTest
+from tcprov.smoke.torch_probe import TorchProbe
+from tcprov.supply.errors import SupplyError
+from tcprov.supply.store import Store, file_hash, short_hash
+from tcprov.survey import ptxas as survey
+from tcprov.survey.facts import Ptxas, Triton
+from tcprov.warm import own_cache
+from tcprov.warm.parsing import dotted
 
 MAX_DOWNLOADS = 3
 
@@ -192,11 +192,11 @@ class PtxasRepair:
             shutil.copyfile(ptxas.path, folder / "bin/ptxas")
 
         store = self.job.store
-        if "plain-paths" in self.rules.quirks and not all(map(locations.is_plain, store.roots)):
-            spare = filter(locations.is_plain, locations.spare_folders(self.job.settings.environ))
-            roots = [f"{folder}/{locations.LAYOUT}" for folder in spare]
+        if "plain-paths" in self.rules.quirks and not all(map(own_cache.is_plain, store.roots)):
+            spare = filter(own_cache.is_plain, own_cache.spare_folders(self.job.settings.environ))
+            roots = [f"{folder}/{own_cache.LAYOUT}" for folder in spare]
             store = Store(
-                [r for r in roots if not locations.folder_fault(r)][:1], store.only_planned
+                [r for r in roots if not own_cache.folder_fault(r)][:1], store.only_planned
             )
         content = file_hash(ptxas.path) if os.path.exists(ptxas.path) else ""
         name = f"ptxas-{dotted(ptxas.version)}-{self.job.machine}-copy-{short_hash(content)}"

@@ -10,7 +10,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from .. import receipts
+from tcprov.warm import receipts
+
 from . import store
 
 _RECEIPT = re.compile(r"[0-9a-f]{16}\.(json|\w+\.part)")

@@ -6,8 +6,9 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from ..children import Runner
-from ..log import announce
+from tcprov.log import announce
+from tcprov.process.children import Runner
+
 from .errors import SupplyError
 
 APT_SECONDS = 120

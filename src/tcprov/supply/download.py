@@ -9,7 +9,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
-from ..manifest import Artifact, Member
+from tcprov.manifest import Artifact, Member
+
 from . import unpack
 from .errors import SupplyError, public
 from .http import CHUNK_BYTES, Client, cut_short, retrying

@@ -17,8 +17,9 @@ import truststore
 import urllib3
 from requests.adapters import HTTPAdapter
 
-from .._version import __version__
-from ..log import announce, logger
+from tcprov._version import __version__
+from tcprov.log import announce, logger
+
 from .errors import SupplyError, public
 from .installers import InstallerConfig
 

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from .. import locations
-from ..log import logger
+from tcprov.log import logger
+from tcprov.warm import own_cache
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -58,7 +58,7 @@ def _is_on(value: object) -> bool:
 def _config_folders(environ: Mapping[str, str]) -> tuple[list[Path], Path]:
     """The system's folders and the user's."""
     system = [*environ.get("XDG_CONFIG_DIRS", "/etc/xdg").split(os.pathsep), "/etc"]
-    user = environ.get("XDG_CONFIG_HOME") or f"{locations.home(environ)}/.config"
+    user = environ.get("XDG_CONFIG_HOME") or f"{own_cache.home(environ)}/.config"
     return [Path(folder) for folder in system], Path(user)
 
 
@@ -70,7 +70,7 @@ def _pip_files(environ: Mapping[str, str], prefix: str) -> list[Path]:
     system, user = _config_folders(environ)
     files = [*(folder / "pip/pip.conf" for folder in system[:-1]), Path("/etc/pip.conf")]
     if not (named and os.path.exists(named)):
-        files += [Path(f"{locations.home(environ)}/.pip/pip.conf"), user / "pip/pip.conf"]
+        files += [Path(f"{own_cache.home(environ)}/.pip/pip.conf"), user / "pip/pip.conf"]
     return [*files, Path(prefix, "pip.conf"), *([Path(named)] if named else [])]
 
 

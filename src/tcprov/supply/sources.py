@@ -13,8 +13,9 @@ from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-from ..manifest import Artifact
-from ..settings import Settings
+from tcprov.manifest import Artifact
+from tcprov.warm.settings import Settings
+
 from . import installers
 from .errors import SupplyError, public
 from .http import Client, retrying

@@ -15,8 +15,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from .. import locations, locks
-from ..settings import Settings
+from tcprov.process import locks
+from tcprov.warm import own_cache
+from tcprov.warm.settings import Settings
+
 from .errors import SupplyError
 
 FORMAT = 1
@@ -100,7 +102,7 @@ class Store:
 
     @classmethod
     def of(cls, settings: Settings) -> Store:
-        return cls(list(locations.cache_roots(settings)), settings.dry_run)
+        return cls(list(own_cache.cache_roots(settings)), settings.dry_run)
 
     def find(self, name: str) -> Path | None:
         return next(filter(is_whole, (Path(root, "tools", name) for root in self.roots)), None)
@@ -124,7 +126,7 @@ class Store:
             self.planned.append(entry)
             return entry
         try:
-            locations.make_folder(str(entry.parent))
+            own_cache.make_folder(str(entry.parent))
             with locks.held(root, name, task or f"making {name}", lambda: is_whole(entry)):
                 if not is_whole(entry):
                     _install(entry, fill)

@@ -10,11 +10,12 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..log import announce
-from ..manifest import Artifact, Tool
-from ..messages import megabytes
-from ..parsing import dotted
-from ..settings import Settings
+from tcprov.log import announce
+from tcprov.manifest import Artifact, Tool
+from tcprov.warm.parsing import dotted
+from tcprov.warm.settings import Settings
+from tcprov.wording import megabytes
+
 from .errors import SupplyError, combined
 from .store import Store, file_hash, short_hash
 

@@ -14,7 +14,8 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple
 
-from ..manifest import Artifact
+from tcprov.manifest import Artifact
+
 from .errors import SupplyError
 
 _OTHER_SYSTEMS = re.compile(

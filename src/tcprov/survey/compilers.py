@@ -13,8 +13,9 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from ..children import Runner
-from ..facts import Python
+from tcprov.process.children import Runner
+
+from .facts import Python
 
 _PATTERNS = ("gcc", "clang", "cc", "*-conda*-linux-gnu-gcc", "gcc-[0-9]*", "clang-[0-9]*")
 _SYSTEM_PATTERNS = ("/usr/bin", "/usr/local/bin", "/opt/rh/*/root/usr/bin")

@@ -10,8 +10,9 @@ import os
 from collections.abc import Mapping
 from dataclasses import replace
 
-from ..children import Runner
-from ..facts import Driver, Gpu
+from tcprov.process.children import Runner
+
+from .facts import Driver, Gpu
 
 SONAME = "libcuda.so.1"
 STUB_LIBRARY = 34

@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from ..children import Event, Result, Runner
-from ..facts import Lookup, Packages, Python, Torch, Triton
-from ..manifest import Version
+from tcprov.manifest import Version
+from tcprov.process.children import Event, Result, Runner
+
+from .facts import Lookup, Packages, Python, Torch, Triton
 
 
 class SurveyFailed(Exception):

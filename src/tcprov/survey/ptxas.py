@@ -15,10 +15,11 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from ..children import Runner
-from ..facts import FIRST_VARIABLE, Gpu, Lookup, Packages, Ptxas, Slot, Triton
-from ..manifest import TritonRules
+from tcprov.manifest import TritonRules
+from tcprov.process.children import Runner
+
 from . import toolkits
+from .facts import FIRST_VARIABLE, Gpu, Lookup, Packages, Ptxas, Slot, Triton
 
 MAX_BYTES = 512 << 20
 

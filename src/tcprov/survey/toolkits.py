@@ -10,9 +10,10 @@ import os
 import re
 from collections.abc import Mapping
 
-from ..children import Runner
-from ..facts import Python, Toolkit
-from ..manifest import Version
+from tcprov.manifest import Version
+from tcprov.process.children import Runner
+
+from .facts import Python, Toolkit
 
 USUAL_PARENTS = ("/usr/local", "/opt")
 _USUAL_PATTERNS = (

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .. import folders
-from ..facts import Gpu
-from ..job import Job
-from ..messages import megabytes
-from ..plan.packages import code_for
+from tcprov.engine.job import Job
+from tcprov.plan.packages import code_for
+from tcprov.survey.facts import Gpu
+from tcprov.warm import program_folders
+from tcprov.wording import megabytes
 
 JIT_CACHE_BYTES = 4 << 30  # the most that the driver takes; its default is 1 GiB
 
@@ -25,10 +25,10 @@ def will_jit(job: Job, archs: Sequence[str], gpus: Sequence[Gpu]) -> bool:
 
 def keep_results(job: Job) -> bool:
     """Let the driver keep what it compiles, so the wait is paid once. True if anything changed."""
-    if folders.DRIVER_JIT in job.folders.used:
+    if program_folders.DRIVER_JIT in job.folders.used:
         return False
     before = job.repaired_env()
-    job.use_folder(folders.DRIVER_JIT)
+    job.use_folder(program_folders.DRIVER_JIT)
     wait = "so it compiles torch's kernels again at every start."
     if _number(job, "CUDA_CACHE_DISABLE"):
         job.env["CUDA_CACHE_DISABLE"] = "0"

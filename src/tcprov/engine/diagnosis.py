@@ -4,16 +4,20 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from . import api, fingerprint, pipeline, preflight, workspace
-from .facts import Ptxas, Toolkit
+from tcprov import api
+from tcprov.plan import fit
+from tcprov.process import scratch
+from tcprov.repair.ptxas import everywhere
+from tcprov.report import Report, info
+from tcprov.survey import toolkits
+from tcprov.survey.facts import Ptxas, Toolkit
+from tcprov.survey.gpus import find_driver
+from tcprov.warm import fingerprint
+from tcprov.warm.parsing import dotted
+from tcprov.warm.settings import Settings
+
+from . import pipeline, preflight
 from .job import Job
-from .parsing import dotted
-from .plan import fit
-from .repair.ptxas import everywhere
-from .report import Report, info
-from .settings import Settings
-from .survey import toolkits
-from .survey.gpus import find_driver
 
 
 @dataclass
@@ -36,13 +40,13 @@ def diagnose(settings: Settings) -> Diagnosis:
         return Diagnosis(unserved)
     preflight.check(settings)
     try:
-        with workspace.runner_for(settings) as runner:
+        with scratch.runner_for(settings) as runner:
             receipt, job = pipeline.check(settings, runner, find_driver(runner))
             diagnosis = Diagnosis(api.fit_to_process(receipt, settings))
             if job:
                 _describe(job, diagnosis)
             return diagnosis
-    except workspace.NoScratch as error:
+    except scratch.NoScratch as error:
         return Diagnosis(pipeline.stopped_by(error.finding, settings).report)
 
 

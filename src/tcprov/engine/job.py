@@ -9,18 +9,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from . import fingerprint, folders, managed
-from .children import Runner
-from .facts import Driver, Gpu, Packages
-from .folders import FolderNeeds
-from .log import logger
-from .manifest import Manifest, Version
-from .plan import status
-from .plan.fit import Demand
-from .report import Finding, PtxasUse, fixed, warning
-from .settings import Settings
-from .supply.store import Store
-from .supply.tools import Supplier
+from tcprov.log import logger
+from tcprov.manifest import Manifest, Version
+from tcprov.plan import status
+from tcprov.plan.fit import Demand
+from tcprov.process.children import Runner
+from tcprov.report import Finding, PtxasUse, fixed, warning
+from tcprov.supply.store import Store
+from tcprov.supply.tools import Supplier
+from tcprov.survey.facts import Driver, Gpu, Packages
+from tcprov.warm import fingerprint, program_folders, undo_record
+from tcprov.warm.program_folders import FolderNeeds
+from tcprov.warm.settings import Settings
 
 
 @dataclass
@@ -72,20 +72,22 @@ class Job:
 
     def use_folder(self, variable: str) -> None:
         """Have every later call check this variable's folder."""
-        needs, folder = self.folders, folders.folder_of(variable, self.settings.environ)
+        needs, folder = self.folders, program_folders.folder_of(variable, self.settings.environ)
         refusing = [
             *needs.refusing,
-            *([folder] if folder and folders.refuses_writes(folder) else []),
+            *([folder] if folder and program_folders.refuses_writes(folder) else []),
         ]
         self.folders = needs.replace(used=[*needs.used, variable], refusing=refusing)
 
     def repaired_env(self) -> dict[str, str]:
         """The variables for a child that should see the machine as the user's program will."""
-        moved, _ = folders.repair(self.folders, self.settings)
-        kernels = folders.folder_of(folders.TRITON, managed.overlay(self.settings.environ, moved))
-        lasting = kernels if folders.TRITON in self.folders.used else None
+        moved, _ = program_folders.repair(self.folders, self.settings)
+        kernels = program_folders.folder_of(
+            program_folders.TRITON, undo_record.overlay(self.settings.environ, moved)
+        )
+        lasting = kernels if program_folders.TRITON in self.folders.used else None
         zig = self.runner.scratch if self.settings.dry_run or not lasting else lasting
-        moved.pop(folders.TEMPORARY, None)  # children have a scratch folder of their own
+        moved.pop(program_folders.TEMPORARY, None)  # children have a scratch folder of their own
         return {**self.env, **moved, "TCPROV_ZIG_CACHE": f"{zig}/zig"}
 
     @contextmanager

@@ -4,24 +4,27 @@ from __future__ import annotations
 
 import time
 
-from . import dependencies, manifest, receipts
-from .children import Runner
-from .facts import FIRST_VARIABLE, Driver
-from .frozen import FrozenDict
+from tcprov import manifest
+from tcprov.frozen import FrozenDict
+from tcprov.plan import packages as package_faults
+from tcprov.plan import status, targets
+from tcprov.process.children import Runner
+from tcprov.prove import cpu, fallback, smoke
+from tcprov.repair import caches, compiler, headers, libcuda, nvcc
+from tcprov.repair.ptxas import PtxasRepair
+from tcprov.report import Finding, Report, warning
+from tcprov.smoke.torch_probe import TorchProbe
+from tcprov.supply.store import Store
+from tcprov.supply.tools import Supplier
+from tcprov.survey import host
+from tcprov.survey.facts import FIRST_VARIABLE, Driver
+from tcprov.survey.packages import SurveyFailed, find_packages
+from tcprov.warm import receipts
+from tcprov.warm.receipts import Receipt
+from tcprov.warm.settings import Settings, package_folders
+
+from . import dependencies
 from .job import Job, crashed
-from .plan import packages as package_faults
-from .plan import status, targets
-from .prove import cpu, fallback, smoke
-from .receipts import Receipt
-from .repair import caches, compiler, headers, libcuda, nvcc
-from .repair.ptxas import PtxasRepair
-from .report import Finding, Report, warning
-from .settings import Settings, package_folders
-from .supply.store import Store
-from .supply.tools import Supplier
-from .survey import host
-from .survey.packages import SurveyFailed, find_packages
-from .trials.torch_probe import TorchProbe
 
 
 def receipt_for(settings: Settings, runner: Runner, driver: Driver) -> Receipt:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import sys
 
-from . import managed, parsing
-from .frozen import Frozen
+from tcprov.frozen import Frozen
+
+from . import parsing, undo_record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -61,7 +62,7 @@ class Settings(Frozen):
 
     @property
     def manifest_path(self) -> str:
-        package = os.path.dirname(__file__)
+        package = os.path.dirname(os.path.dirname(__file__))
         shipped = os.path.join(package, "manifest.json")
         if self.manifest or os.path.exists(shipped):
             return self.manifest or shipped
@@ -102,7 +103,7 @@ def _from_variable(
 
 
 def _user_environment() -> dict[str, str]:
-    environ = managed.users_own(os.environ)
+    environ = undo_record.users_own(os.environ)
     # Inductor itself puts torch's ptxas there, which is no choice of the user's.
     ptxas = environ.get("TRITON_PTXAS_PATH", "")
     if "torch._inductor" in sys.modules and ptxas.endswith("/torch/bin/ptxas"):

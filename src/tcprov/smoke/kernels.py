@@ -6,9 +6,10 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ..children import Child
-from ..facts import Gpu
-from ..job import Job
+from tcprov.engine.job import Job
+from tcprov.process.children import Child
+from tcprov.survey.facts import Gpu
+
 from .outcome import Failure, first_failure
 
 REQUIRED = ("add", "softmax")

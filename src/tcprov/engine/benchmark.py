@@ -8,12 +8,12 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from . import workspace
-from .children import Runner
-from .log import announce
-from .report import Report
-from .settings import Settings
-from .trials.outcome import first_failure
+from tcprov.log import announce
+from tcprov.process import scratch
+from tcprov.process.children import Runner
+from tcprov.report import Report
+from tcprov.smoke.outcome import first_failure
+from tcprov.warm.settings import Settings
 
 BACKENDS = ("eager", "aot_eager", "cudagraphs", "inductor", "reduce-overhead")
 WORKLOADS = ("matmuls", "pointwise", "transformer", "tf32")
@@ -79,7 +79,7 @@ def run(
     settings: Settings, report: Report, works: Sequence[str], names: Sequence[str]
 ) -> Iterator[list[Row]]:
     """The rows of each piece of work, the baseline first."""
-    with workspace.runner_for(settings) as runner:
+    with scratch.runner_for(settings) as runner:
         for work in works:
             rows: list[Row] = []
             for backend in ("tf32 off", "tf32 on") if work == "tf32" else names:

@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import os
 
-from . import locations
-from .frozen import Frozen
-from .report import Finding, error, fixed
+from tcprov.frozen import Frozen
+from tcprov.report import Finding, error, fixed
+
+from . import own_cache
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -53,7 +54,7 @@ def _user_name(environ: Mapping[str, str]) -> str | None:
 def folder_of(variable: str, environ: Mapping[str, str]) -> str | None:
     """The folder in effect; None where its default needs a home or a user name that is missing."""
     if variable == TEMPORARY:
-        candidates = locations.temporary_folders(environ)
+        candidates = own_cache.temporary_folders(environ)
         writable = (path for path in candidates if os.path.isdir(path) and os.access(path, os.W_OK))
         return next(writable, candidates[0])
     if environ.get(variable):
@@ -61,7 +62,7 @@ def folder_of(variable: str, environ: Mapping[str, str]) -> str | None:
     if variable == INDUCTOR:
         name = _user_name(environ)
         return name and f"{folder_of(TEMPORARY, environ)}/torchinductor_{name}"
-    home = locations.home(environ)
+    home = own_cache.home(environ)
     if variable == TRITON:
         home = environ.get("TRITON_HOME") or home
         return home and os.path.join(home, ".triton", "cache")
@@ -74,7 +75,7 @@ def refuses_writes(folder: str) -> bool:
     import tempfile
 
     try:
-        with tempfile.TemporaryFile(dir=locations.nearest_existing(folder)) as file:
+        with tempfile.TemporaryFile(dir=own_cache.nearest_existing(folder)) as file:
             file.write(b"\0")
             file.flush()
             mmap.mmap(file.fileno(), 1, mmap.MAP_PRIVATE, mmap.PROT_READ | mmap.PROT_EXEC).close()
@@ -86,7 +87,7 @@ def refuses_writes(folder: str) -> bool:
 def _fault(variable: str, folder: str | None, needs: FolderNeeds) -> str | None:
     if folder is None:
         return "needs a user name" if variable == INDUCTOR else "needs a home, and there is none"
-    fault = locations.folder_fault(folder)
+    fault = own_cache.folder_fault(folder)
     if not fault and folder in needs.refusing and refuses_writes(folder):
         fault = "refuses writes (a quota, perhaps)"
     if variable == DRIVER_JIT and fault == "is mounted noexec":
@@ -95,22 +96,22 @@ def _fault(variable: str, folder: str | None, needs: FolderNeeds) -> str | None:
 
 
 def _destinations(variable: str, settings: Settings) -> Iterator[str]:
-    cache = list(locations.cache_roots(settings))[-1:]
-    spare = [f"{folder}/{locations.LAYOUT}" for folder in locations.spare_folders(settings.environ)]
+    cache = list(own_cache.cache_roots(settings))[-1:]
+    spare = [f"{folder}/{own_cache.LAYOUT}" for folder in own_cache.spare_folders(settings.environ)]
     # Temporary files belong on this node; kernels are worth keeping.
     for root in spare + cache if variable == TEMPORARY else cache + spare:
         folder = os.path.join(root, "work", str(os.getuid()), variable.split("_")[0].lower())
-        if not locations.folder_fault(folder) and not refuses_writes(folder):
+        if not own_cache.folder_fault(folder) and not refuses_writes(folder):
             yield folder
 
 
 def usable_place(variable: str, settings: Settings) -> str | None:
     """A folder of tcprov's for this variable, with a plain path if there is one."""
-    places = sorted(_destinations(variable, settings), key=locations.is_plain, reverse=True)
+    places = sorted(_destinations(variable, settings), key=own_cache.is_plain, reverse=True)
     if places and not settings.dry_run:
-        locations.make_folder(os.path.dirname(os.path.dirname(places[0])))
-        locations.make_folder(os.path.dirname(places[0]), 0o700)
-        locations.make_folder(places[0])
+        own_cache.make_folder(os.path.dirname(os.path.dirname(places[0])))
+        own_cache.make_folder(os.path.dirname(places[0]), 0o700)
+        own_cache.make_folder(places[0])
     return places[0] if places else None
 
 

@@ -7,10 +7,11 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from . import folders, locations
+from tcprov.report import error
+from tcprov.warm import own_cache, program_folders
+from tcprov.warm.settings import Settings, package_folders
+
 from .children import Runner
-from .report import error
-from .settings import Settings, package_folders
 
 # Each would let a test pass without using the toolchain, or write outside the scratch folder.
 _HIDDEN_FROM_PROBES = (
@@ -31,19 +32,19 @@ class NoScratch(Exception):
 
 
 def _scratch_parent(settings: Settings) -> str:
-    places = [*locations.temporary_folders(settings.environ), "/dev/shm"]
+    places = [*own_cache.temporary_folders(settings.environ), "/dev/shm"]
     places = [place for place in places if os.path.isdir(place)]
-    places += list(locations.cache_roots(settings))[-1:]
+    places += list(own_cache.cache_roots(settings))[-1:]
 
     def unfitness(place: str) -> tuple[bool, bool]:
-        disk = os.statvfs(locations.nearest_existing(place))
-        return disk.f_bavail * disk.f_frsize < _SCRATCH_BYTES, not locations.is_plain(place)
+        disk = os.statvfs(own_cache.nearest_existing(place))
+        return disk.f_bavail * disk.f_frsize < _SCRATCH_BYTES, not own_cache.is_plain(place)
 
-    usable = (place for place in places if not locations.folder_fault(place))
+    usable = (place for place in places if not own_cache.folder_fault(place))
     for place in sorted(usable, key=unfitness):
-        if not folders.refuses_writes(place):
+        if not program_folders.refuses_writes(place):
             with suppress(OSError):
-                locations.make_folder(place)
+                own_cache.make_folder(place)
                 return place
     raise NoScratch
 

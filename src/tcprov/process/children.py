@@ -15,10 +15,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
-from .log import logger
-from .managed import overlay
+from tcprov.log import logger
+from tcprov.warm.undo_record import overlay
 
-PROBES = Path(__file__).parent / "probes"
+PROBES = Path(__file__).parent.parent / "probes"
 KEPT_OUTPUT_BYTES = 64 << 10
 MAX_OUTPUT_BYTES = 64 << 20
 

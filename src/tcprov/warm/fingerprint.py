@@ -9,7 +9,8 @@ from __future__ import annotations
 import os
 import sys
 
-from ._version import __version__
+from tcprov._version import __version__
+
 from .settings import Settings, package_folders
 
 TYPE_CHECKING = False

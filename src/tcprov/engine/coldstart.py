@@ -6,9 +6,11 @@ import os
 import time
 from collections.abc import Callable
 
-from . import fingerprint, locations, locks, log, receipts
-from .receipts import Receipt
-from .settings import Settings
+from tcprov import log
+from tcprov.process import locks
+from tcprov.warm import fingerprint, own_cache, receipts
+from tcprov.warm.receipts import Receipt
+from tcprov.warm.settings import Settings
 
 
 def work_out(settings: Settings, key: str, is_exact: bool) -> Receipt:
@@ -22,11 +24,13 @@ def work_out(settings: Settings, key: str, is_exact: bool) -> Receipt:
 
 def _check_machine(settings: Settings, is_exact: bool) -> Receipt:
     # Imported under the lock, so that 63 waiting ranks do not pay for it.
-    from . import pipeline, workspace
-    from .survey.gpus import find_driver
+    from tcprov.process import scratch
+    from tcprov.survey.gpus import find_driver
+
+    from . import pipeline
 
     try:
-        with workspace.runner_for(settings) as runner:
+        with scratch.runner_for(settings) as runner:
             driver = find_driver(runner)
 
             def run() -> Receipt:
@@ -40,13 +44,13 @@ def _check_machine(settings: Settings, is_exact: bool) -> Receipt:
             models = sorted({(gpu.capability, gpu.name, gpu.index == 0) for gpu in driver.gpus})
             hardware = (fingerprint.kernel_driver(), driver.cuda, driver.status, models)
             return _once(settings, fingerprint.key(settings, hardware), run)
-    except workspace.NoScratch as error:
+    except scratch.NoScratch as error:
         return pipeline.stopped_by(error.finding, settings)
 
 
 def _once(settings: Settings, key: str, work: Callable[[], Receipt]) -> Receipt:
-    roots = list(locations.cache_roots(settings))
-    if settings.dry_run or not roots or locations.folder_fault(roots[-1]):
+    roots = list(own_cache.cache_roots(settings))
+    if settings.dry_run or not roots or own_cache.folder_fault(roots[-1]):
         return work()
     root, start = roots[-1], time.monotonic()
 
@@ -54,7 +58,7 @@ def _once(settings: Settings, key: str, work: Callable[[], Receipt]) -> Receipt:
         return None if settings.refresh else receipts.recall(settings, key)
 
     if not settings.cache_dir:
-        locations.make_private(os.path.dirname(root))
+        own_cache.make_private(os.path.dirname(root))
     with locks.held(root, receipts.name_of(key), "testing the compiler toolchain", recall):
         receipt = recall()
         if receipt is None:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from ..children import Child, Event, Result, Runner
-from ..job import Job
-from ..log import announce
-from ..plan import packages as package_faults
-from ..report import error
-from ..settings import Settings
-from . import driver_jit
+from tcprov.engine.job import Job
+from tcprov.log import announce
+from tcprov.plan import packages as package_faults
+from tcprov.process.children import Child, Event, Result, Runner
+from tcprov.report import error
+from tcprov.trials import driver_jit
+from tcprov.warm.settings import Settings
+
 from .kernels import fresh_caches
 from .outcome import Failure, first_failure
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from .manifest import Version
-from .parsing import dotted
+from tcprov.manifest import Version
+from tcprov.warm.parsing import dotted
 
 FIRST_VARIABLE = "TRITON_PTXAS_PATH"
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ..children import Result
-from ..plan import failures
-from ..plan.packages import timed_out
-from ..report import Finding, warning
+from tcprov.plan.packages import timed_out
+from tcprov.process.children import Result
+from tcprov.report import Finding, warning
+
+from . import error_text
 
 
 @dataclass(frozen=True)
@@ -20,13 +21,13 @@ class Failure:
 
     @property
     def ptxas_could_cure(self) -> bool:
-        return self.wrong_values > 0 or failures.ptxas_could_cure(self.text)
+        return self.wrong_values > 0 or error_text.ptxas_could_cure(self.text)
 
     def inconclusive(self) -> Finding | None:
         """A finding, if this says nothing about the toolchain."""
         if self.timed_out:
             return timed_out("The smoke test")
-        if failures.gpu_is_busy(self.text):
+        if error_text.gpu_is_busy(self.text):
             message = f"The GPU is busy, so the smoke test could not run ({self.cause})."
             return warning("gpu-busy", message, "run `tcprov ensure --refresh` when it is free.")
         return None
@@ -41,5 +42,5 @@ def first_failure(result: Result) -> Failure | None:
         return None
     text = f"{raised or ''}\n{result.output}"
     ending = f"it {result.ending}"
-    cause = ending if result.stopped else failures.cause(text, raised or ending)
+    cause = ending if result.stopped else error_text.cause(text, raised or ending)
     return Failure(step, text, cause.splitlines()[0], result.stopped == "timeout")

@@ -10,10 +10,11 @@ import os
 import time
 import zlib
 
-from . import fingerprint, locations, quickjson
-from .folders import FolderNeeds
-from .frozen import Frozen
-from .report import Report
+from tcprov.frozen import Frozen
+from tcprov.report import Report
+
+from . import fingerprint, own_cache, quickjson
+from .program_folders import FolderNeeds
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -75,7 +76,7 @@ def _keys(settings: Settings, key: str) -> Iterator[str]:
 
 def recall(settings: Settings, key: str) -> Receipt | None:
     for wanted in _keys(settings, key):
-        for root in locations.cache_roots(settings):
+        for root in own_cache.cache_roots(settings):
             found, receipt = load(_path(root, wanted)) or (None, None)
             is_live = receipt and found == wanted and not receipt.is_expired
             if receipt and is_live and all(fingerprint.is_current(*s) for s in receipt.stamps):
@@ -94,7 +95,7 @@ def remember(settings: Settings, key: str, root: str, receipt: Receipt) -> None:
     data = {"key": key, **vars(receipt), "report": report, "folders": vars(receipt.folders)}
     body = json.dumps(data)[1:] + "\n"
     folder = os.path.dirname(_path(root, key))
-    locations.make_folder(folder)
+    own_cache.make_folder(folder)
     handle, draft = tempfile.mkstemp(".part", name_of(key) + ".", folder)
     try:
         with open(handle, "w", encoding="utf-8") as file:

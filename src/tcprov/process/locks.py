@@ -10,7 +10,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-from . import locations, log
+from tcprov import log
+from tcprov.warm import own_cache
 
 POLL_SECONDS = 0.05
 ANNOUNCE_AFTER_SECONDS = 1.0
@@ -92,7 +93,7 @@ def held(root: str, name: str, task: str, is_done: Callable[[], object]) -> Iter
     folder = os.path.join(root, "locks")
     with ExitStack() as stack:
         with suppress(OSError):
-            locations.make_folder(folder)
+            own_cache.make_folder(folder)
             kind = _KernelLock if _has_flock(folder) else _HeartbeatLock
             lock, start, announced = kind(os.path.join(folder, name)), time.monotonic(), False
             while not lock.take(stack) and not is_done():

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 
-from . import manifest, parsing, workspace
-from .settings import Settings
-from .survey import host, ptxas
+from tcprov import manifest
+from tcprov.process import scratch
+from tcprov.survey import host, ptxas
+from tcprov.warm import parsing
+from tcprov.warm.settings import Settings
 
 _ASK_VERSION = "import sys; print('python', sys.version_info >= (3, 8))"
 
@@ -20,7 +22,7 @@ def check(settings: Settings) -> None:
     if not is_path and not settings.python:
         return
     try:
-        with workspace.runner_for(settings) as runner:
+        with scratch.runner_for(settings) as runner:
             if settings.python:
                 answer = runner.run(settings.python, "-I", "-S", "-c", _ASK_VERSION, limit=60)
                 if "python True" not in answer.output:
@@ -34,5 +36,5 @@ def check(settings: Settings) -> None:
                     f"ptxas {settings.ptxas!r} {fault}: give a version (such as 12.9), "
                     "the path of a ptxas, or 'bundled'"
                 )
-    except workspace.NoScratch:
+    except scratch.NoScratch:
         return  # the check itself will report that

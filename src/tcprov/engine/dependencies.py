@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 
-from . import fingerprint
+from tcprov.survey import ptxas, toolkits
+from tcprov.warm import fingerprint
+
 from .job import Job
-from .survey import ptxas, toolkits
 
 
 def watch_installs(job: Job) -> None:

@@ -1,0 +1,1 @@
+"""Child processes, their scratch folder, and locks between processes."""

@@ -1,0 +1,1 @@
+"""Starts the probes and returns typed results. It repairs nothing."""
