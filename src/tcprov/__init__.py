@@ -2,6 +2,15 @@
 
 from ._version import __version__
 from .api import activate, ensure
-from .report import Finding, PtxasUse, Report, ToolchainError
+from .report import Finding, OptionError, PtxasUse, Report, ToolchainError
 
-__all__ = ["Finding", "PtxasUse", "Report", "ToolchainError", "__version__", "activate", "ensure"]
+__all__ = [
+    "Finding",
+    "OptionError",
+    "PtxasUse",
+    "Report",
+    "ToolchainError",
+    "__version__",
+    "activate",
+    "ensure",
+]

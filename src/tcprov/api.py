@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-import os
 import sys
 
-from .frozen import FrozenDict
-from .report import Finding, Report, ToolchainError, info, warning
-from .warm import fingerprint, program_folders, receipts, undo_record
-from .warm.receipts import Receipt
-from .warm.settings import Settings, default_python, is_disabled, package_folders, read
+from . import activation
+from .report import Finding, OptionError, Report, ToolchainError, info, warning
+from .warm import choices, fingerprint, receipts, settings
+from .warm.result import Result, fit_to_process
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    import os
+    from collections.abc import Mapping, Sequence
+    from typing import Any
+
+    from .activation import Answer, Question
+    from .warm.settings import Settings
+
+_choices: choices.Choices = {}  # made by earlier calls of `activate` in this process
 
 
 def ensure(
@@ -32,13 +37,25 @@ def ensure(
 ) -> Report:
     """Detect, repair, prove and remember. This process is left as it is.
 
-    An option left out defers to its TCPROV_* variable. Raises ValueError for a bad option, and
-    ToolchainError only under `strict`.
+    An option left out defers to its TCPROV_* variable. Raises OptionError, a ValueError, for a bad
+    option, and ToolchainError only under `strict`.
     """
-    options = dict(locals())
-    if is_disabled():
+    if settings.is_disabled():
         return disabled_report()
-    return resolve_aloud(read(**{**options, "python": python or default_python()}))
+    given = _given(
+        arch=arch,
+        driver_cuda=driver_cuda,
+        ptxas=ptxas,
+        no_system=no_system,
+        fallback=fallback,
+        strict=strict,
+        offline=offline,
+        nvcc=nvcc,
+    )
+    asked = settings.read(python or settings.default_python(), refresh, dry_run, **given)
+    path = None if asked.python else settings.own_path()
+    asked = asked.replace(path=path, choices=choices.made_by(choices.APPLICATION, given, asked))
+    return _resolve_aloud(asked).report
 
 
 def activate(
@@ -53,20 +70,75 @@ def activate(
     nvcc: bool | None = None,
     refresh: bool = False,
 ) -> Report:
-    """`ensure()` for this interpreter, then apply the repair or the fallback to this process."""
-    return activate_with(dict(locals()))
-
-
-def activate_with(options: dict[str, object], inductor_only: bool = False) -> Report:
-    from . import activation
-
+    """`ensure()` for this interpreter; then apply the repairs here, and guard the compiles."""
+    global _choices
+    caller = str(sys._getframe().f_back and sys._getframe(1).f_globals.get("__name__"))
+    given = _given(
+        arch=arch,
+        driver_cuda=driver_cuda,
+        ptxas=ptxas,
+        no_system=no_system,
+        fallback=fallback,
+        strict=strict,
+        offline=offline,
+        nvcc=nvcc,
+        refresh=refresh,
+    )
     with activation.lock():
-        if is_disabled():
+        if settings.is_disabled():
             return disabled_report()
-        settings = read(**options)  # type: ignore[arg-type]
-        report = resolve_aloud(settings)
-        activation.apply(report.to_dict(), settings.fallback, inductor_only)
-    return report
+        package = caller.replace("__mp_main__", choices.APPLICATION).partition(".")[0]
+        asked = _settle(given, package, choices.installed_hooks_options())
+        result = _resolve_aloud(asked.replace(path=settings.own_path()))
+        _choices = asked.choices or {}
+        activation.apply(result.report.env, result.orders, answer)
+    return result.report
+
+
+def _given(**options: object) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _settle(
+    given: dict[str, Any], caller: str, hooks_options: Mapping[str, str] | None
+) -> Settings:
+    """The caller's options, where they undo nothing that another has chosen."""
+    asked = settings.read(**given)  # also refuses a bad option that is then overruled
+    earlier = {**choices.inherited(hooks_options or {}), **_choices}
+    own = {
+        name: value
+        for name, value in given.items()
+        if name not in earlier or choices.may_change(caller, earlier[name][1])
+    }
+    in_force = activation.fallback_in_force()
+    awaits_hook = hooks_options is not None and caller != choices.APPLICATION
+    if "fallback" in own and asked.fallback == "none" and (in_force or awaits_hook):
+        del own["fallback"]
+    options: dict[str, Any] = {name: text for name, (text, _) in earlier.items()}
+    if "fallback" in given and "fallback" not in own and in_force:
+        options["fallback"] = in_force
+    options.update(own)
+    if options != given:
+        asked = settings.read(**options)
+    return asked.replace(choices={**earlier, **choices.made_by(caller, own, asked)})
+
+
+def answer(question: Question, python: str | None = None) -> Answer:
+    """Check the toolchain as a running program has it, for its hook or its guard."""
+    earlier = {**choices.inherited(question["options"]), **_choices}
+    options: dict[str, Any] = {name: text for name, (text, _) in earlier.items()}
+    if question["fallback"]:  # the guard asks, and has its own way to fail and to say so
+        options.update(fallback=question["fallback"], strict=False)
+    asked = settings.read(python, question["refresh"], **options)
+    asked = asked.replace(
+        environ={**asked.environ, **question["variables"]},
+        path=question["path"] or None,
+        choices=earlier,
+        needs_cpp=question["needs_cpp"],
+        suspects=question["suspects"],
+    )
+    result = resolve(asked) if question["fallback"] else _resolve_aloud(asked)
+    return {"report": result.report.to_dict(), "orders": result.orders}
 
 
 def disabled_report() -> Report:
@@ -74,39 +146,31 @@ def disabled_report() -> Report:
 
 
 def _unchecked(finding: Finding) -> Report:
-    has_torch = "torch" in sys.modules or "torch" in package_folders()
+    has_torch = "torch" in sys.modules or "torch" in settings.package_folders()
     return Report("unchecked", "inductor" if has_torch else None, findings=(finding,))
 
 
-def passes_strict(report: Report) -> bool:
-    has_errors = any(f.severity == "error" and f.code.startswith("nvcc-") for f in report.findings)
-    return report.works and not report.risks_wrong_results and not has_errors
-
-
-def needs_warning(report: Report) -> bool:
-    return report.status in ("fallback", "unusable") or report.risks_wrong_results
-
-
-def resolve_aloud(settings: Settings) -> Report:
-    report, is_new = resolve(settings)
-    if is_new or needs_warning(report) or (settings.strict and not passes_strict(report)):
+def _resolve_aloud(asked: Settings) -> Result:
+    result = resolve(asked)
+    fails_strict = asked.strict and not result.passes_strict
+    if result.is_new or result.needs_warning or fails_strict:
         from . import log, wording
 
-        text = wording.summary(report, settings.fallback, settings.dry_run)
-        if settings.strict and not passes_strict(report):
-            raise ToolchainError(wording.summary(report, "none", settings.dry_run), report)
-        if needs_warning(report):
-            log.logger.warning("tcprov: %s", text)
+        if fails_strict:
+            raise ToolchainError(wording.summary(result, "none", asked.dry_run), result.report)
+        text = wording.summary(result, asked.fallback, asked.dry_run)
+        if result.needs_warning:
+            log.warn(text)
         else:
             log.announce(text)
-    return report
+    return result
 
 
-def unserved(settings: Settings) -> Report | None:
+def unserved(asked: Settings) -> Report | None:
     """The answer where no probe can or should run."""
-    if getattr(sys, "frozen", False) and not settings.python:
+    if getattr(sys, "frozen", False) and not asked.python:
         message = "This is a frozen application, so there is no interpreter to test Triton with."
-        hint = "ship ptxas and Triton's sources with it, or start it with TORCHDYNAMO_DISABLE=1."
+        hint = "ship ptxas and Triton's sources with it, or compile with backend='aot_eager'."
         return _unchecked(warning("frozen-application", message, hint))
     if sys.platform != "linux":
         system = {"darwin": "macOS", "win32": "Windows"}.get(sys.platform, sys.platform)
@@ -115,37 +179,23 @@ def unserved(settings: Settings) -> Report | None:
     return None
 
 
-def resolve(settings: Settings) -> tuple[Report, bool]:
-    """The report for this process, and whether it had to be worked out."""
-    report = unserved(settings)
+def resolve(asked: Settings) -> Result:
+    """Raises only for a bad option: whatever else goes wrong, the program must go on."""
+    report = unserved(asked)
     if report:
-        return report, True
-    hardware, is_exact = fingerprint.hardware(settings.environ)
-    key = fingerprint.key(settings, hardware)
-    receipt = None if settings.refresh or settings.dry_run else receipts.recall(settings, key)
-    if receipt:
-        return fit_to_process(receipt, settings), False
-    from .engine import coldstart
+        return Result(report)
+    try:
+        hardware, is_exact = fingerprint.hardware(asked.environ)
+        key = fingerprint.key(asked, hardware)
+        receipt = None if asked.refresh or asked.dry_run else receipts.recall(asked, key)
+        if receipt:
+            return fit_to_process(receipt, asked, is_new=False)
+        from .engine import coldstart
 
-    return fit_to_process(coldstart.work_out(settings, key, is_exact), settings), True
+        return fit_to_process(coldstart.work_out(asked, hardware, is_exact), asked, is_new=True)
+    except OptionError:
+        raise
+    except Exception as error:
+        from . import wording
 
-
-def fit_to_process(receipt: Receipt, settings: Settings) -> Report:
-    """Add what is never remembered: the folders, and the undoing of inherited variables."""
-    report = receipt.report
-    moved, folder_findings = program_folders.repair(receipt.folders, settings)
-    wanted = {**report.env, **moved}
-    findings = (*report.findings, *folder_findings)
-    if report.works and any(finding.severity == "error" for finding in folder_findings):
-        status, backend = ("fallback", "eager") if report.backend else ("unusable", None)
-        report = report.replace(status=status, backend=backend)
-    elif report.status == "ready" and moved:
-        report = report.replace(status="repaired")
-    if report.status == "fallback" and report.backend == "eager" and settings.fallback != "none":
-        wanted["TORCHDYNAMO_DISABLE"] = "1"
-    if settings.dry_run:
-        findings = tuple(
-            f.replace(severity="error") if f.severity == "fixed" else f for f in findings
-        )
-    env = FrozenDict(undo_record.changes_for(os.environ, wanted))
-    return report.replace(env=env, findings=findings)
+        return Result(_unchecked(wording.crashed("the toolchain", error)))

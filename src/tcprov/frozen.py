@@ -21,13 +21,26 @@ def _refuse(self: object, *_: object, **__: object) -> NoReturn:
 class Frozen:
     """Annotated names are the fields, in order; a class attribute is a field's default."""
 
+    _fields = tuple[str, ...]()
+
+    def __init_subclass__(cls) -> None:
+        cls._fields = tuple(dict.fromkeys([*cls._fields, *cls.__annotations__]))
+
     def __init__(self, *values: Any, **named: Any) -> None:
         cls = type(self)
-        given = {**dict(zip(cls.__annotations__, values)), **named}  # noqa: B905
-        for name in cls.__annotations__:
-            vars(self)[name] = given.pop(name) if name in given else getattr(cls, name)
-        if given:
-            raise TypeError(f"{cls.__name__} has no field {next(iter(given))!r}")
+        if len(values) > len(cls._fields):
+            raise TypeError(f"{cls.__name__} has {len(cls._fields)} fields, not {len(values)}")
+        for position, name in enumerate(cls._fields):
+            if position < len(values):
+                vars(self)[name] = values[position]
+            elif name in named:
+                vars(self)[name] = named.pop(name)
+            elif hasattr(cls, name):
+                vars(self)[name] = getattr(cls, name)
+            else:
+                raise TypeError(f"{cls.__name__} needs a value for {name!r}")
+        if named:
+            raise TypeError(f"{cls.__name__} got an unknown or repeated {next(iter(named))!r}")
 
     if not TYPE_CHECKING:
         __setattr__ = __delattr__ = _refuse

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+from .report import OptionError
 from .warm import parsing
 from .warm.parsing import dotted
 
@@ -141,7 +142,9 @@ class Manifest:
         patches = [tool.version for tool in releases if tool.version[:2] == version[:2]]
         known = dict.fromkeys(map(dotted, patches or [tool.version[:2] for tool in releases]))
         wanted = f"{name} {dotted(version)}".strip()
-        raise ValueError(f"there is no {wanted} for {machine}; known: {', '.join(known) or 'none'}")
+        raise OptionError(
+            f"there is no {wanted} for {machine}; known: {', '.join(known) or 'none'}"
+        )
 
     def rules_for(self, triton: Version) -> TritonRules:
         """A release that is not listed starts from the rules of the last one before it."""
@@ -167,7 +170,7 @@ def load(path: str) -> Manifest:
         cause = f"the field {error} is missing"
     except (OSError, ValueError, TypeError, AttributeError, RecursionError) as error:
         cause = getattr(error, "strerror", None) or str(error)
-    raise ValueError(
+    raise OptionError(
         f"cannot use the manifest {path} ({cause}): "
         "set TCPROV_MANIFEST to a whole manifest, or unset it for the shipped one"
     )

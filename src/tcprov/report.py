@@ -7,7 +7,19 @@ from .frozen import Frozen, FrozenDict
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
-    from typing import Any
+    from typing import Any, Literal
+
+    Status = Literal["ready", "repaired", "fallback", "unusable", "unchecked"]
+    Severity = Literal["error", "fixed", "warning", "info"]
+    Proof = Literal["ran", "compiled", "assembled", "none"]
+    Backend = Literal["inductor", "aot_eager", "eager", "cudagraphs"]
+    Fallback = Literal["aot_eager", "eager", "cudagraphs", "none"]
+    Origin = Literal[
+        "triton", "torch", "variable", "option", "wheel", "conda", "cache", "CUDA_HOME", "PATH",
+        "toolkit", "download",
+    ]  # fmt: skip
+else:  # a warm call cannot afford to import typing
+    Status = Severity = Proof = Backend = Fallback = Origin = str
 
 SCHEMA = 1
 WRONG_RESULTS = "wrong-results"
@@ -15,7 +27,7 @@ WRONG_RESULTS = "wrong-results"
 
 class Finding(Frozen):
     code: str
-    severity: str
+    severity: Severity
     message: str
     hint: str | None = None
 
@@ -43,15 +55,15 @@ class PtxasUse(Frozen):
     arch: str
     version: str
     path: str
-    origin: str
+    origin: Origin
 
 
 class Report(Frozen):
     """See docs/reference.md for the meaning of each field."""
 
-    status: str
-    backend: str | None
-    proof: str = "none"
+    status: Status
+    backend: Backend | None
+    proof: Proof = "none"
     env: Mapping[str, str | None] = FrozenDict()
     ptxas: tuple[PtxasUse, ...] = ()
     downloaded_bytes: int = 0
@@ -90,6 +102,10 @@ class Report(Frozen):
             data["downloaded_bytes"],
             tuple(Finding(**finding) for finding in data["findings"]),
         )
+
+
+class OptionError(ValueError):
+    """An option, a variable or a file that one names cannot be used."""
 
 
 class ToolchainError(RuntimeError):

@@ -2,36 +2,50 @@
 
 from __future__ import annotations
 
-from .report import Finding, Report
+from .log import logger
+from .report import Finding, Report, warning
+from .warm.abilities import has_lost
+from .warm.result import Result
 
 _DIRECT_TRITON = "Code that launches Triton kernels itself has no fallback, and will still fail."
-_NOT_TRITONS_FAULT = ("cxx-missing", "inductor-fails", "python-too-new")
-
-
-def _concerns_triton(report: Report) -> bool:
-    on_cpu = any(finding.code in ("no-gpu", "container-without-gpu") for finding in report.findings)
-    errors = (finding.code for finding in report.findings if finding.severity == "error")
-    return not on_cpu and any(code not in _NOT_TRITONS_FAULT for code in errors)
+_FLEX_ATTENTION = "Flex attention needs far more memory on a fallback."
 
 
 def megabytes(count: int) -> str:
     return f"{count / 1e6:.1f} MB"
 
 
+def crashed(subject: str, error: Exception) -> Finding:
+    logger.debug("the check of %s crashed", subject, exc_info=error)
+    message = f"The check of {subject} crashed ({type(error).__name__}: {error})."
+    return warning("check-crashed", message, "report this, with the output of `tcprov doctor -v`.")
+
+
 def finding_lines(finding: Finding) -> list[str]:
-    prefix = "warning: " if finding.severity == "warning" else ""
-    return [prefix + finding.message, *([f"hint: {finding.hint}"] if finding.hint else [])]
+    lines = [f"warning: {finding.message}" if finding.severity == "warning" else finding.message]
+    if finding.hint:
+        lines.append(f"hint: {finding.hint}")
+    return lines
 
 
-def summary(report: Report, fallback: str, dry_run: bool = False) -> str:
+def _fallback_summary(result: Result, fallback: str, lines: list[str]) -> list[str]:
+    last = [_DIRECT_TRITON] if has_lost(result.losses, "triton") else []
+    if fallback == "none":
+        return ["Inductor cannot work here, and torch.compile is left as it is.", *lines, *last]
+    backend = result.report.backend
+    mode = "in eager mode" if backend == "eager" else f"on {backend}"
+    if any(loss.is_fatal for loss in result.losses):
+        first = f"torch.compile will run {mode}, because Inductor cannot work here."
+    else:
+        first = f"Inductor is likely to fail here. Where it does, torch.compile will run {mode}."
+    return [first, *lines, " ".join([_FLEX_ATTENTION, *last])]
+
+
+def summary(result: Result, fallback: str, dry_run: bool = False) -> str:
+    report = result.report
     lines = [line for finding in report.findings for line in finding_lines(finding)]
     if report.status == "fallback":
-        mode = "in eager mode" if report.backend == "eager" else f"on {report.backend}"
-        first = f"torch.compile will run {mode}, because Inductor cannot work here."
-        if fallback == "none":
-            first = "Inductor cannot work here, and torch.compile is left as it is."
-        direct = [_DIRECT_TRITON] if _concerns_triton(report) else []
-        return "\n".join([first, *lines, *direct])
+        return "\n".join(_fallback_summary(result, fallback, lines))
     if report.status == "unusable":
         return "\n".join(["Nothing can be compiled here, and there is no fallback.", *lines])
     if report.status == "unchecked":

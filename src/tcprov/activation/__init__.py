@@ -1,7 +1,8 @@
 """The only code that changes the caller's process.
 
-It imports nothing else from tcprov and runs on Python 3.8, so that the hook can load it into an
-interpreter where tcprov is not installed.
+It imports nothing else from tcprov and runs on Python 3.8, so that the hook and the carrier can
+load it into an interpreter where tcprov is not installed. One process may hold several copies
+under different names; the guard that was installed last is the one in force.
 """
 
 from __future__ import annotations
@@ -10,12 +11,66 @@ import _thread
 import os
 import sys
 
+from . import imports
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from collections.abc import Callable, Mapping, Sequence
+    from typing import Any, TypedDict
+
+    class Fault(TypedDict):
+        """A Loss, as the guard needs it."""
+
+        ability: str
+        message: str
+        hint: str | None
+        is_fatal: bool
+        evidence: str | None
+        can_be_fetched: bool
+        is_told: bool
+
+    class Orders(TypedDict):
+        """What the guard is told beforehand."""
+
+        format: int
+        fallback: str  # as chosen
+        backend: str  # the one that passed its test, or "none"
+        faults: list[Fault]
+        tools: list[str]  # files in tcprov's cache that the repairs need
+        torch: str | None  # the folder that torch was imported from
+        where: str | None  # the `whereabouts` in which the faults were found
+        expires: float | None
+        python: str  # an interpreter that can import tcprov
+
+    class Question(TypedDict):
+        """What a running program asks of tcprov."""
+
+        options: Mapping[str, str]  # stored with the hook
+        fallback: str | None  # None: the hook asks, for the first time
+        path: Sequence[str]
+        variables: Mapping[str, str]  # Inductor's settings, as the variables that they replace
+        refresh: bool
+        needs_cpp: bool
+        suspects: Sequence[str] | None
+
+    class Answer(TypedDict):
+        report: dict[str, Any]
+        orders: Orders | None
+
+    Asker = Callable[[Question], Answer]
+
+ORDERS_VARIABLE = "TCPROV_GUARD"
+ORDERS_FORMAT = 1
+CARRIER_FOLDER = os.path.join(os.path.dirname(__file__), "carrier")
 
 _lock = _thread.RLock()
+_held_folders: dict[str, int] = {}
 has_run = False
+
+
+class InForce:
+    orders: Orders | None = None
+    ask: Asker | None = None
 
 
 def lock() -> _thread.RLock:
@@ -32,29 +87,87 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_renew_lock)
 
 
-def apply(report: dict[str, Any], fallback: str, inductor_only: bool = False) -> None:
-    """With `inductor_only`, a compile may be under way, and other backends are left alone."""
+def whereabouts(triton_parent: str | None, environ: Mapping[str, str]) -> str:
+    """The node, GPU, driver, Triton and tools. A fault found elsewhere must be found again."""
+    try:
+        with open("/proc/driver/nvidia/version") as file:
+            driver = [word for word in file.readline().split() if word[0].isdigit()][:1]
+    except OSError:
+        driver = []
+    try:
+        triton = (triton_parent, int(os.stat(f"{triton_parent}/triton/__init__.py").st_mtime))
+    except OSError:
+        triton = None
+    ptxas = sorted(
+        value
+        for name, value in environ.items()
+        if name.startswith("TRITON_PTXAS") and not value.endswith("/torch/bin/ptxas")
+    )
+    named = [environ.get(name) for name in ("CUDA_VISIBLE_DEVICES", "CC", "CXX")]
+    return ascii((os.uname().nodename, driver, triton, ptxas, named))
+
+
+def fallback_in_force() -> str | None:
+    """The fallback of an earlier activation, in this process or in one that started it."""
+    earlier = InForce.orders
+    if not earlier and ORDERS_VARIABLE in os.environ:
+        from .carried import read_orders
+
+        earlier = read_orders()
+    return earlier["fallback"] if earlier and earlier["fallback"] != "none" else None
+
+
+def apply(
+    env: Mapping[str, str | None], new_orders: Orders | None, asker: Asker, in_compile: bool = False
+) -> set[str]:
+    """Set the variables and arm the guard. Returns the names of the variables that changed."""
     global has_run
-    has_run = True
-    changed = set()
-    for name, value in report["env"].items():
-        is_withheld = inductor_only and name == "TORCHDYNAMO_DISABLE"
-        if os.environ.get(name) != value and not is_withheld:
-            changed.add(name)
-            if value is None:
-                del os.environ[name]
-            else:
-                os.environ[name] = value
-    changed.discard("TCPROV_MANAGED")
+    changed = {name for name, value in env.items() if os.environ.get(name) != value}
+    for name in changed:
+        value = env[name]
+        if value is None:
+            del os.environ[name]
+        else:
+            os.environ[name] = value
+    if env.get(ORDERS_VARIABLE):
+        _add_carrier_to_path()
+    changed = {name for name in changed if not name.startswith("TCPROV_")}
     is_in_use = "torch" in sys.modules or "triton" in sys.modules
     if changed and (is_in_use or changed & {"LD_LIBRARY_PATH", "TMPDIR"}):
         from .refresh import after_change
 
-        after_change(changed, is_compiling=inductor_only)
-    backend = report["backend"] if report["status"] == "fallback" else None
-    if fallback != "none" and (backend or f"{__name__}.fallback" in sys.modules):
-        from .fallback import force, skip_compile
+        after_change(changed, in_compile)
+    has_run = True
+    if new_orders:
+        is_first = InForce.orders is None
+        InForce.orders, InForce.ask = new_orders, asker
+        _hold_tools(new_orders["tools"])
+        if is_first or "torch" in sys.modules:
+            imports.watch()
+            imports.after("torch", _install_guard)
+    return changed
 
-        force(backend, inductor_only)
-        if backend and any(finding["code"] == "python-too-new" for finding in report["findings"]):
-            skip_compile()
+
+def _install_guard(torch: Any) -> None:
+    from . import guard
+
+    guard.install(torch)
+
+
+def _add_carrier_to_path() -> None:
+    """Inductor's workers get sys.path for their PYTHONPATH."""
+    if CARRIER_FOLDER not in sys.path:
+        # Programs take sys.path[0] for their own folder, so it gives way only if it must.
+        hides_carrier = sys.path and os.path.exists(f"{sys.path[0] or '.'}/sitecustomize.py")
+        sys.path.insert(0 if hides_carrier else 1, CARRIER_FOLDER)
+
+
+def _hold_tools(tools: list[str]) -> None:
+    """An open folder is how `tcprov cache` sees that this process uses a tool."""
+    for path in tools:
+        folder = os.path.dirname(path)
+        try:
+            if folder not in _held_folders:
+                _held_folders[folder] = os.open(folder, os.O_RDONLY)
+        except OSError:
+            pass

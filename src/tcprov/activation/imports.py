@@ -36,16 +36,25 @@ class Watcher:
             def exec_module(module: ModuleType) -> None:
                 execute(module)
                 for callback in _waiting.pop(module.__name__, []):
-                    callback(module)
+                    _call(callback, module)
 
             loader.exec_module = exec_module
         return spec
 
 
+def _call(callback: Callable[[Any], None], module: Any) -> None:
+    try:
+        callback(module)
+    except Exception as error:  # a release that tcprov does not know must still import
+        from .messages import warn
+
+        warn(f"{module.__name__} is left as it is ({type(error).__name__}: {error}).")
+
+
 def after(name: str, callback: Callable[[Any], None]) -> None:
     """At once if the module is there. Something must pass imports to the Watcher: see `watch`."""
     if name in sys.modules:
-        callback(sys.modules[name])
+        _call(callback, sys.modules[name])
     else:
         _waiting.setdefault(name, []).append(callback)
 

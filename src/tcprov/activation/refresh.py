@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import gc
 import os
+import re
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
@@ -17,8 +18,11 @@ _MODULES_WITH_MEMOS = (
     *("triton.compiler", "triton.compiler.compiler", "triton.common.backend"),
     *("triton.common.build", "triton.runtime.build", "triton.runtime.jit", "torch.utils._triton"),
     *("torch._inductor.codecache", "torch._inductor.utils"),
+    *("torch._inductor.cpp_builder", "torch._inductor.cpu_vec_isa"),
 )
 _SLOW_AND_UNAFFECTED = ("triton_key", "torch_key")
+CHANGE_NO_KERNEL = {"PYTHONPATH", "TORCH_CUSTOM_PYTHONPATH", "TORCH_DISABLE_NATIVE_JIT"}
+_retired_kernels: list[Any] = []  # freeing one unloads it, and a CUDA graph may still launch it
 
 
 def _loaded(module: str, *names: str) -> Any:
@@ -28,21 +32,60 @@ def _loaded(module: str, *names: str) -> Any:
     return value
 
 
-def after_change(changed: set[str], is_compiling: bool) -> None:
+def after_change(changed: set[str], in_compile: bool) -> None:
     if "LD_LIBRARY_PATH" in changed:
         _preload_libcuda()
     if "TMPDIR" in changed and "tempfile" in sys.modules:
         _loaded("tempfile").tempdir = None
     if "CUDA_HOME" in changed and "torch.utils.cpp_extension" in sys.modules:
         _loaded("torch.utils.cpp_extension").CUDA_HOME = os.environ.get("CUDA_HOME")
-    _restart_workers()
-    _forget_memos()
+    if "TORCH_DISABLE_NATIVE_JIT" in changed:
+        _keep_eager_from_triton()
     if "TORCH_COMPILE_CACHE_KEY_TAG" in changed:
-        _set_cache_key_tag()
+        tag = os.environ.get("TORCH_COMPILE_CACHE_KEY_TAG", "")
+        _set_config("torch.compiler.config", "cache_key_tag", tag)
+    if "TORCHINDUCTOR_CACHE_DIR" in changed and "TRITON_CACHE_DIR" not in changed:
+        _release_tritons_cache()
     if any(name.startswith("TRITON_PTXAS") for name in changed):
         _forget_kernels()
-    if not is_compiling:
-        _forget_graphs()
+    if changed - CHANGE_NO_KERNEL:
+        forget_attempts()
+        if not in_compile:
+            forget_graphs()
+    elif "PYTHONPATH" in changed:
+        _restart_workers()
+
+
+def forget_attempts() -> None:
+    """Inductor keeps failed builds too, and would raise their errors again."""
+    _restart_workers()
+    _forget_memos()
+    clear = _loaded("torch._inductor.utils", "clear_caches")
+    clear = clear or _loaded("torch._inductor.utils", "clear_inductor_caches")
+    if clear:
+        clear()
+    for name in ("PyCodeCache", "CppCodeCache", "CppPythonBindingsCodeCache"):
+        (_loaded("torch._inductor.codecache", name, "cache") or {}).clear()
+
+
+def forget_graphs() -> None:
+    reset = _loaded("torch._dynamo", "reset")
+    if reset:
+        reset()
+
+
+def _keep_eager_from_triton() -> None:
+    """torch reads the variable once, when it hands operations such as bmm to Triton."""
+    withdraw = _loaded("torch._native.triton_utils", "deregister_op_overrides")
+    if withdraw and os.environ.get("TORCH_DISABLE_NATIVE_JIT") == "1":
+        withdraw()
+
+
+def _release_tritons_cache() -> None:
+    """Inductor points Triton into its own former folder, and does so anew if this is unset."""
+    is_inductors = re.search(r"/triton/\d+$", os.environ.get("TRITON_CACHE_DIR", ""))
+    if is_inductors and "torch._inductor" in sys.modules:
+        del os.environ["TRITON_CACHE_DIR"]
 
 
 def _preload_libcuda() -> None:
@@ -89,13 +132,15 @@ def _forget_memos() -> None:
             namespace["_cached_cuda_version_key"] = None
 
 
-def _set_cache_key_tag() -> None:
-    config = _loaded("torch.compiler.config")
-    if hasattr(config, "cache_key_tag"):
-        tag = os.environ.get("TORCH_COMPILE_CACHE_KEY_TAG", "")
-        config.cache_key_tag = tag
-        # In newer releases an assignment holds for this thread alone.
-        config._config["cache_key_tag"].env_value_default = tag
+def _set_config(module: str, name: str, value: object) -> None:
+    """For every thread: in newer releases an assignment holds for this one alone."""
+    *groups, last = name.split(".")
+    owner = _loaded(module, *groups)
+    if hasattr(owner, last):
+        setattr(owner, last, value)
+        entry: Any = (_loaded(module, "_config") or {}).get(name)
+        if hasattr(entry, "env_value_default"):
+            entry.env_value_default = value
 
 
 def _forget_kernels() -> None:
@@ -104,16 +149,7 @@ def _forget_kernels() -> None:
     for value in gc.get_objects() if jit_function else ():
         if issubclass(type(value), jit_function):
             for name in ("cache", "device_caches"):
-                vars(value).get(name, {}).clear()
+                kernels = vars(value).get(name, {})
+                _retired_kernels.extend(kernels.values())
+                kernels.clear()
             value.hash = None  # in 2.1 it holds the version of ptxas
-
-
-def _forget_graphs() -> None:
-    clear = _loaded("torch._inductor.utils", "clear_caches")
-    clear = clear or _loaded("torch._inductor.utils", "clear_inductor_caches")
-    if clear:
-        clear()
-    (_loaded("torch._inductor.codecache", "PyCodeCache", "cache") or {}).clear()
-    reset = _loaded("torch._dynamo", "reset")
-    if reset:
-        reset()

@@ -1,4 +1,7 @@
-"""The hook's second half: activate at the first Inductor compile or Triton launch, not before."""
+"""The hook's second half: activate at the first Inductor compile or Triton launch, not before.
+
+Installed hooks call `arm` and `find_spec`, so those names and their arguments must stay.
+"""
 
 from __future__ import annotations
 
@@ -9,16 +12,15 @@ import sys
 from contextlib import suppress
 from typing import Any
 
-from . import apply, fallback, imports, lock
+from . import apply, imports, lock
 
-_FOREIGN_MAIN = "import sys; del sys.path[0]; from tcprov.cli import main; main()"
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from . import Answer, Question
+
 _patches: list[tuple[Any, str, Any, Any]] = []
 _config: dict[str, Any] = {}
 _has_fired = False
-
-
-class ToolchainError(RuntimeError):
-    """Stands for tcprov's own, in an interpreter that cannot import it."""
 
 
 def arm(config: dict[str, Any]) -> None:
@@ -50,7 +52,14 @@ def _make_inductors_folder() -> None:
 
 
 def _arm_torch(torch: Any) -> None:
-    _trigger_on(getattr(torch, "_TorchCompileInductorWrapper", None), "__call__")
+    from . import guard
+
+    if not _has_activated():
+        guard.install(torch, before_compiling=_fire)
+
+
+def _has_activated() -> bool:
+    return bool(getattr(sys.modules.get("tcprov.activation"), "has_run", False))
 
 
 def _arm_launches(jit: Any) -> None:
@@ -70,55 +79,44 @@ def _trigger_on(owner: Any, name: str) -> None:
 
     @functools.wraps(original)
     def trigger(*arguments: Any, **named: Any) -> Any:
-        _fire()
-        is_diverted = name == "__call__" and fallback.backend
-        return (fallback.compile_graph if is_diverted else original)(*arguments, **named)
+        _fire({})
+        return original(*arguments, **named)
 
     setattr(owner, name, trigger)
     _patches.append((owner, name, trigger, original))
 
 
-def _fire() -> None:
+def _fire(variables: dict[str, str]) -> None:
     global _has_fired
     with lock():
         if _has_fired:
             return
         _has_fired = True
         try:
-            if not getattr(sys.modules.get("tcprov.activation"), "has_run", False):
-                _activate()
+            if not _has_activated():
+                _activate(variables)
         except Exception as error:
             if type(error).__name__ == "ToolchainError":
                 raise  # the user asked for strict
-            with suppress(Exception):
-                sys.stderr.write(f"tcprov: the hook changed nothing: {error}\n")
+            from .messages import to_stderr
+
+            to_stderr(f"the hook changed nothing: {error}")
         finally:
             for owner, name, trigger, original in _patches:
                 if vars(owner).get(name) is trigger:
                     setattr(owner, name, original)
 
 
-def _activate() -> None:
-    # A variable set for this run beats what `ensure --persist` stored.
-    stored = _config["options"].items()
-    options = {name: value for name, value in stored if f"TCPROV_{name.upper()}" not in os.environ}
-    if os.path.exists("/dev/nvidiactl") or os.path.exists("/dev/dxg"):
-        # These described a GPU that was not there when the image was built. Now one is.
-        options = {k: value for k, value in options.items() if k not in ("arch", "driver_cuda")}
-    if _config["is_own"]:
-        importlib.import_module("tcprov.api").activate_with(options, inductor_only=True)
-        return
-    import json
-    import subprocess
+def _activate(variables: dict[str, str]) -> None:
+    from . import service
 
-    env = {**os.environ, **{f"TCPROV_{name.upper()}": value for name, value in options.items()}}
-    if env.get("TRITON_PTXAS_PATH", "").endswith("/torch/bin/ptxas"):
-        del env["TRITON_PTXAS_PATH"]  # Inductor's doing, not the user's
-    command = [_config["python"], "-E", "-c", _FOREIGN_MAIN, "hook", "serve", sys.executable]
-    run = subprocess.run(command, env=env, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE)
-    if not run.stdout:
-        raise RuntimeError(f"tcprov ended with status {run.returncode}")
-    answer = json.loads(run.stdout)
-    if answer["refusal"]:
-        raise ToolchainError(answer["refusal"])
-    apply(answer["report"], answer["fallback"], inductor_only=True)
+    if _config["is_own"]:
+        answer = importlib.import_module("tcprov.api").answer
+    else:
+        answer = service.asker(_config["python"])
+
+    def ask(question: Question) -> Answer:
+        return answer({**question, "options": _config["options"]})  # type: ignore[no-any-return]
+
+    first = ask(service.question(variables))
+    apply(first["report"]["env"], first["orders"], ask, in_compile=True)

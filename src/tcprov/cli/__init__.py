@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import importlib
+import io
 import sys
 from typing import Any
 
 import click
 
 from tcprov._version import __version__
+from tcprov.report import OptionError
 
 _MODULES = {
     **dict.fromkeys(("ensure", "run", "env"), "ensure"),
@@ -34,7 +36,7 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except ValueError as error:
+        except OptionError as error:
             click.echo(f"tcprov: {error}", err=True)
             sys.exit(2)
         except BrokenPipeError:
@@ -49,4 +51,5 @@ class _Commands(click.Group):
 @click.version_option(__version__, prog_name="tcprov")
 def main() -> None:
     """Make torch.compile and Triton work on this machine."""
-    sys.stdout.reconfigure(errors="surrogateescape")  # type: ignore[union-attr]  # for paths
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="surrogateescape")  # paths need not be valid text

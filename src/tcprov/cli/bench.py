@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from tcprov import api, wording
+from tcprov.warm.result import Result
 from tcprov.warm.settings import is_disabled
 
 from . import options
@@ -43,9 +44,10 @@ def bench(work: tuple[str, ...], backend: tuple[str, ...], as_json: bool, **chos
     works = [benchmark.workload(text) for text in work or benchmark.WORKLOADS]
     backends = benchmark.backends(backend)
     settings = options.read(chosen).replace(fallback="none")
-    report = api.disabled_report() if is_disabled() else api.resolve(settings)[0]
+    result = Result(api.disabled_report()) if is_disabled() else api.resolve(settings)
+    report = result.report
     if report.status == "unusable" or (report.works and not report.backend):
-        cause = "bench needs torch." if report.works else wording.summary(report, "none")
+        cause = "bench needs torch." if report.works else wording.summary(result, "none")
         click.echo(f"tcprov: {cause}", err=True)
         sys.exit(1)
     everything = []

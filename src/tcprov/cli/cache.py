@@ -6,6 +6,8 @@ from pathlib import Path
 
 import click
 
+from tcprov import log
+from tcprov.process import scratch
 from tcprov.supply import cleanup
 from tcprov.warm import own_cache
 from tcprov.wording import megabytes
@@ -18,9 +20,22 @@ def _roots() -> list[Path]:
 
 
 def _free(everything: bool) -> None:
-    # A read-only cache, such as one baked into an image, is not this user's to free.
-    root = _roots()[-1:]
-    count, size = cleanup.free(root[0], everything) if root else (0, 0)
+    count = size = 0
+    # A read-only cache, such as one baked into an image, is not this user's to free. A full one is.
+    for root in filter(lambda root: own_cache.may_write(str(root)), _roots()):
+        jobs = cleanup.running_jobs(root) if everything else {}
+        if jobs:
+            log.to_stderr(
+                f"warning: running jobs use these tools (processes {', '.join(map(str, jobs))}). "
+                "torch.compile will fetch them again; Triton kernels that a job compiles itself "
+                "may fail."
+            )
+        removed, freed = cleanup.free(root, everything)
+        count, size = count + removed, size + freed
+        left = sum(i.size for i in cleanup.items(root) if i.kind == "work") if everything else 0
+        if left:
+            log.to_stderr(f"Left {megabytes(left)} that your programs wrote in {root / 'work'}.")
+    scratch.remove_abandoned(options.read({}))
     click.echo(f"Removed {count} items, {megabytes(size)}.")
 
 
@@ -64,5 +79,5 @@ def prune() -> None:
 
 @cache.command()
 def clean() -> None:
-    """Remove everything that tcprov made."""
+    """Remove everything that tcprov made, and nothing that your programs wrote."""
     _free(everything=True)

@@ -8,9 +8,9 @@ from typing import Any
 
 import click
 
-from tcprov import api, wording
-from tcprov.report import Report
-from tcprov.warm import undo_record
+from tcprov import api, log, wording
+from tcprov.warm import choices, undo_record
+from tcprov.warm.result import Result
 from tcprov.warm.settings import Settings, is_disabled, package_folders
 
 from . import options
@@ -19,10 +19,14 @@ _HOW_TO_USE = (
     "To use it: call tcprov.activate(), start with `tcprov run -- ...`, "
     "or run `tcprov hook install` once."
 )
+_CARRIER_LIMITS = (
+    "The fallback travels on PYTHONPATH. Under `python -I`, -E or -S, or a script that overwrites "
+    "that variable, use `tcprov hook install` or tcprov.activate()."
+)
 
 
-def _fails(report: Report, settings: Settings) -> bool:
-    return report.status == "unusable" or (settings.strict and not api.passes_strict(report))
+def _fails(result: Result, settings: Settings) -> bool:
+    return result.report.status == "unusable" or (settings.strict and not result.passes_strict)
 
 
 @click.command()
@@ -40,12 +44,13 @@ def ensure(as_json: bool, persist: bool, **chosen: Any) -> None:
             else click.echo(report.findings[0].message)
         )
     settings = options.read(chosen)
-    report, _ = api.resolve(settings)
+    result = api.resolve(settings)
+    report = result.report
     if as_json:
         options.print_json(report.to_dict())
     else:
-        click.echo(wording.summary(report, settings.fallback, settings.dry_run))
-    if _fails(report, settings):
+        click.echo(wording.summary(result, settings.fallback, settings.dry_run))
+    if _fails(result, settings):
         sys.exit(1)
     if persist and not settings.dry_run:
         from .hook import install_and_say
@@ -55,18 +60,14 @@ def ensure(as_json: bool, persist: bool, **chosen: Any) -> None:
         click.echo(_HOW_TO_USE)
 
 
-def _carried(command: str, chosen: dict[str, Any]) -> tuple[Report, Settings]:
-    """The result for another program, which can be told of a fallback only by a variable."""
-    asked = options.read(chosen)
-    is_carried = asked.fallback in ("eager", "none")
-    settings = asked if is_carried else asked.replace(fallback="eager")
-    report, is_new = api.resolve(settings)
-    if is_new or api.needs_warning(report) or _fails(report, settings):
-        click.echo(f"tcprov: {wording.summary(report, settings.fallback)}", err=True)
-    if not is_carried:
-        note = f"`{command}` can carry only the eager fallback; {asked.fallback} needs"
-        click.echo(f"tcprov: {note} tcprov.activate() or the hook.", err=True)
-    return report, settings
+def _for_another_program(chosen: dict[str, Any]) -> tuple[Result, Settings]:
+    settings = options.read(chosen, choices.OPERATOR)
+    result = api.resolve(settings)
+    if result.is_new or result.needs_warning or _fails(result, settings):
+        log.to_stderr(wording.summary(result, settings.fallback))
+    if result.report.status == "fallback" and settings.fallback != "none":
+        log.to_stderr(_CARRIER_LIMITS)
+    return result, settings
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -78,10 +79,10 @@ def run(command: tuple[str, ...], **chosen: Any) -> None:
 
     environ = dict(os.environ)
     if not is_disabled():
-        report, settings = _carried("run", chosen)
-        if settings.strict and _fails(report, settings):
+        result, settings = _for_another_program(chosen)
+        if settings.strict and _fails(result, settings):
             sys.exit(1)
-        environ = undo_record.overlay(environ, report.env)
+        environ = undo_record.overlay(environ, result.report.env)
     # Python ignores these two, and the command would inherit that.
     for name in ("SIGPIPE", "SIGXFSZ"):
         if hasattr(signal, name):
@@ -89,7 +90,7 @@ def run(command: tuple[str, ...], **chosen: Any) -> None:
     try:
         os.execvpe(command[0], command, environ)
     except OSError as error:
-        click.echo(f"tcprov: cannot run {command[0]!r}: {error.strerror}", err=True)
+        log.to_stderr(f"cannot run {command[0]!r}: {error.strerror}")
         sys.exit(127 if isinstance(error, FileNotFoundError) else 126)
 
 
@@ -131,10 +132,10 @@ def env(shell: str | None, undo: bool, if_needed: bool, **chosen: Any) -> None:
     elif is_disabled():
         return
     else:
-        report, settings = _carried("env", chosen)
-        if _fails(report, settings):
+        result, settings = _for_another_program(chosen)
+        if _fails(result, settings):
             sys.exit(1)
-        changes = dict(report.env)
+        changes = dict(result.report.env)
     for name, value in changes.items():
         if not shells.can_name(name) and value is not None and not undo:
             advice = "start the program with `tcprov run -- ...` instead."

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import click
 
@@ -13,6 +13,9 @@ from tcprov.report import ToolchainError
 from tcprov.warm.settings import Settings
 
 from . import options
+
+if TYPE_CHECKING:
+    from tcprov.activation import Question
 
 _STORED = ("arch", "driver_cuda", "ptxas", "no_system", "fallback", "strict", "offline", "nvcc")
 
@@ -66,12 +69,15 @@ def status(**chosen: Any) -> None:
 @click.argument("python")
 def serve(python: str) -> None:
     """Answer the hook of an interpreter that cannot import tcprov."""
-    settings = options.read({"python": python})
+    import json
+
+    from tcprov.activation import service
+
+    # A program that was started before an upgrade sends no question, and reads "fallback".
+    question = {**service.question({}), "path": [], **json.loads(sys.stdin.read() or "{}")}
     try:
-        report, refusal = api.resolve_aloud(settings), None
+        answer = {**api.answer(cast("Question", question), python), "refusal": None}
     except ToolchainError as error:
-        report, refusal = error.report, str(error)
-    options.print_json(
-        {"report": report.to_dict(), "fallback": settings.fallback, "refusal": refusal}
-    )
-    sys.exit(bool(refusal))
+        answer = {"report": error.report.to_dict(), "orders": None, "refusal": str(error)}
+    options.print_json({**answer, "fallback": options.read({}).fallback})
+    sys.exit(bool(answer["refusal"]))

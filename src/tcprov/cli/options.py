@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import click
 
-from tcprov.warm import settings
+from tcprov.warm import choices, settings
 from tcprov.warm.settings import Settings
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -42,7 +42,7 @@ _TOOLCHAIN = (
         "--ptxas", metavar="WHICH", help="Use exactly this: a version, path or 'bundled'."
     ),
     click.option("--no-system", is_flag=True, help="Ignore toolkits outside the environment."),
-    click.option("--fallback", metavar="NAME", help="eager, aot_eager, cudagraphs or none."),
+    click.option("--fallback", metavar="NAME", help="aot_eager, eager, cudagraphs or none."),
     click.option("--strict", is_flag=True, help="Fail unless Inductor works and can be trusted."),
     offline,
     click.option("--nvcc", is_flag=True, help="Also provide an nvcc that matches torch."),
@@ -62,8 +62,9 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value not in (None, False, ())}
 
 
-def read(options: dict[str, Any]) -> Settings:
-    return settings.read(**{"python": settings.default_python(), **given(options)})
+def read(options: dict[str, Any], chooser: str = choices.APPLICATION) -> Settings:
+    asked = settings.read(**{"python": settings.default_python(), **given(options)})
+    return asked.replace(choices=choices.made_by(chooser, given(options), asked))
 
 
 def print_json(data: object) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 from tcprov.log import announce
 from tcprov.process import scratch
 from tcprov.process.children import Runner
-from tcprov.report import Report
+from tcprov.report import OptionError, Report
 from tcprov.smoke.outcome import first_failure
 from tcprov.warm.settings import Settings
 
@@ -28,7 +28,7 @@ def workload(text: str) -> str:
     path, _, function = (part.strip() for part in text.rpartition(":"))
     path = os.path.abspath(os.path.expanduser(path))
     if not function.isidentifier() or not os.path.isfile(path):
-        raise ValueError(f"{text!r} is no work: give {', '.join(WORKLOADS)} or FILE.py:FUNCTION")
+        raise OptionError(f"{text!r} is no work: give {', '.join(WORKLOADS)} or FILE.py:FUNCTION")
     return f"{path}:{function}"
 
 
@@ -38,7 +38,7 @@ def backends(texts: Sequence[str]) -> list[str]:
     words = " ".join(texts).lower().replace(",", " ").replace("-", "_").split()
     for word in words:
         if word not in known:
-            raise ValueError(f"unknown backend {word!r}: choose from {', '.join(BACKENDS)}")
+            raise OptionError(f"unknown backend {word!r}: choose from {', '.join(BACKENDS)}")
     return list(dict.fromkeys(["eager", *(known[word] for word in words or known)]))
 
 
@@ -56,7 +56,7 @@ def _measure(runner: Runner, report: Report, work: str, backend: str) -> Row:
     announce(f"Timing {os.path.basename(work)} on {backend}.")
     folder = tempfile.mkdtemp(dir=runner.scratch)
     env = {**report.env, "TRITON_CACHE_DIR": folder, "TORCHINDUCTOR_CACHE_DIR": folder}
-    env.update(TORCHDYNAMO_DISABLE=None, TMPDIR=runner.scratch)
+    env["TMPDIR"] = runner.scratch
     request = {"work": work, "backend": backend, "folder": os.getcwd()}
     result = runner.probe("time_backend", request, env).result()
     failure = first_failure(result)
@@ -65,7 +65,7 @@ def _measure(runner: Runner, report: Report, work: str, backend: str) -> Row:
         and failure.cause.startswith("LookupError")
         and "defines no function" in failure.text
     ):
-        raise ValueError(f"{work!r} is no work: its file defines no such function")
+        raise OptionError(f"{work!r} is no work: its file defines no such function")
     row = {**(result.event("setup") or {}), **(result.event("timing") or {})}
     reason = failure.cause if failure else row.pop("skipped", None)
     if not reason and row["relative_error"] > MAX_RELATIVE_ERROR:

@@ -3,23 +3,54 @@
 from __future__ import annotations
 
 import os
+import signal
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
 from tcprov import log
 from tcprov.process import locks
-from tcprov.warm import fingerprint, own_cache, receipts
+from tcprov.warm import disk, fingerprint, own_cache, receipts
 from tcprov.warm.receipts import Receipt
 from tcprov.warm.settings import Settings
 
 
-def work_out(settings: Settings, key: str, is_exact: bool) -> Receipt:
-    """`is_exact` says that `key` already names the GPU models, with no need to ask the driver."""
+class _Terminated(BaseException):
+    pass
+
+
+@contextmanager
+def _cleaning_up_on_sigterm() -> Iterator[None]:
+    """SIGTERM still ends the process, but first the children and their scratch folder go."""
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield
+        return
+
+    def unwind(*_: object) -> None:
+        raise _Terminated
+
+    signal.signal(signal.SIGTERM, unwind)
+    try:
+        yield
+    except _Terminated:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTERM)
+        raise SystemExit(128 + signal.SIGTERM) from None  # process 1 is deaf to the signal
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def work_out(settings: Settings, hardware: object, is_exact: bool) -> Receipt:
+    """`is_exact` says that `hardware` names the GPU models, with no need to ask the driver."""
     if settings.ptxas or settings.manifest or settings.python:
         from . import preflight
 
         preflight.check(settings)
-    return _once(settings, key, lambda: _check_machine(settings, is_exact))
+    with _cleaning_up_on_sigterm():
+        return _once(settings, hardware, lambda: _check_machine(settings, is_exact))
 
 
 def _check_machine(settings: Settings, is_exact: bool) -> Receipt:
@@ -43,29 +74,44 @@ def _check_machine(settings: Settings, is_exact: bool) -> Receipt:
             # Ranks with different CUDA_VISIBLE_DEVICES meet here, once their models are known.
             models = sorted({(gpu.capability, gpu.name, gpu.index == 0) for gpu in driver.gpus})
             hardware = (fingerprint.kernel_driver(), driver.cuda, driver.status, models)
-            return _once(settings, fingerprint.key(settings, hardware), run)
+            return _once(settings, hardware, run)
     except scratch.NoScratch as error:
         return pipeline.stopped_by(error.finding, settings)
 
 
-def _once(settings: Settings, key: str, work: Callable[[], Receipt]) -> Receipt:
+def _once(settings: Settings, hardware: object, work: Callable[[], Receipt]) -> Receipt:
     roots = list(own_cache.cache_roots(settings))
-    if settings.dry_run or not roots or own_cache.folder_fault(roots[-1]):
+    if settings.dry_run or not roots or not own_cache.is_writable(roots[-1]):
         return work()
-    root, start = roots[-1], time.monotonic()
+    root, key = roots[-1], fingerprint.key(settings, hardware)
+    earlier = {receipt.made for _, receipt in receipts.stored(settings, key)}
 
     def recall() -> Receipt | None:
-        return None if settings.refresh else receipts.recall(settings, key)
+        for _, receipt in receipts.stored(settings, key):
+            # What was found while this call waited is as good as its own check would be.
+            if receipt.made not in earlier or not (settings.refresh or receipt.is_expired):
+                return receipt
+        return None
 
     if not settings.cache_dir:
-        own_cache.make_private(os.path.dirname(root))
-    with locks.held(root, receipts.name_of(key), "testing the compiler toolchain", recall):
-        receipt = recall()
-        if receipt is None:
-            receipt = work()
-            log.logger.debug("the check took %.1f s", time.monotonic() - start)
-            try:
-                receipts.remember(settings, key, root, receipt)
-            except OSError as error:
-                log.announce(f"The result cannot be remembered in {root} ({error.strerror}).")
+        disk.make_private(os.path.dirname(root))
+    task = "testing the compiler toolchain"
+    with locks.held(root, receipts.name_of(key), task, recall, settings.timeout):
+        return recall() or _remembered(settings, key, root, work)
+
+
+def _remembered(settings: Settings, key: str, root: str, work: Callable[[], Receipt]) -> Receipt:
+    from tcprov.process import scratch
+    from tcprov.supply import cleanup
+
+    start = time.monotonic()
+    scratch.remove_abandoned(settings)
+    receipt = work()
+    log.logger.debug("the check took %.1f s", time.monotonic() - start)
+    receipt = receipt.replace(made=time.time(), seen_from=cleanup.view_of(receipt.python))
+    try:
+        receipts.remember(settings, key, root, receipt)
+        cleanup.clear_old_receipts(Path(root))
+    except OSError as error:
+        log.announce(f"The result cannot be remembered in {root} ({error.strerror}).")
     return receipt

@@ -14,6 +14,7 @@ from tcprov.survey.facts import Ptxas, Toolkit
 from tcprov.survey.gpus import find_driver
 from tcprov.warm import fingerprint
 from tcprov.warm.parsing import dotted
+from tcprov.warm.result import fit_to_process
 from tcprov.warm.settings import Settings
 
 from . import pipeline, preflight
@@ -42,7 +43,7 @@ def diagnose(settings: Settings) -> Diagnosis:
     try:
         with scratch.runner_for(settings) as runner:
             receipt, job = pipeline.check(settings, runner, find_driver(runner))
-            diagnosis = Diagnosis(api.fit_to_process(receipt, settings))
+            diagnosis = Diagnosis(fit_to_process(receipt, settings, is_new=True).report)
             if job:
                 _describe(job, diagnosis)
             return diagnosis

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import time
 
 from tcprov import manifest
 from tcprov.frozen import FrozenDict
 from tcprov.plan import packages as package_faults
 from tcprov.plan import status, targets
+from tcprov.plan.explain import INCURABLE
 from tcprov.process.children import Runner
 from tcprov.prove import cpu, fallback, smoke
 from tcprov.repair import caches, compiler, headers, libcuda, nvcc
@@ -20,6 +22,7 @@ from tcprov.survey import host
 from tcprov.survey.facts import FIRST_VARIABLE, Driver
 from tcprov.survey.packages import SurveyFailed, find_packages
 from tcprov.warm import receipts
+from tcprov.warm.abilities import Loss
 from tcprov.warm.receipts import Receipt
 from tcprov.warm.settings import Settings, package_folders
 
@@ -138,14 +141,31 @@ def _conclude(job: Job, torch_probe: TorchProbe) -> Receipt:
     findings = status.with_suspects_blamed(job.findings)
     outcome = status.status(findings, has_eager, bool(job.env))
     if backend == "inductor" and outcome in ("fallback", "unusable"):
-        backend = "eager"
+        backend = "aot_eager"
     if outcome not in ("ready", "repaired"):
         dependencies.watch_cures(job)
     is_passing = job.may_pass or status.may_pass(findings)
     proof, moved = job.proof, job.supplier.downloaded_bytes
     report = Report(outcome, backend, proof, FrozenDict(job.env), job.ptxas, moved, findings)
     stamps = [(kind, path, state) for (kind, path), state in job.stamps.items()]
-    return Receipt(report, job.folders, stamps, _soon() if is_passing else None, job.runner.python)
+    lost = "triton" if job.gpus else "inductor-cpu"
+    losses = [
+        Loss(status.ABILITIES.get(f.code, lost), f) for f in findings if f.severity == "error"
+    ]
+    losses += [Loss("right-results", f) for f in findings if report.risks_wrong_results][:1]
+    found = {"torch": torch, "triton": job.packages.triton}
+    is_foreign = torch and torch.other_platform
+    return Receipt(
+        report,
+        job.folders,
+        stamps,
+        _soon() if is_passing else None,
+        job.runner.python,
+        reach="everywhere" if report.works and not is_passing else "circumstances",
+        losses=tuple(loss.replace(is_fatal=loss.finding.code in INCURABLE) for loss in losses),
+        serves_gpu=bool(job.gpus),
+        packages={n: os.path.dirname(p.folder) for n, p in found.items() if p and not is_foreign},
+    )
 
 
 def stopped_by(finding: Finding, settings: Settings) -> Receipt:
@@ -154,8 +174,8 @@ def stopped_by(finding: Finding, settings: Settings) -> Receipt:
     outcome = status.status([finding], has_torch, False)
     backend = ("eager" if outcome == "fallback" else "inductor") if has_torch else None
     report = Report(outcome, backend, findings=(finding,))
-    return Receipt(report, expires=_soon(), python=settings.interpreter)
+    return Receipt(report, expires=_soon(), python=settings.interpreter, reach="node")
 
 
 def _soon() -> float:
-    return time.time() + receipts.PASSING_FAILURE_SECONDS
+    return time.time() + receipts.FAILURE_SECONDS

@@ -6,6 +6,7 @@ import os
 
 from tcprov import manifest
 from tcprov.process import scratch
+from tcprov.report import OptionError
 from tcprov.survey import host, ptxas
 from tcprov.warm import parsing
 from tcprov.warm.settings import Settings
@@ -26,13 +27,13 @@ def check(settings: Settings) -> None:
             if settings.python:
                 answer = runner.run(settings.python, "-I", "-S", "-c", _ASK_VERSION, limit=60)
                 if "python True" not in answer.output:
-                    raise ValueError(
+                    raise OptionError(
                         f"python {settings.python!r} is not an interpreter of Python 3.8 or later: "
                         "give one such as .venv/bin/python"
                     )
             fault = is_path and ptxas.inspect(runner, settings.ptxas or "", "option").fault
             if fault:
-                raise ValueError(
+                raise OptionError(
                     f"ptxas {settings.ptxas!r} {fault}: give a version (such as 12.9), "
                     "the path of a ptxas, or 'bundled'"
                 )

@@ -11,6 +11,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from tcprov.report import OptionError
+
 MODULE = "_tcprov_hook"
 _PTH = f'import sys; exec("try: import {MODULE}\\nexcept Exception: pass")\n'
 _ASK = "import json, sys, sysconfig; print(json.dumps([sysconfig.get_path('purelib'), sys.prefix]))"
@@ -23,7 +25,7 @@ def _environment(python: str) -> tuple[Path, str]:
         site, prefix = json.loads(answer.splitlines()[-1])
     except (OSError, ValueError, IndexError, subprocess.SubprocessError):
         message = f"python {python!r} is not an interpreter: give one such as .venv/bin/python"
-        raise ValueError(message) from None
+        raise OptionError(message) from None
     return Path(site), prefix
 
 

@@ -87,7 +87,7 @@ def remaining_flaw(demand: Demand, ptxas: Ptxas, releases: Sequence[Tool]) -> Fi
         return dot_fails(demand.triton.version, demand.slot.gpus, f"{ptxas} {why.reason}")
     anywhere = replace(demand, driver=(99,), pin=None)
     sound = [t for t in releases if not fit.misfit(anywhere, t) and not fit.flaw(anywhere, t)]
-    ways = ["run with TORCHDYNAMO_DISABLE=1, if the program has no Triton kernels of its own"]
+    ways = ["compile with backend='aot_eager', if the program has no Triton kernels of its own"]
     listed = fit.advisories(demand, ptxas, reproduced=True)
     if listed:
         ways.insert(0, f"use a torch whose Triton is older than {dotted(listed[0].triton[0])}")

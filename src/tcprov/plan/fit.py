@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tcprov.manifest import Advisory, Tool, TritonRules, Version, within
 from tcprov.report import WRONG_RESULTS
 from tcprov.survey.facts import Ptxas, Slot, Triton, these_gpus
-from tcprov.warm import own_cache, parsing
+from tcprov.warm import disk, parsing
 from tcprov.warm.parsing import dotted
 
 Candidate = Ptxas | Tool
@@ -147,7 +147,7 @@ def unusable_in_place(demand: Demand, ptxas: Ptxas) -> Misfit | None:
     """Why the file, though it fits, must be copied into the cache."""
     if not ptxas.is_executable:
         return Misfit("ptxas-not-executable", "is not executable")
-    if "plain-paths" in demand.rules.quirks and not own_cache.is_plain(ptxas.path):
+    if "plain-paths" in demand.rules.quirks and not disk.is_plain(ptxas.path):
         reason = f"has a space or a shell character in its path, and {demand.triton} cannot take it"
         return Misfit("ptxas-path-unsafe", reason)
     return None

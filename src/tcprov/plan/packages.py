@@ -47,7 +47,7 @@ def torch_broken(cause: str) -> Finding:
 def python_too_new(torch: Torch, python: Python, refusal: str) -> Finding:
     message = (
         f"torch {torch.version} cannot compile on Python {python.abi} ({refusal.rstrip('.')}). "
-        "Only tcprov.activate() can make torch.compile run eager here; `run` and the hook cannot."
+        "torch.compile will return the model as it is, but not by way of the hook."
     )
     return error("python-too-new", message, "pip install -U torch, or use an older Python.")
 

@@ -11,6 +11,11 @@ from .packages import SUSPECTS
 _PASSING = ("probe-timeout", "gpu-busy", "check-crashed", "driver-failed")
 _INCONCLUSIVE = ("probe-timeout", "gpu-busy", "check-crashed", "platform-not-provisioned")
 _UNEXPLAINED = ("smoke-failed", "inductor-fails", "triton-broken")
+ABILITIES = {
+    "python-too-new": "dynamo",
+    "nvcc-unavailable": "extensions",
+    "nvcc-host-compiler": "extensions",
+}
 _NO_EAGER = ("torch-broken", "torch-no-code", "torch-too-new-for-driver", "eager-fails")
 
 

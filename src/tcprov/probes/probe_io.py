@@ -14,7 +14,8 @@ from typing import Any, Callable
 _channel = int(os.environ.pop("TCPROV_PROBE_CHANNEL"))
 os.set_inheritable(_channel, False)
 request = json.loads(sys.argv[1])
-sys.path[1:1] = [folder for folder in request["import_first"] if folder not in sys.path]
+if request["path"]:
+    sys.path[1:] = request["path"]
 
 
 def emit(event: str, **fields: Any) -> None:

@@ -56,6 +56,17 @@ class Result:
         return lines[-1].strip()[:300] if lines and not self.stopped else f"it {self.ending}"
 
 
+def _pipe() -> tuple[int, int]:
+    """Where this process has closed its streams, a new pipe takes their numbers, and a child's."""
+    import fcntl
+
+    ends = os.pipe()
+    reading, writing = (fcntl.fcntl(end, fcntl.F_DUPFD_CLOEXEC, 3) for end in ends)
+    for end in ends:
+        os.close(end)
+    return reading, writing
+
+
 class Child:
     """Starts at once, so that several can run side by side; `result` waits for it."""
 
@@ -73,7 +84,7 @@ class Child:
         self._stopped: str | None = None
         self._result: Result | None = None
         self._exited = threading.Event()
-        events, events_end = os.pipe()
+        events, events_end = _pipe()
         try:
             self._process = subprocess.Popen(
                 argv,
@@ -156,7 +167,7 @@ class Runner:
     environ: Mapping[str, str]
     scratch: str
     timeout: float
-    import_first: tuple[str, ...] = ()  # where the caller's own sys.path finds torch and Triton
+    path: tuple[str, ...] | None = None  # the served program's sys.path, where there is a program
     started: list[Child] = field(default_factory=list)  # so that none outlives an interrupt
 
     def _env(self, changes: Mapping[str, str | None] | None) -> dict[str, str]:
@@ -179,7 +190,7 @@ class Runner:
         on_event: Callable[[Child, Event], None] | None = None,
         flags: Sequence[str] = (),
     ) -> Child:
-        argument = json.dumps({**request, "import_first": self.import_first})
+        argument = json.dumps({**request, "path": self.path})
         argv = [self.python, *flags, str(PROBES / f"{script}.py"), argument]
         child = Child(argv, self._env(env), self.scratch, self.timeout, on_event)
         self.started.append(child)

@@ -9,15 +9,17 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 from tcprov import log
-from tcprov.warm import own_cache
+from tcprov.warm import disk
 
 POLL_SECONDS = 0.05
 ANNOUNCE_AFTER_SECONDS = 1.0
 MAX_WAIT_SECONDS = 3600
 HEARTBEAT_SECONDS = 1.0
 SILENT_HOLDER_SECONDS = 10.0
+RECENT_SECONDS = 300  # leaves room for nodes whose clocks differ
 
 
 def _has_flock(folder: str) -> bool:
@@ -35,6 +37,8 @@ def _has_flock(folder: str) -> bool:
 
 
 class _KernelLock:
+    """Freed at once when its holder dies."""
+
     def __init__(self, path: str) -> None:
         import filelock
 
@@ -46,62 +50,89 @@ class _KernelLock:
         return self.lock.is_locked
 
 
-class _HeartbeatLock:
-    """A file that its holder keeps appending to, so a killed holder is noticed from any node."""
+class _Heartbeat:
+    """A file that the holder keeps appending to. Any node can see it stop, or be stopped."""
 
     def __init__(self, path: str) -> None:
         self.path = path + ".held"
-        self.last_size, self.last_change = -1, time.monotonic()
+        self.last_size: int | None = None
+        self.last_change = time.monotonic()
 
-    def take(self, stack: ExitStack) -> bool:
+    def start(self, stack: ExitStack) -> bool:
         try:
             handle = os.open(self.path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o644)
         except FileExistsError:
-            self._break_if_silent()
             return False
+        stack.callback(self.remove)
+        stack.callback(os.close, handle)
         released = threading.Event()
         heart = threading.Thread(target=self._beat, args=(handle, released), daemon=True)
-        heart.start()
-        stack.callback(self._remove)
-        stack.callback(heart.join)
-        stack.callback(released.set)
+        with suppress(RuntimeError):  # no thread can be started
+            heart.start()
+            stack.callback(heart.join)
+            stack.callback(released.set)
         return True
 
     def _beat(self, handle: int, released: threading.Event) -> None:
-        with suppress(OSError), open(handle, "wb", buffering=0) as file:
-            while file.write(b".") and not released.wait(HEARTBEAT_SECONDS):
+        with suppress(OSError):
+            while os.write(handle, b".") and not released.wait(HEARTBEAT_SECONDS):
                 os.fsync(handle)
 
-    def _break_if_silent(self) -> None:
+    def silent_seconds(self) -> float:
+        size = None
         # Opening, unlike stat, makes NFS ask the server.
         with suppress(FileNotFoundError), open(self.path, "rb") as file:
-            size, now = file.seek(0, os.SEEK_END), time.monotonic()
-            if size != self.last_size:
-                self.last_size, self.last_change = size, now
-            elif now - self.last_change > SILENT_HOLDER_SECONDS:
-                self.last_size = -1
-                self._remove()
+            size = file.seek(0, os.SEEK_END)
+        if size != self.last_size:
+            self.last_size, self.last_change = size, time.monotonic()
+        return time.monotonic() - self.last_change
 
-    def _remove(self) -> None:
+    def remove(self) -> None:
+        self.last_change = time.monotonic()
         with suppress(FileNotFoundError):
             os.unlink(self.path)
 
 
+def _wait(
+    stack: ExitStack, path: str, task: str, is_done: Callable[[], object], timeout: float
+) -> None:
+    kernel = _KernelLock(path) if _has_flock(os.path.dirname(path)) else None
+    heartbeat, start, has_announced = _Heartbeat(path), time.monotonic(), False
+    patience = max(2 * HEARTBEAT_SECONDS, min(timeout, SILENT_HOLDER_SECONDS))
+    while time.monotonic() - start < MAX_WAIT_SECONDS:
+        if kernel and kernel.take(stack):
+            heartbeat.remove()  # a killed holder's
+            heartbeat.start(stack)
+            return
+        if heartbeat.silent_seconds() > patience:
+            # The holder was stopped, perhaps with the kernel's lock. One waiter takes its place.
+            heartbeat.remove()
+            kernel = None
+        if (not kernel and heartbeat.start(stack)) or is_done():
+            return
+        if time.monotonic() - start > ANNOUNCE_AFTER_SECONDS and not has_announced:
+            log.announce(f"Waiting for another process that is {task}.")
+            has_announced = True
+        time.sleep(POLL_SECONDS)
+
+
 @contextmanager
-def held(root: str, name: str, task: str, is_done: Callable[[], object]) -> Iterator[None]:
+def held(
+    root: str, name: str, task: str, is_done: Callable[[], object], timeout: float
+) -> Iterator[None]:
     """Run the body under the lock, or without it once another holder has made `is_done` true."""
-    folder = os.path.join(root, "locks")
     with ExitStack() as stack:
         with suppress(OSError):
-            own_cache.make_folder(folder)
-            kind = _KernelLock if _has_flock(folder) else _HeartbeatLock
-            lock, start, announced = kind(os.path.join(folder, name)), time.monotonic(), False
-            while not lock.take(stack) and not is_done():
-                waited = time.monotonic() - start
-                if waited > MAX_WAIT_SECONDS:
-                    break
-                if waited > ANNOUNCE_AFTER_SECONDS and not announced:
-                    log.announce(f"Waiting for another process that is {task}.")
-                    announced = True
-                time.sleep(POLL_SECONDS)
+            disk.make_folder(os.path.join(root, "locks"))
+            _wait(stack, os.path.join(root, "locks", name), task, is_done, timeout)
         yield
+
+
+def in_use(root: Path) -> set[str]:
+    """The names of the locks whose holder, on any node, has lately shown life."""
+    names = set()
+    for path in (root / "locks").glob("*.held"):
+        with suppress(OSError):
+            if time.time() - path.stat().st_mtime < RECENT_SECONDS:
+                names.add(path.stem)
+    return names

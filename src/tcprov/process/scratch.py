@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import glob
 import os
+import re
+import shutil
 import tempfile
+import time
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from tcprov.report import error
-from tcprov.warm import own_cache, program_folders
-from tcprov.warm.settings import Settings, package_folders
+from tcprov.warm import disk, own_cache, program_folders
+from tcprov.warm.settings import Settings
 
 from .children import Runner
 
@@ -21,6 +26,8 @@ _HIDDEN_FROM_PROBES = (
     *("TRITON_KERNEL_DUMP", "PYTHONINSPECT", "PYTHONSAFEPATH"),
 )
 _SCRATCH_BYTES = 64 << 20
+_PREFIX = "tcprov-scratch-"
+_ABANDONED_SECONDS = 2 * 86400
 
 
 class NoScratch(Exception):
@@ -31,20 +38,41 @@ class NoScratch(Exception):
     )
 
 
+def _parents(settings: Settings) -> list[str]:
+    places = [*disk.temporary_folders(settings.environ), "/dev/shm"]
+    return [*filter(os.path.isdir, places), *list(own_cache.cache_roots(settings))[-1:]]
+
+
+def _prefix() -> str:
+    """Names this node and its process numbers, which a container does not share."""
+    identity = (os.uname().nodename, os.path.realpath("/proc/self/ns/pid").rpartition("/")[2])
+    return f"{_PREFIX}{zlib.crc32(ascii(identity).encode()):08x}-"
+
+
+def remove_abandoned(settings: Settings) -> None:
+    """Those of runs that were killed."""
+    for parent in _parents(settings):
+        for path in glob.glob(f"{glob.escape(parent)}/{_PREFIX}*"):
+            owner = re.match(rf"{_prefix()}(\d+)-", os.path.basename(path))
+            with suppress(OSError):
+                is_old = time.time() - os.lstat(path).st_mtime > _ABANDONED_SECONDS
+                is_orphan = owner and not os.path.exists(f"/proc/{owner[1]}")
+                if os.lstat(path).st_uid == os.getuid() and (is_old or is_orphan):
+                    shutil.rmtree(path)
+
+
 def _scratch_parent(settings: Settings) -> str:
-    places = [*own_cache.temporary_folders(settings.environ), "/dev/shm"]
-    places = [place for place in places if os.path.isdir(place)]
-    places += list(own_cache.cache_roots(settings))[-1:]
+    places = _parents(settings)
 
     def unfitness(place: str) -> tuple[bool, bool]:
-        disk = os.statvfs(own_cache.nearest_existing(place))
-        return disk.f_bavail * disk.f_frsize < _SCRATCH_BYTES, not own_cache.is_plain(place)
+        space = os.statvfs(disk.nearest_existing(place))
+        return space.f_bavail * space.f_frsize < _SCRATCH_BYTES, not disk.is_plain(place)
 
-    usable = (place for place in places if not own_cache.folder_fault(place))
+    usable = (place for place in places if not disk.folder_fault(place))
     for place in sorted(usable, key=unfitness):
         if not program_folders.refuses_writes(place):
             with suppress(OSError):
-                own_cache.make_folder(place)
+                disk.make_folder(place)
                 return place
     raise NoScratch
 
@@ -54,7 +82,7 @@ def _probe_environment(settings: Settings) -> dict[str, str]:
     if "PYTHONPATH" in environ:
         # Children run elsewhere, and must not import from the caller's working directory.
         entries = environ["PYTHONPATH"].split(os.pathsep)
-        kept = [os.path.abspath(e) for e in entries if os.path.normpath(e) != os.curdir]
+        kept = disk.absolute(entry for entry in entries if os.path.normpath(entry) != os.curdir)
         environ["PYTHONPATH"] = os.pathsep.join(kept)
     return environ
 
@@ -62,10 +90,11 @@ def _probe_environment(settings: Settings) -> dict[str, str]:
 @contextmanager
 def runner_for(settings: Settings) -> Iterator[Runner]:
     parent = _scratch_parent(settings)
-    with tempfile.TemporaryDirectory("", "tcprov-", parent, ignore_cleanup_errors=True) as scratch:
-        import_first = () if settings.python else tuple(package_folders().values())
+    prefix = f"{_prefix()}{os.getpid()}-"
+    with tempfile.TemporaryDirectory("", prefix, parent, ignore_cleanup_errors=True) as scratch:
+        path = tuple(disk.absolute(settings.path)) if settings.path else None
         environ = _probe_environment(settings)
-        runner = Runner(settings.interpreter, environ, scratch, settings.timeout, import_first)
+        runner = Runner(settings.interpreter, environ, scratch, settings.timeout, path)
         try:
             yield runner
         finally:

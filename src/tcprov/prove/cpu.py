@@ -14,7 +14,7 @@ from .smoke import inductor_fails
 
 def check(job: Job, torch: TorchProbe) -> None:
     name = job.settings.environ.get("CXX", "g++")
-    cxx = compilers.on_path(name, job.settings.environ)
+    cxx = compilers.on_path(name.split()[-1], job.settings.environ)
     fault = compilers.cxx_fault(job.runner, cxx) if cxx else None
     job.watch(cxx)
     if fault or not cxx:

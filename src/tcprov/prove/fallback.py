@@ -9,8 +9,12 @@ from tcprov.smoke.torch_probe import TorchProbe
 
 def choose(job: Job, torch: TorchProbe) -> str:
     wanted = job.settings.fallback
-    if wanted in ("eager", "none"):
-        return "eager"
+    if wanted in ("eager", "none", "aot_eager"):
+        return (
+            "eager"
+            if wanted == "eager" or any(f.code == "python-too-new" for f in job.findings)
+            else "aot_eager"
+        )
     if wanted == "cudagraphs" and not job.visible_gpus:
         cause = "it needs a GPU, and none is here to test it on"
     elif job.settings.smoke:
@@ -21,5 +25,5 @@ def choose(job: Job, torch: TorchProbe) -> str:
         cause = failure.cause if failure else "its test did not run"
     else:
         return wanted
-    job.findings.append(warning("fallback-failed", f"{wanted} gives way to eager: {cause}."))
-    return "eager"
+    job.findings.append(warning("fallback-failed", f"{wanted} gives way to aot_eager: {cause}."))
+    return "aot_eager"

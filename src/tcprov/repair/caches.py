@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from tcprov.engine.job import Job
 from tcprov.manifest import TritonRules
-from tcprov.report import warning
 from tcprov.survey.kernel_caches import first_damaged_file
-from tcprov.warm import program_folders
+from tcprov.warm import fingerprint, program_folders
 
 CACHE_KEY_TAG = "TORCH_COMPILE_CACHE_KEY_TAG"
 FIRST_TORCH_WITH_TAG = (2, 6)
@@ -19,16 +18,14 @@ def plan_folders(job: Job) -> None:
         job.use_folder(program_folders.INDUCTOR)
         # torch 2.0 asks for the name even where a variable names the folder.
         job.folders = job.folders.replace(user_name=job.packages.torch.release < (2, 1))
-    if not job.gpus:
-        return
-    job.use_folder(program_folders.TRITON)
-    folder = program_folders.folder_of(program_folders.TRITON, job.settings.environ)
-    damaged = folder and first_damaged_file(folder)
-    if damaged:
-        job.watch(damaged)
-        message = f"Triton's cache holds a damaged file, {damaged}."
-        hint = f"delete {folder}, which Triton will fill again, or move it with TRITON_CACHE_DIR."
-        job.findings.append(warning("cache-corrupt", message, hint))
+    if job.gpus:
+        job.use_folder(program_folders.TRITON)
+    for variable in {program_folders.TRITON, program_folders.INDUCTOR} & set(job.folders.used):
+        folder = program_folders.folder_of(variable, job.settings.environ)
+        damaged = folder and first_damaged_file(folder, job.settings.suspects)
+        if damaged:
+            found = [*job.folders.damaged, (damaged, fingerprint.stamp("file", damaged))]
+            job.folders = job.folders.replace(damaged=found)
 
 
 def separate_by_ptxas(job: Job, rules: TritonRules) -> None:

@@ -20,7 +20,7 @@ from tcprov.supply.errors import SupplyError
 from tcprov.supply.store import Store, file_hash, short_hash
 from tcprov.survey import ptxas as survey
 from tcprov.survey.facts import Ptxas, Triton
-from tcprov.warm import own_cache
+from tcprov.warm import disk, own_cache
 from tcprov.warm.parsing import dotted
 
 MAX_DOWNLOADS = 3
@@ -49,7 +49,9 @@ def everywhere(job: Job) -> list[Ptxas]:
     cached = [str(entry / "bin/ptxas") for entry in job.store.entries("ptxas-*")]
     places = survey.places(job.runner, job.packages, cached, job.settings.no_system)
     if os.path.isabs(job.settings.ptxas or ""):
-        places.insert(0, (str(job.settings.ptxas), "option", _is_outside(job, job.settings.ptxas)))
+        places.insert(
+            0, survey.Place(str(job.settings.ptxas), "option", _is_outside(job, job.settings.ptxas))
+        )
     return survey.find_all(job.runner, places)
 
 
@@ -192,11 +194,13 @@ class PtxasRepair:
             shutil.copyfile(ptxas.path, folder / "bin/ptxas")
 
         store = self.job.store
-        if "plain-paths" in self.rules.quirks and not all(map(own_cache.is_plain, store.roots)):
-            spare = filter(own_cache.is_plain, own_cache.spare_folders(self.job.settings.environ))
+        if "plain-paths" in self.rules.quirks and not all(map(disk.is_plain, store.roots)):
+            spare = filter(disk.is_plain, own_cache.spare_folders(self.job.settings.environ))
             roots = [f"{folder}/{own_cache.LAYOUT}" for folder in spare]
             store = Store(
-                [r for r in roots if not own_cache.folder_fault(r)][:1], store.only_planned
+                [r for r in roots if not disk.folder_fault(r)][:1],
+                store.only_planned,
+                store.timeout,
             )
         content = file_hash(ptxas.path) if os.path.exists(ptxas.path) else ""
         name = f"ptxas-{dotted(ptxas.version)}-{self.job.machine}-copy-{short_hash(content)}"

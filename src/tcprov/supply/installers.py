@@ -13,7 +13,7 @@ from typing import Any
 from urllib.parse import quote
 
 from tcprov.log import logger
-from tcprov.warm import own_cache
+from tcprov.warm import disk
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -58,7 +58,7 @@ def _is_on(value: object) -> bool:
 def _config_folders(environ: Mapping[str, str]) -> tuple[list[Path], Path]:
     """The system's folders and the user's."""
     system = [*environ.get("XDG_CONFIG_DIRS", "/etc/xdg").split(os.pathsep), "/etc"]
-    user = environ.get("XDG_CONFIG_HOME") or f"{own_cache.home(environ)}/.config"
+    user = environ.get("XDG_CONFIG_HOME") or f"{disk.home(environ)}/.config"
     return [Path(folder) for folder in system], Path(user)
 
 
@@ -70,7 +70,7 @@ def _pip_files(environ: Mapping[str, str], prefix: str) -> list[Path]:
     system, user = _config_folders(environ)
     files = [*(folder / "pip/pip.conf" for folder in system[:-1]), Path("/etc/pip.conf")]
     if not (named and os.path.exists(named)):
-        files += [Path(f"{own_cache.home(environ)}/.pip/pip.conf"), user / "pip/pip.conf"]
+        files += [Path(f"{disk.home(environ)}/.pip/pip.conf"), user / "pip/pip.conf"]
     return [*files, Path(prefix, "pip.conf"), *([Path(named)] if named else [])]
 
 
@@ -142,7 +142,8 @@ def _uv_tables(environ: Mapping[str, str]) -> list[dict[str, Any]]:
     elif _is_on(environ.get("UV_NO_CONFIG")):
         tables = []
     else:
-        here, names = Path.cwd(), ("uv.toml", "pyproject.toml")
+        [here] = map(Path, disk.absolute(["."]) or ["/"])
+        names = ("uv.toml", "pyproject.toml")
         nearby = (_uv_table(folder / name) for folder in (here, *here.parents) for name in names)
         system, user = _config_folders(environ)
         tables = [next((table for table in nearby if table is not None), None)]

@@ -16,7 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tcprov.process import locks
-from tcprov.warm import own_cache
+from tcprov.warm import disk, own_cache
 from tcprov.warm.settings import Settings
 
 from .errors import SupplyError
@@ -95,23 +95,35 @@ def abandoned_staging(tools: Path) -> Iterator[Path]:
 class Store:
     """Reads from every root and writes to the last. With `only_planned`, it writes nothing."""
 
-    def __init__(self, roots: Sequence[str], only_planned: bool = False) -> None:
+    def __init__(self, roots: Sequence[str], only_planned: bool, timeout: float) -> None:
         self.roots = roots
         self.only_planned = only_planned
+        self.timeout = timeout
         self.planned: list[Path] = []  # entries that were promised but not made
+        self._handed_out: list[Path] = []
 
     @classmethod
     def of(cls, settings: Settings) -> Store:
-        return cls(list(own_cache.cache_roots(settings)), settings.dry_run)
+        return cls(list(own_cache.cache_roots(settings)), settings.dry_run, settings.timeout)
+
+    @property
+    def has_lost_entries(self) -> bool:
+        """Whether `cache clean` has come in between."""
+        return not all((entry / INDEX).exists() for entry in self._handed_out)
 
     def find(self, name: str) -> Path | None:
-        return next(filter(is_whole, (Path(root, "tools", name) for root in self.roots)), None)
+        entry = next(filter(is_whole, (Path(root, "tools", name) for root in self.roots)), None)
+        if entry:
+            self._handed_out.append(entry)
+        return entry
 
     def entries(self, pattern: str) -> list[Path]:
         found = (
             entry for root in self.roots for entry in sorted(Path(root, "tools").glob(pattern))
         )
-        return list(filter(is_whole, found))
+        whole = list(filter(is_whole, found))
+        self._handed_out += whole
+        return whole
 
     def build(self, name: str, fill: Callable[[Path], object], task: str = "") -> Path:
         """The entry of this name, made by `fill` unless it is there and whole."""
@@ -126,12 +138,15 @@ class Store:
             self.planned.append(entry)
             return entry
         try:
-            own_cache.make_folder(str(entry.parent))
-            with locks.held(root, name, task or f"making {name}", lambda: is_whole(entry)):
+            disk.make_folder(str(entry.parent))
+            with locks.held(
+                root, name, task or f"making {name}", lambda: is_whole(entry), self.timeout
+            ):
                 if not is_whole(entry):
                     _install(entry, fill)
         except OSError as error:
             raise SupplyError(f"{root} cannot be written ({error.strerror or error})") from None
+        self._handed_out.append(entry)
         return entry
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tcprov.manifest import Version
+from tcprov.report import Origin
 from tcprov.warm.parsing import dotted
 
 FIRST_VARIABLE = "TRITON_PTXAS_PATH"
@@ -95,7 +96,7 @@ class Packages:
 @dataclass(frozen=True)
 class Ptxas:
     path: str
-    origin: str
+    origin: Origin
     version: Version = ()
     targets: frozenset[str] = frozenset()
     size: int = 0
@@ -131,7 +132,7 @@ class Slot:
 class Toolkit:
     home: str
     version: Version
-    origin: str
+    origin: Origin
 
 
 def these_gpus(gpus: tuple[Gpu, ...]) -> str:

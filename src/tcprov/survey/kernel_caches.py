@@ -1,37 +1,86 @@
-"""Damage in the user's kernel caches. It is only ever named, never deleted."""
+"""Damage in the user's kernel caches. It is only ever left behind, never deleted."""
 
 from __future__ import annotations
 
 import itertools
 import json
 import os
+import struct
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
-MAX_ENTRIES = 300
-MAX_METADATA_BYTES = 1 << 20
-_NEVER_EMPTY = (".so", ".cubin", ".json")
+from tcprov.warm.program_folders import SUBFOLDER_PREFIX
 
-
-def _is_damaged(entry: os.DirEntry[str]) -> bool:
-    status = entry.stat()
-    if not entry.name.endswith(_NEVER_EMPTY) or not entry.is_file():
-        return False
-    with open(entry, "rb") as file:
-        if not entry.name.endswith(".json"):
-            return file.read(4) != b"\x7fELF"
-        try:
-            return status.st_size < MAX_METADATA_BYTES and json.load(file) is None
-        except ValueError:
-            return True
+QUICK_SECONDS = 0.3  # a cache on NFS may hold millions of files
+THOROUGH_SECONDS = 30  # after a compile has failed on what looks like damage
+_MAX_TEXT_BYTES = 1 << 20
+_MAX_DEPTH = 4  # Inductor keeps Triton's cache in triton/DEVICE/KEY/
+_ELF_HEADER = struct.Struct("<4s28xQQ6xHHHH")
 
 
-def first_damaged_file(folder: str) -> str | None:
-    """Looks into a bounded number of entries, since a cache on NFS may hold millions."""
+def _is_whole_elf(path: str, size: int) -> bool:
+    """A file that is cut short loses the tables of segments and sections at its end."""
+    with open(path, "rb") as file:
+        header = file.read(_ELF_HEADER.size).ljust(_ELF_HEADER.size)
+    magic, segments, sections, segment_size, segment_count, section_size, section_count = (
+        _ELF_HEADER.unpack(header)
+    )
+    end = max(segments + segment_size * segment_count, sections + section_size * section_count)
+    return bool(magic == b"\x7fELF" and end <= size)
+
+
+def _is_readable_text(path: str, is_suspect: bool) -> bool:
+    with open(path, "rb") as file:
+        content = file.read()
     try:
-        with os.scandir(folder) as entries:
-            for entry in itertools.islice(entries, MAX_ENTRIES):
-                files = list(os.scandir(entry)) if entry.is_dir() else []
-                for file in filter(_is_damaged, files[:MAX_ENTRIES]):
-                    return file.path
-    except OSError:
-        pass
-    return None
+        if not path.endswith(".py"):
+            return json.loads(content) is not None
+        if is_suspect:  # parsing every kernel would take too long
+            compile(content, path, "exec", dont_inherit=True)
+    except (ValueError, SyntaxError):
+        return False
+    return bool(content) and b"\0" not in content
+
+
+def is_damaged(path: str, is_suspect: bool = False) -> bool:
+    with suppress(OSError):
+        size = os.stat(path).st_size
+        if path.endswith((".so", ".cubin")):
+            return not _is_whole_elf(path, size) and not _is_being_written(path)
+        if path.endswith((".json", ".best_config", ".py")) and size < _MAX_TEXT_BYTES:
+            return not _is_readable_text(path, is_suspect)
+    return False
+
+
+def _is_being_written(path: str) -> bool:
+    """Inductor's linker writes in place, so another rank may be half-way through this file."""
+    before = os.stat(path)
+    if time.time() - before.st_mtime > 5:
+        return False
+    time.sleep(1)
+    return os.stat(path).st_mtime_ns != before.st_mtime_ns
+
+
+def _files(folder: str, depth: int, deadline: float) -> Iterator[str]:
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            if time.monotonic() > deadline:
+                return
+            if not entry.is_dir():
+                yield entry.path
+            elif depth < _MAX_DEPTH and not entry.name.startswith(
+                (SUBFOLDER_PREFIX, "tmp.", "zig")
+            ):
+                yield from _files(entry.path, depth + 1, deadline)
+
+
+def first_damaged_file(folder: str, suspects: Iterable[str] | None) -> str | None:
+    """`suspects` are the files that a failed compile named; None where nothing has failed."""
+    inside = (path for path in suspects or () if path.startswith(f"{folder}/"))
+    deadline = time.monotonic() + (QUICK_SECONDS if suspects is None else THOROUGH_SECONDS)
+    damaged = itertools.chain(
+        (path for path in inside if is_damaged(path, is_suspect=True)),
+        filter(is_damaged, _files(folder, 0, deadline)),
+    )
+    return next(damaged, None)

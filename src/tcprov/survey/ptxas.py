@@ -14,9 +14,11 @@ import tempfile
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from typing import NamedTuple
 
 from tcprov.manifest import TritonRules
 from tcprov.process.children import Runner
+from tcprov.report import Origin
 
 from . import toolkits
 from .facts import FIRST_VARIABLE, Gpu, Lookup, Packages, Ptxas, Slot, Triton
@@ -24,7 +26,13 @@ from .facts import FIRST_VARIABLE, Gpu, Lookup, Packages, Ptxas, Slot, Triton
 MAX_BYTES = 512 << 20
 
 
-def inspect(runner: Runner, path: str, origin: str) -> Ptxas:
+class Place(NamedTuple):
+    path: str
+    origin: Origin
+    is_outside: bool = False  # of the environment and the cache
+
+
+def inspect(runner: Runner, path: str, origin: Origin) -> Ptxas:
     if not os.path.isfile(path):
         fault = "is a folder" if os.path.isdir(path) else "does not exist"
         return Ptxas(path, origin, fault=fault if path.strip() else "is empty")
@@ -93,28 +101,28 @@ def find_slots(
 
 def places(
     runner: Runner, packages: Packages, cached: Iterable[str], no_system: bool
-) -> list[tuple[str, str, bool]]:
-    """Each path to look at, its origin, and whether it is outside the environment and the cache."""
-    bundle = glob.escape(bundle_folder(packages.triton)) if packages.triton else None
-    inside = [(path, "triton") for path in sorted(glob.glob(f"{bundle}/ptxas*") if bundle else [])]
-    inside += [(path, "torch") for path in [torch_copy_path(packages)] if path]
-    inside += [(f"{at}/ptxas", how) for at, how in toolkits.environment_folders(packages.python)]
-    inside += [(path, "cache") for path in cached]
+) -> list[Place]:
+    found = []
+    if packages.triton:
+        bundled = glob.glob(f"{glob.escape(bundle_folder(packages.triton))}/ptxas*")
+        found += [Place(path, "triton") for path in sorted(bundled)]
+    if packages.torch:
+        found.append(Place(f"{packages.torch.folder}/bin/ptxas", "torch"))
+    inside = toolkits.environment_folders(packages.python)
+    found += [Place(f"{folder}/ptxas", origin) for folder, origin in inside]
+    found += [Place(path, "cache") for path in cached]
     outside = [] if no_system else toolkits.system_folders(runner.environ)
-    return [
-        *((path, origin, False) for path, origin in inside),
-        *((f"{folder}/ptxas", origin, True) for folder, origin in outside),
-    ]
+    return found + [Place(f"{folder}/ptxas", origin, True) for folder, origin in outside]
 
 
-def find_all(runner: Runner, where: Iterable[tuple[str, str, bool]]) -> list[Ptxas]:
-    distinct: dict[str, tuple[str, str, bool]] = {}
+def find_all(runner: Runner, where: Iterable[Place]) -> list[Ptxas]:
+    distinct: dict[str, Place] = {}
     for place in where:
-        if os.path.isfile(place[0]):
-            distinct.setdefault(os.path.realpath(place[0]), place)
+        if os.path.isfile(place.path):
+            distinct.setdefault(os.path.realpath(place.path), place)
 
-    def look(place: tuple[str, str, bool]) -> Ptxas:
-        return replace(inspect(runner, place[0], place[1]), is_outside=place[2])
+    def look(place: Place) -> Ptxas:
+        return replace(inspect(runner, place.path, place.origin), is_outside=place.is_outside)
 
     with ThreadPoolExecutor(8) as pool:
         return list(pool.map(look, distinct.values()))

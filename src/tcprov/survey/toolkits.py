@@ -12,6 +12,7 @@ from collections.abc import Mapping
 
 from tcprov.manifest import Version
 from tcprov.process.children import Runner
+from tcprov.report import Origin
 
 from .facts import Python, Toolkit
 
@@ -24,7 +25,7 @@ _USUAL_PATTERNS = (
 ANSWER_SECONDS = 20
 
 
-def environment_folders(python: Python) -> list[tuple[str, str]]:
+def environment_folders(python: Python) -> list[tuple[str, Origin]]:
     """Each folder, with a label for where it came from."""
     wheels = [
         folder
@@ -34,9 +35,15 @@ def environment_folders(python: Python) -> list[tuple[str, str]]:
     return [*((folder, "wheel") for folder in wheels), (f"{python.prefix}/bin", "conda")]
 
 
-def system_folders(environ: Mapping[str, str]) -> list[tuple[str, str]]:
-    homes = (("CONDA_PREFIX", "conda"), ("CUDA_HOME", "CUDA_HOME"), ("CUDA_PATH", "CUDA_HOME"))
-    folders = [(f"{environ[name]}/bin", origin) for name, origin in homes if environ.get(name)]
+def system_folders(environ: Mapping[str, str]) -> list[tuple[str, Origin]]:
+    homes: dict[str, Origin] = {
+        "CONDA_PREFIX": "conda",
+        "CUDA_HOME": "CUDA_HOME",
+        "CUDA_PATH": "CUDA_HOME",
+    }
+    folders = [
+        (f"{environ[name]}/bin", origin) for name, origin in homes.items() if environ.get(name)
+    ]
     folders += [(folder, "PATH") for folder in environ.get("PATH", "").split(os.pathsep)]
     folders += [(folder, "toolkit") for usual in _USUAL_PATTERNS for folder in glob.glob(usual)]
     return [(folder, origin) for folder, origin in folders if os.path.isabs(folder)]

@@ -10,13 +10,17 @@ import os
 import sys
 
 from tcprov._version import __version__
+from tcprov.activation import CARRIER_FOLDER
 
+from . import disk
 from .settings import Settings, package_folders
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
-    from typing import Any
+    from typing import Any, Literal
+
+    StampKind = Literal["file", "packages", "exists"]
 
 DRIVER_FOLDER = "/proc/driver/nvidia"
 _DEVICE_NODES = ("/dev/nvidiactl", "/dev/dxg", "/dev/nvmap")  # Linux, WSL, Jetson
@@ -25,8 +29,28 @@ _VARIABLES = {
     *("LD_LIBRARY_PATH", "LD_PRELOAD", "LIBRARY_PATH", "CC", "CXX", "CPATH", "C_INCLUDE_PATH"),
     *("CUDA_HOME", "CUDA_PATH", "CUDA_CACHE_DISABLE", "CUDA_CACHE_MAXSIZE", "CUDA_FORCE_PTX_JIT"),
     *("TRITON_LIBCUDA_PATH", "TRITON_CUDACRT_PATH", "TRITON_CUDART_PATH", "PTXAS_OPTIONS"),
-    *("TORCH_COMPILE_CACHE_KEY_TAG", "TORCH_CUDA_ARCH_LIST", "NVCC_CCBIN"),
+    *("TORCH_COMPILE_CACHE_KEY_TAG", "TORCH_CUDA_ARCH_LIST", "NVCC_CCBIN", "NVCC_APPEND_FLAGS"),
+    *("GCC_EXEC_PREFIX", "COMPILER_PATH", "CPLUS_INCLUDE_PATH", "NVCC_PREPEND_FLAGS"),
+    *("TRITON_OVERRIDE_ARCH", "TRITON_LIBDEVICE_PATH"),
 }
+# Any variable with such a name can break a compile, so a failure lasts only while they all stand.
+_STEERING = (
+    "TORCH",
+    "TRITON",
+    "PYTORCH",
+    "PYTHON",
+    "CUDA_",
+    "NVCC_",
+    "GCC_",
+    "LD_",
+    "LLVM_",
+    "MLIR_",
+)
+# These differ between ranks, or are set by torch itself, or are replaced for the probes.
+_NOT_STEERING = (
+    *("TORCHELASTIC_", "TORCH_NCCL_", "CUDA_VISIBLE_DEVICES", "CUDA_MODULE_LOADING"),
+    *("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "PYTHON_EXEC", "PYTHONUNBUFFERED"),
+)
 _PACKAGE_PREFIXES = ("torch", "triton", "pytorch", "nvidia", "setuptools", "ninja", "__editable__")
 
 
@@ -37,24 +61,39 @@ def key(settings: Settings, hardware: object) -> str:
         if name in _VARIABLES or name.startswith("TRITON_PTXAS")
     }
     options = (settings.arch, settings.driver_cuda, settings.ptxas, settings.no_system)
-    served = settings.python or (sys.prefix, sys.version_info[:3], package_folders())
+    served = settings.python or (sys.prefix, sys.version_info[:3], package_folders(settings.path))
     program = (__version__, settings.manifest, os.uname().machine)
-    return ascii((program, served, options, settings.nvcc, variables, hardware))
+    return ascii((program, served, options, settings.extras, variables, hardware))
+
+
+def steering_variables(environ: Mapping[str, str]) -> list[str]:
+    names = (name for name in environ if name.startswith(_STEERING) or name in _VARIABLES)
+    return sorted(name for name in names if not name.startswith(_NOT_STEERING))
 
 
 def circumstances(settings: Settings) -> str:
     """What only a failure depends on. Hashed, since URLs may hold passwords."""
     import hashlib
 
-    network = sorted(
-        (name, value)
-        for name, value in settings.environ.items()
+    environ = settings.environ
+    names = steering_variables(environ) + sorted(
+        name
+        for name in environ
         if name.upper().startswith(("PIP_", "UV_", "SSL_", "REQUESTS_", "NETRC"))
         or name.upper().endswith("_PROXY")
     )
+    variables = [(name, environ[name]) for name in names]
     sources = (settings.offline, settings.index_url, settings.redist_url, settings.find_links)
-    text = ascii((settings.fallback, settings.timeout, sources, network))
+    # Without the program's own folder, so that a command and the script that it starts agree.
+    path = None if settings.python else disk.absolute((settings.path or sys.path)[1:])
+    path = path and [folder for folder in path if folder != CARRIER_FOLDER]
+    text = ascii((settings.fallback, settings.timeout, sources, variables, path))
     return hashlib.sha256(text.encode()).hexdigest()
+
+
+def node(settings: Settings) -> str:
+    """For a result that says nothing of other nodes, even those with the same GPU model."""
+    return ascii((os.uname().nodename, settings.environ.get("CUDA_VISIBLE_DEVICES")))
 
 
 def _read(path: str) -> str:
@@ -108,7 +147,7 @@ def hardware(
     return (driver, models, visible, order, host, container), is_exact
 
 
-def stamp(kind: str, path: str) -> Any:
+def stamp(kind: StampKind, path: str) -> Any:
     """The state of a `file`, of a folder's relevant `packages`, or whether a path `exists`."""
     if kind == "packages":
         return [name for name in _list(path) if name.lower().startswith(_PACKAGE_PREFIXES)]
@@ -116,10 +155,12 @@ def stamp(kind: str, path: str) -> Any:
         status = os.stat(path)
     except (OSError, ValueError):
         return None
-    return kind == "exists" or [status.st_size, status.st_mode, status.st_mtime_ns]
+    if kind == "exists":
+        return True
+    return [status.st_size, status.st_mode, status.st_mtime_ns]
 
 
-def is_current(kind: str, path: str, recorded: Any) -> bool:
+def is_current(kind: StampKind, path: str, recorded: Any) -> bool:
     now = stamp(kind, path)
     if kind == "file" and now and recorded and now[2] % 10**9 == 0:
         # Image layers and archives keep only whole seconds.

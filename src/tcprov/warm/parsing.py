@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 
-FALLBACKS = ("eager", "aot_eager", "cudagraphs", "none")
+from tcprov.report import OptionError
+
+FALLBACKS = ("aot_eager", "eager", "cudagraphs", "none")
 MAX_OPTION_LENGTH = 4096
 # Below sm_100 the list of GPUs is closed. From there on a new one may appear at any number.
 _OLDER_GPUS = (30, 32, 35, 37, 50, 52, 53, 60, 61, 62, 70, 72, 75, 80, 86, 87, 88, 89, 90)
@@ -23,7 +25,7 @@ _FAMILIES = {
 def _text(value: object) -> str:
     text = str(value).strip()
     if len(text) > MAX_OPTION_LENGTH:
-        raise ValueError(f"{text[:20]!r}... is longer than {MAX_OPTION_LENGTH} characters")
+        raise OptionError(f"{text[:20]!r}... is longer than {MAX_OPTION_LENGTH} characters")
     return text.strip("\"'").strip()
 
 
@@ -58,7 +60,7 @@ def _arch(word: str) -> int:
         numbers = (numbers[0] * 10 + numbers[1],)
     if len(numbers) == 1 and (numbers[0] in _OLDER_GPUS or 100 <= numbers[0] < 200):
         return numbers[0]
-    raise ValueError(f"unknown arch {word!r}: give a compute capability, such as sm_90 or 12.1")
+    raise OptionError(f"unknown arch {word!r}: give a compute capability, such as sm_90 or 12.1")
 
 
 def driver_cuda(value: object) -> tuple[int, ...]:
@@ -67,7 +69,7 @@ def driver_cuda(value: object) -> tuple[int, ...]:
     if numbers and 9 <= numbers[0] < 30 and len(numbers) <= 3:
         return (*numbers, 0)[:2]
     cause = "looks like the driver's own version" if numbers and numbers[0] > 300 else "is not one"
-    raise ValueError(
+    raise OptionError(
         f"the driver's CUDA version is wanted, and {value!r} {cause}: "
         "give the 'CUDA Version' that nvidia-smi prints, such as 12.8"
     )
@@ -82,7 +84,7 @@ def ptxas(value: object) -> str:
     path = absolute_path(text)
     if os.path.isfile(path):
         return path
-    raise ValueError(
+    raise OptionError(
         f"ptxas {text!r} is not a version (such as 12.9), a path to a file, or 'bundled'"
     )
 
@@ -92,7 +94,7 @@ def fallback(value: object) -> str:
     word = "cudagraphs" if word == "cuda_graphs" else word
     if word in FALLBACKS:
         return word
-    raise ValueError(f"unknown fallback {value!r}: choose one of {', '.join(FALLBACKS)}")
+    raise OptionError(f"unknown fallback {value!r}: choose one of {', '.join(FALLBACKS)}")
 
 
 def switch(value: object) -> bool:
@@ -101,7 +103,7 @@ def switch(value: object) -> bool:
         return True
     if word in ("0", "false", "no", "off", "n", ""):
         return False
-    raise ValueError(f"{value!r} is neither on nor off: give 1 or 0")
+    raise OptionError(f"{value!r} is neither on nor off: give 1 or 0")
 
 
 def seconds(value: object) -> float:
@@ -111,7 +113,7 @@ def seconds(value: object) -> float:
         number = 0
     if 0 < number <= 86400:
         return number
-    raise ValueError(f"{value!r} is no time limit: give seconds, above 0 and up to 86400")
+    raise OptionError(f"{value!r} is no time limit: give seconds, above 0 and up to 86400")
 
 
 def absolute_path(value: object) -> str:
@@ -130,7 +132,7 @@ def specs(words: tuple[str, ...]) -> list[tuple[str, tuple[int, ...]]]:
     text = _text(" ".join(words)).lower()
     pattern = r"(ptxas|nvcc|cc)(?:\s*(?:==?|@|-)?\s*v?(\d+(?:\.\d+)*)(?:\.\*)?)?(?:[\s,]+|$)"
     if not re.fullmatch(f"(?:{pattern})+", text):
-        raise ValueError(f"{text!r} names no tool: give ptxas==12.9, nvcc==13.0 or cc")
+        raise OptionError(f"{text!r} names no tool: give ptxas==12.9, nvcc==13.0 or cc")
     return [
         (name, tuple(map(int, numbers.split("."))) if numbers else ())
         for name, numbers in re.findall(pattern, text)
@@ -149,4 +151,4 @@ def machine(value: object) -> str:
         for name, endings in spellings.items():
             if text.endswith(endings):
                 return name
-    raise ValueError(f"unknown platform {value!r}: choose x86_64, aarch64 or jetson (all Linux)")
+    raise OptionError(f"unknown platform {value!r}: choose x86_64, aarch64 or jetson (all Linux)")

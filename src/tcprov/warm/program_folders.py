@@ -7,15 +7,17 @@ remembered. That costs a few stat calls.
 from __future__ import annotations
 
 import os
+import zlib
 
 from tcprov.frozen import Frozen
 from tcprov.report import Finding, error, fixed
 
-from . import own_cache
+from . import disk, fingerprint, own_cache
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Collection, Iterator, Mapping
+    from collections.abc import Collection, Iterator, Mapping, Sequence
+    from typing import Any
 
     from .settings import Settings
 
@@ -23,6 +25,7 @@ TEMPORARY = "TMPDIR"
 TRITON = "TRITON_CACHE_DIR"
 INDUCTOR = "TORCHINDUCTOR_CACHE_DIR"
 DRIVER_JIT = "CUDA_CACHE_PATH"
+SUBFOLDER_PREFIX = "tcprov-"
 _TITLES = {
     TEMPORARY: "The temporary folder",
     TRITON: "Triton's cache folder",
@@ -37,6 +40,7 @@ class FolderNeeds(Frozen):
     subfolder: str = ""
     refusing: Collection[str] = ()  # folders that looked usable but refused a real write
     user_name: bool = False
+    damaged: Collection[Sequence[Any]] = ()  # (path, stamp) of each damaged file in a cache
 
 
 def _user_name(environ: Mapping[str, str]) -> str | None:
@@ -54,15 +58,15 @@ def _user_name(environ: Mapping[str, str]) -> str | None:
 def folder_of(variable: str, environ: Mapping[str, str]) -> str | None:
     """The folder in effect; None where its default needs a home or a user name that is missing."""
     if variable == TEMPORARY:
-        candidates = own_cache.temporary_folders(environ)
+        candidates = disk.temporary_folders(environ)
         writable = (path for path in candidates if os.path.isdir(path) and os.access(path, os.W_OK))
         return next(writable, candidates[0])
     if environ.get(variable):
-        return os.path.abspath(environ[variable])
+        return next(iter(disk.absolute([environ[variable]])), None)
     if variable == INDUCTOR:
         name = _user_name(environ)
         return name and f"{folder_of(TEMPORARY, environ)}/torchinductor_{name}"
-    home = own_cache.home(environ)
+    home = disk.home(environ)
     if variable == TRITON:
         home = environ.get("TRITON_HOME") or home
         return home and os.path.join(home, ".triton", "cache")
@@ -75,7 +79,7 @@ def refuses_writes(folder: str) -> bool:
     import tempfile
 
     try:
-        with tempfile.TemporaryFile(dir=own_cache.nearest_existing(folder)) as file:
+        with tempfile.TemporaryFile(dir=disk.nearest_existing(folder)) as file:
             file.write(b"\0")
             file.flush()
             mmap.mmap(file.fileno(), 1, mmap.MAP_PRIVATE, mmap.PROT_READ | mmap.PROT_EXEC).close()
@@ -87,10 +91,10 @@ def refuses_writes(folder: str) -> bool:
 def _fault(variable: str, folder: str | None, needs: FolderNeeds) -> str | None:
     if folder is None:
         return "needs a user name" if variable == INDUCTOR else "needs a home, and there is none"
-    fault = own_cache.folder_fault(folder)
+    fault = disk.folder_fault(folder)
     if not fault and folder in needs.refusing and refuses_writes(folder):
         fault = "refuses writes (a quota, perhaps)"
-    if variable == DRIVER_JIT and fault == "is mounted noexec":
+    if variable == DRIVER_JIT and fault == disk.NOEXEC:
         return None  # the driver only reads its cache
     return fault and f"({folder}) {fault}"
 
@@ -101,18 +105,27 @@ def _destinations(variable: str, settings: Settings) -> Iterator[str]:
     # Temporary files belong on this node; kernels are worth keeping.
     for root in spare + cache if variable == TEMPORARY else cache + spare:
         folder = os.path.join(root, "work", str(os.getuid()), variable.split("_")[0].lower())
-        if not own_cache.folder_fault(folder) and not refuses_writes(folder):
+        if not disk.folder_fault(folder) and not refuses_writes(folder):
             yield folder
 
 
 def usable_place(variable: str, settings: Settings) -> str | None:
     """A folder of tcprov's for this variable, with a plain path if there is one."""
-    places = sorted(_destinations(variable, settings), key=own_cache.is_plain, reverse=True)
+    places = sorted(_destinations(variable, settings), key=disk.is_plain, reverse=True)
     if places and not settings.dry_run:
-        own_cache.make_folder(os.path.dirname(os.path.dirname(places[0])))
-        own_cache.make_folder(os.path.dirname(places[0]), 0o700)
-        own_cache.make_folder(places[0])
+        disk.make_folder(os.path.dirname(os.path.dirname(places[0])))
+        disk.make_folder(os.path.dirname(places[0]), 0o700)
+        disk.make_folder(places[0])
     return places[0] if places else None
+
+
+def _damage_in(folder: str, needs: FolderNeeds) -> tuple[str, int] | None:
+    for path, stamp in needs.damaged:
+        is_inside = path.startswith(f"{folder}/")
+        is_in_subfolder = path.startswith(f"{folder}/{SUBFOLDER_PREFIX}")
+        if is_inside and not is_in_subfolder and fingerprint.is_current("file", path, stamp):
+            return path, stamp[-1]
+    return None
 
 
 def repair(needs: FolderNeeds, settings: Settings) -> tuple[dict[str, str], list[Finding]]:
@@ -136,5 +149,14 @@ def repair(needs: FolderNeeds, settings: Settings) -> tuple[dict[str, str], list
                 hint = f"set {variable} to a folder where you can write and run programs."
                 findings.append(error("folder-unusable", problem, hint))
         if folder and variable in needs.split:
-            env[variable] = os.path.join(folder, needs.subfolder)
+            env[variable] = folder = os.path.join(folder, needs.subfolder)
+        damage = folder and _damage_in(folder, needs)
+        while folder and damage:
+            # Named after the damage, so that all ranks agree and later damage moves on again.
+            name = f"{SUBFOLDER_PREFIX}clean-{zlib.crc32(ascii(damage).encode()):08x}"
+            env[variable] = folder = os.path.join(folder, name)
+            problem = f"{_TITLES[variable]} holds a damaged file, {damage[0]}."
+            remedy = f"a clean folder, {variable}={folder}"
+            findings.append(fixed("cache-corrupt", problem, remedy, settings.dry_run))
+            damage = _damage_in(folder, needs)
     return env, findings

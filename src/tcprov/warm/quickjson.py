@@ -23,5 +23,11 @@ def loads(text: str) -> Any:
         raise ValueError("not JSON") from error
 
 
-def quote(text: str | None) -> str:
-    return "null" if text is None else encode_basestring_ascii(text)
+def dumps(value: object) -> str:
+    if isinstance(value, str):
+        return encode_basestring_ascii(value)
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{dumps(key)}:{dumps(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, (list, tuple)):
+        return "[" + ",".join(map(dumps, value)) + "]"
+    return "null" if value is None else repr(value).lower()  # a number, true or false

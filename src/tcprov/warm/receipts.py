@@ -1,7 +1,8 @@
 """Remembered results.
 
-A working toolchain's receipt is named by the fingerprint's key. A failure's is named by that and by
-its circumstances, such as being offline, which do not matter to a toolchain that works.
+A receipt's name says how far it reaches. A working toolchain's is the fingerprint's key. A
+failure's adds its circumstances, such as being offline. One that is true of this node alone adds
+the node.
 """
 
 from __future__ import annotations
@@ -10,21 +11,27 @@ import os
 import time
 import zlib
 
-from tcprov.frozen import Frozen
-from tcprov.report import Report
+from tcprov.frozen import Frozen, FrozenDict
+from tcprov.report import Finding, Report
 
-from . import fingerprint, own_cache, quickjson
+from . import disk, fingerprint, own_cache, quickjson
+from .abilities import Loss
 from .program_folders import FolderNeeds
+from .settings import package_folders
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator, Sequence
-    from typing import Any
+    from collections.abc import Iterator, Mapping, Sequence
+    from typing import Any, Literal
 
     from .settings import Settings
 
+    Reach = Literal["everywhere", "circumstances", "node"]
+
 FORMAT = 1
-PASSING_FAILURE_SECONDS = 300
+FAILURE_SECONDS = 300
+_TOUCH_AFTER_SECONDS = 86400
+_REACHES: tuple[Reach, ...] = ("everywhere", "circumstances", "node")
 
 
 class Receipt(Frozen):
@@ -33,12 +40,19 @@ class Receipt(Frozen):
     stamps: Sequence[Sequence[Any]] = ()  # (kind, path, state), as fingerprint.stamp gives
     expires: float | None = None
     python: str = ""
+    # 0.1.0 wrote none of the following.
+    made: float | None = None
+    reach: Reach = "everywhere"
+    losses: tuple[Loss, ...] = ()
+    serves_gpu: bool = False
+    packages: Mapping[str, str] = FrozenDict()  # the folders that torch and Triton came from
+    seen_from: Sequence[Any] = ()  # tells a deleted interpreter from one that is out of sight
 
     @property
     def is_expired(self) -> bool:
         # A date far ahead is a clock that was wrong, and must not pin a failure.
         left = None if self.expires is None else self.expires - time.time()
-        return left is not None and not 0 < left < 2 * PASSING_FAILURE_SECONDS
+        return left is not None and not 0 < left < 2 * FAILURE_SECONDS
 
 
 def name_of(key: str) -> str:
@@ -62,49 +76,85 @@ def load(path: str) -> tuple[str, Receipt] | None:
         if header != _header(body):
             return None
         data = quickjson.loads(header + body)
-        report, folders = Report.from_dict(data["report"]), FolderNeeds(**data["folders"])
-        receipt = Receipt(report, folders, data["stamps"], data["expires"], data["python"])
-        return data["key"], receipt
+        fields = {name: data[name] for name in Receipt._fields if name in data}
+        fields["report"] = Report.from_dict(data["report"])
+        fields["folders"] = FolderNeeds(**data["folders"])
+        fields["losses"] = tuple(
+            Loss(**{**loss, "finding": Finding(**loss["finding"])})
+            for loss in data.get("losses", ())
+        )
+        return data["key"], Receipt(**fields)
     except (OSError, ValueError, KeyError, TypeError):
         return None
 
 
-def _keys(settings: Settings, key: str) -> Iterator[str]:
-    yield key
-    yield key + fingerprint.circumstances(settings)
+def _full_key(settings: Settings, key: str, reach: Reach) -> str:
+    if reach == "everywhere":
+        return key
+    key += fingerprint.circumstances(settings)
+    return key + fingerprint.node(settings) if reach == "node" else key
+
+
+def _fits(receipt: Receipt, settings: Settings) -> bool:
+    if receipt.made is None and not receipt.report.works:
+        return False  # 0.1.0 kept failures that had long passed
+    if settings.python and settings.path:
+        # Another interpreter's key holds no search path, since the command line knows none.
+        found = package_folders(settings.path)
+        if any(receipt.packages.get(name, folder) != folder for name, folder in found.items()):
+            return False
+    return all(fingerprint.is_current(*stamp) for stamp in receipt.stamps)
+
+
+def stored(settings: Settings, key: str) -> Iterator[tuple[str, Receipt]]:
+    """The file and content of each receipt that fits, expired or not, the best first."""
+    # What is in the cache that can be written is newer than what is in a read-only one.
+    for root in reversed(list(own_cache.cache_roots(settings))):
+        for reach in _REACHES:
+            wanted = _full_key(settings, key, reach)
+            found, receipt = load(_path(root, wanted)) or (None, None)
+            if receipt and found == wanted and _fits(receipt, settings):
+                yield _path(root, wanted), receipt
 
 
 def recall(settings: Settings, key: str) -> Receipt | None:
-    for wanted in _keys(settings, key):
-        for root in own_cache.cache_roots(settings):
-            found, receipt = load(_path(root, wanted)) or (None, None)
-            is_live = receipt and found == wanted and not receipt.is_expired
-            if receipt and is_live and all(fingerprint.is_current(*s) for s in receipt.stamps):
-                return receipt
+    for path, receipt in stored(settings, key):
+        if not receipt.is_expired:
+            _mark_as_used(path)
+            return receipt
     return None
+
+
+def _mark_as_used(path: str) -> None:
+    """The file's date tells a receipt that is in use from one to clear away."""
+    try:
+        if time.time() - os.stat(path).st_mtime > _TOUCH_AFTER_SECONDS:
+            os.utime(path)
+    except OSError:
+        pass
 
 
 def remember(settings: Settings, key: str, root: str, receipt: Receipt) -> None:
     import json
     import tempfile
+    from contextlib import suppress
 
-    lasting, failed = _keys(settings, key)
-    is_lasting = receipt.report.works and receipt.expires is None
-    key, outdated = (lasting, failed) if is_lasting else (failed, lasting)
+    full_key = _full_key(settings, key, receipt.reach)
     report = receipt.report.replace(downloaded_bytes=0).to_dict()
-    data = {"key": key, **vars(receipt), "report": report, "folders": vars(receipt.folders)}
-    body = json.dumps(data)[1:] + "\n"
-    folder = os.path.dirname(_path(root, key))
-    own_cache.make_folder(folder)
-    handle, draft = tempfile.mkstemp(".part", name_of(key) + ".", folder)
+    body = json.dumps({"key": full_key, **vars(receipt), "report": report}, default=vars)[1:] + "\n"
+    folder = os.path.dirname(_path(root, full_key))
+    disk.make_folder(folder)
+    handle, draft = tempfile.mkstemp(".part", name_of(full_key) + ".", folder)
     try:
         with open(handle, "w", encoding="utf-8") as file:
             file.write(_header(body) + body)
         os.chmod(draft, 0o644)
-        os.replace(draft, _path(root, key))
+        os.replace(draft, _path(root, full_key))
     finally:
-        for path in (draft, _path(root, outdated)):
-            try:
-                os.unlink(path)
-            except FileNotFoundError:
-                pass
+        with suppress(FileNotFoundError):
+            os.unlink(draft)
+    if receipt.reach != "node":  # one node's trouble does not outdate what the others have shown
+        for reach in _REACHES:
+            if reach != receipt.reach:
+                with suppress(FileNotFoundError):
+                    os.unlink(_path(root, _full_key(settings, key, reach)))

@@ -5,14 +5,18 @@ from __future__ import annotations
 import os
 import sys
 
+from tcprov.activation import CARRIER_FOLDER
 from tcprov.frozen import Frozen
+from tcprov.report import OptionError
 
-from . import parsing, undo_record
+from . import disk, parsing, undo_record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping
+    from collections.abc import Callable, Mapping, Sequence
     from typing import Any
+
+    from tcprov.report import Fallback
 
 _PARSERS: dict[str, Callable[[object], object]] = {
     "arch": parsing.archs,
@@ -42,7 +46,7 @@ class Settings(Frozen):
     driver_cuda: tuple[int, ...] | None = None
     ptxas: str | None = None
     no_system: bool = False
-    fallback: str = "eager"
+    fallback: Fallback = "aot_eager"
     strict: bool = False
     offline: bool = False
     nvcc: bool = False
@@ -52,13 +56,23 @@ class Settings(Frozen):
     index_url: str | None = None
     redist_url: str | None = None
     find_links: str | None = None
+    path: Sequence[str] | None = None  # the served program's sys.path, where there is a program
+    choices: Mapping[str, Sequence[str]] | None = None  # to hand on to children: see choices.py
+    # From the guard, after a compile has failed:
+    needs_cpp: bool = False  # a graph needs the C++ compiler, though a GPU is served
+    suspects: Sequence[str] | None = None  # the files that the error names
 
     def __repr__(self) -> str:
         return "Settings(...)"  # its URLs and variables may hold passwords
 
     @property
     def interpreter(self) -> str:
-        return self.python or sys.executable
+        return self.python or own_interpreter()
+
+    @property
+    def extras(self) -> tuple[bool, ...]:
+        """The optional parts that are wanted. Their result is remembered apart from the rest."""
+        return self.nvcc, self.needs_cpp
 
     @property
     def manifest_path(self) -> str:
@@ -67,6 +81,11 @@ class Settings(Frozen):
         if self.manifest or os.path.exists(shipped):
             return self.manifest or shipped
         return os.path.normpath(os.path.join(package, "../../manifests/manifest.json"))  # checkout
+
+
+def own_interpreter() -> str:
+    """An application that embeds Python may not set sys.executable."""
+    return sys.executable or "{}/bin/python{}.{}".format(sys.prefix, *sys.version_info)
 
 
 def is_disabled() -> bool:
@@ -88,7 +107,7 @@ def read(
         if value is not None:
             values[name] = value
     served = None if python is None else _other_interpreter(str(python), environ)
-    return Settings(environ, served, refresh, dry_run, not dry_run, **values)
+    return Settings(environ, served, refresh, dry_run, smoke=not dry_run, **values)
 
 
 def _from_variable(
@@ -98,8 +117,8 @@ def _from_variable(
     text = environ.get(variable, "").strip()
     try:
         return parse(text) if text else None
-    except ValueError as error:
-        raise ValueError(f"{variable}: {error}") from None
+    except OptionError as error:
+        raise OptionError(f"{variable}: {error}") from None
 
 
 def _user_environment() -> dict[str, str]:
@@ -108,6 +127,11 @@ def _user_environment() -> dict[str, str]:
     ptxas = environ.get("TRITON_PTXAS_PATH", "")
     if "torch._inductor" in sys.modules and ptxas.endswith("/torch/bin/ptxas"):
         del environ["TRITON_PTXAS_PATH"]
+    # The carrier is left behind in a search path that the user has added to since.
+    for name in ("PYTHONPATH", "TORCH_CUSTOM_PYTHONPATH"):
+        entries = environ.get(name, "").split(os.pathsep)
+        if CARRIER_FOLDER in entries:
+            environ[name] = os.pathsep.join(entry for entry in entries if entry != CARRIER_FOLDER)
     # Probes run in another folder, and a receipt must not depend on this one.
     for name, value in environ.items():
         names_ptxas = name.startswith("TRITON_PTXAS") and name.endswith("_PATH")
@@ -129,25 +153,29 @@ def _other_interpreter(name: str, environ: Mapping[str, str]) -> str | None:
     for candidate in (os.path.join(path, "bin", "python"), *on_path, path):
         if os.path.isfile(candidate) and os.access(candidate, os.X_OK):
             candidate = os.path.abspath(candidate)
-            same_folder = os.path.dirname(candidate) == os.path.dirname(sys.executable)
-            is_own = same_folder and os.path.samefile(candidate, sys.executable)
+            same_folder = os.path.dirname(candidate) == os.path.dirname(own_interpreter())
+            is_own = same_folder and os.path.samefile(candidate, own_interpreter())
             return None if is_own else candidate
-    raise ValueError(f"python {name!r} is not an interpreter: give one such as .venv/bin/python")
+    raise OptionError(f"python {name!r} is not an interpreter: give one such as .venv/bin/python")
 
 
-def package_folders() -> dict[str, str]:
-    """Which folder of sys.path, the working directory aside, holds torch and which triton."""
-    try:
-        skipped = ("", ".", os.getcwd())
-    except OSError:
-        skipped = ("", ".", "")
+def package_folders(path: Sequence[str] | None = None) -> dict[str, str]:
+    """Which folder of a program's search path holds torch, and which triton.
+
+    With no program, this interpreter's own path is searched, the working folder aside.
+    """
+    here = [] if path else disk.absolute(["."])
     found: dict[str, str] = {}
-    for folder in sys.path:
+    for folder in disk.absolute(path or sys.path):
         for name in ("torch", "triton"):
-            is_wanted = name not in found and folder not in skipped
-            if is_wanted and os.path.isfile(f"{folder}/{name}/__init__.py"):
-                found[name] = os.path.abspath(folder)
+            files = (f"{folder}/{name}/__init__.py", f"{folder}/{name}.py")
+            if name not in found and folder not in here and any(map(os.path.isfile, files)):
+                found[name] = folder
     return found
+
+
+def own_path() -> tuple[str, ...]:
+    return tuple(entry for entry in sys.path if isinstance(entry, str))
 
 
 def default_python() -> str | None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from . import quickjson
 
 TYPE_CHECKING = False
@@ -39,11 +41,15 @@ def changes_for(
     """`wanted`, the undoing of every earlier change that it does not renew, and the new record."""
     former = former_values(environ)
     changes = {**former, **wanted}
-    quote = quickjson.quote
-    entries = [
-        f"{quote(name)}:[{quote(former.get(name, environ.get(name)))},{quote(value)}]"
-        for name, value in sorted(wanted.items())
-    ]
-    if entries or VARIABLE in environ:
-        changes[VARIABLE] = "{" + ",".join(entries) + "}" if entries else None
+    record = {name: [former.get(name, environ.get(name)), wanted[name]] for name in sorted(wanted)}
+    if record:
+        changes[VARIABLE] = quickjson.dumps(record)
+    elif VARIABLE in environ:
+        changes[VARIABLE] = None
     return changes
+
+
+def prepended(environ: Mapping[str, str], variable: str, *entries: str) -> str:
+    """A search path with `entries` first. An empty entry would mean the working folder."""
+    former = environ.get(variable)
+    return os.pathsep.join([*entries, former] if former else entries)

@@ -1,0 +1,95 @@
+"""Where an error of Inductor's comes from: Triton, the C++ compiler, or neither."""
+
+from __future__ import annotations
+
+import errno
+import os
+import re
+import traceback
+from typing import NamedTuple
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from . import Fault
+
+# Dynamo's own signals, errors of tracing, and a lack of memory.
+_NOT_THE_TOOLCHAIN = {
+    *("RestartAnalysis", "SkipFrame", "Unsupported", "UserError", "GuardOnDataDependentSymNode"),
+    *(
+        "UnsupportedFakeTensorException",
+        "DynamicOutputShapeException",
+        "DataDependentOutputException",
+    ),
+    *("UnsupportedOperatorException", "FakeTensorDeviceMismatchError", "MetadataMismatchError"),
+    *("MemoryError", "OutOfMemoryError"),
+}
+_CPP = re.compile(
+    r"InvalidCxxCompiler|CppCompileError|_inductor[./](cpp_builder|cpu_vec_isa)"
+    r"|\b(_load_library\w*|_precompile_header|compile_file|cpp_compiler_search)\b"
+)
+_TRITON = re.compile(r"triton|ptxas", re.I)
+_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES)
+_PATH = re.compile(r"/[^\s'\":,()]+")
+_SUFFIXES = (".so", ".json", ".cubin", ".py", ".best_config")
+_DAMAGE = re.compile(
+    r"JSONDecodeError|UnicodeDecodeError|UnpicklingError|EOFError|SyntaxError|image is invalid"
+    r"|file too short|invalid ELF|undefined symbol|has no attribute|cannot open shared object"
+)
+MAX_SUSPECTS = 50
+
+
+class Blame(NamedTuple):
+    kind: str  # the same for the same fault in another graph
+    text: str
+    is_cpp: bool
+    is_triton: bool
+    suspects: list[str] | None  # files that may be damaged; None where nothing points to damage
+
+    def comes_from(self, fault: Fault, devices: set[str]) -> bool:
+        if fault["evidence"] and _plain(fault["evidence"]) in _plain(self.text):
+            return True
+        if fault["ability"] == "inductor-cpu":
+            return self.is_cpp
+        return self.is_triton and "cuda" in devices
+
+
+def _plain(text: str) -> str:
+    """Without the paths and the spacing, which differ between a probe and the program."""
+    return "".join(re.sub(r"/\S*/", "", text).split())
+
+
+def _chain(error: BaseException) -> list[BaseException]:
+    chain: list[BaseException] = []
+    link: BaseException | None = error
+    while link is not None and link not in chain:
+        chain.append(link)
+        inner = getattr(link, "inner_exception", None)
+        link = inner if isinstance(inner, BaseException) else link.__cause__ or link.__context__
+    return chain
+
+
+def passes_through(error: BaseException) -> bool:
+    names = {kind.__name__ for link in _chain(error) for kind in type(link).__mro__}
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    is_fake = any(f.f_globals.get("__name__") == "torch._subclasses.fake_tensor" for f in frames)
+    return is_fake or bool(names & _NOT_THE_TOOLCHAIN) or "out of memory" in str(error)
+
+
+def of(error: BaseException) -> Blame:
+    chain = _chain(error)
+    frames = [frame for link in chain for frame, _ in traceback.walk_tb(link.__traceback__)]
+    text = "\n".join(f"{type(link).__name__}: {link}" for link in chain)
+    places = " ".join(f"{f.f_globals.get('__name__')} {f.f_code.co_name}" for f in frames)
+    is_disk = any(getattr(link, "errno", None) in _DISK_ERRORS for link in chain)
+    is_cpp = bool(_CPP.search(f"{text} {places}"))
+    is_triton = not is_cpp and bool(_TRITON.search(f"{text} {places}"))
+
+    # A JSON error names no file, but the frame that was reading one holds its path.
+    values = [value for frame in reversed(frames) for value in list(frame.f_locals.values())]
+    named = _PATH.findall(text) + [
+        str(value) for value in values if issubclass(type(value), (str, os.PathLike))
+    ]
+    files = [path for path in named if len(path) < 4096 and path.endswith(_SUFFIXES)]
+    suspects = list(dict.fromkeys(files))[:MAX_SUSPECTS] if _DAMAGE.search(text) else None
+    kind = f"{type(chain[-1]).__name__} {is_cpp} {is_triton}"
+    return Blame(kind, text, is_cpp or is_disk, is_triton or is_disk, suspects)

@@ -1,0 +1,89 @@
+"""Questions about a graph that Dynamo has captured, and about how it is being compiled."""
+
+from __future__ import annotations
+
+import copy
+import os
+import sys
+from typing import Any, Iterator
+
+import torch
+
+
+def copy_of(module: Any) -> Any:
+    """Inductor changes a graph as it works. Parameters and buffers are shared, not copied."""
+    clone = torch.fx.GraphModule(module, copy.deepcopy(module.graph))
+    # Dynamo leaves notes of its own on these, such as where each input came from.
+    pairs = [(module, clone), *zip(module.graph.nodes, clone.graph.nodes)]
+    for original, copied in pairs:
+        for name, value in vars(original).items():
+            vars(copied).setdefault(name, value)
+    clone.meta = dict(module.meta)
+    for name, child in list(clone.named_children()):
+        if isinstance(child, torch.fx.GraphModule):
+            setattr(clone, name, copy_of(child))
+    return clone
+
+
+def _tensors(module: Any, computed_only: bool = False) -> Iterator[Any]:
+    for node in module.graph.nodes:
+        if not (computed_only and node.op in ("placeholder", "get_attr")):
+            value = node.meta.get("example_value", node.meta.get("val"))
+            leaves = value if isinstance(value, (list, tuple)) else [value]
+            yield from (leaf for leaf in leaves if isinstance(leaf, torch.Tensor))
+
+
+def devices(module: Any, inputs: Any) -> set[str]:
+    tensors = [*_tensors(module), *(value for value in inputs if isinstance(value, torch.Tensor))]
+    return {tensor.device.type for tensor in tensors}
+
+
+def computes_on(module: Any, device: str) -> bool:
+    """Unlike `devices`, not true of a float argument, which arrives as a tensor on the CPU."""
+    return any(tensor.device.type == device for tensor in _tensors(module, computed_only=True))
+
+
+def needs_gradients(module: Any) -> bool:
+    return any(tensor.requires_grad for tensor in _tensors(module, computed_only=True))
+
+
+def _targets(module: Any) -> Iterator[str]:
+    return (getattr(node.target, "__name__", "") for node in module.graph.nodes)
+
+
+def switches_modes(module: Any) -> bool:
+    """Such as no_grad or autocast, which an error in a graph run as it is would leave switched."""
+    return any(name.startswith(("_set_", "_enter_")) for name in _targets(module))
+
+
+def has_flex_attention(module: Any) -> bool:
+    return "flex_attention" in _targets(module)
+
+
+def setting(name: str, patches: dict[str, Any]) -> Any:
+    """One of Inductor's settings, with the `options` of this torch.compile call."""
+    value: Any = sys.modules.get("torch._inductor.config")
+    for part in name.split("."):
+        value = getattr(value, part, None)
+    return patches.get(name, value)
+
+
+def is_to_be_saved(patches: dict[str, Any]) -> bool:
+    """By aot_compile or AOTInductor. The file would keep a fallback long after its cause."""
+    functorch = sys.modules.get("torch._functorch.config")
+    is_bundled = getattr(functorch, "bundled_autograd_cache", False)
+    return bool(is_bundled or patches.get("aot_inductor.package"))
+
+
+def discards_parameters(patches: dict[str, Any]) -> bool:
+    """Then a failed attempt has emptied the model, and nothing can be tried after it."""
+    is_frozen = setting("freezing", patches) and not torch.is_grad_enabled()
+    return bool(is_frozen and setting("freezing_discard_parameters", patches))
+
+
+def has_several_ranks() -> bool:
+    distributed = torch.distributed
+    if distributed.is_available() and distributed.is_initialized():
+        return bool(distributed.get_world_size() > 1)
+    size = os.environ.get("WORLD_SIZE", "").strip()
+    return size.isdecimal() and int(size) > 1

@@ -1,0 +1,38 @@
+"""Messages for the user. No state of the program's streams may turn one into an error."""
+
+from __future__ import annotations
+
+import logging
+import os
+import sys
+from contextlib import suppress
+
+logger = logging.getLogger("tcprov")
+if logger.level == logging.NOTSET:
+    logger.setLevel(logging.INFO)
+
+
+def to_stderr(message: str) -> None:
+    line = f"tcprov: {message}\n"
+    with suppress(Exception):
+        stream = sys.stderr
+        if stream is sys.__stderr__ and stream:
+            # Past the buffer: text that is stuck there makes Python exit with status 120.
+            os.write(stream.fileno(), os.fsencode(line))
+        else:
+            stream.write(line)
+
+
+def announce(message: str) -> None:
+    """Log progress. With logging not set up, print it, since Python would hide an INFO record."""
+    if logger.hasHandlers():
+        logger.info("%s", message)
+    elif logger.isEnabledFor(logging.INFO):
+        to_stderr(message)
+
+
+def warn(message: str) -> None:
+    if logger.hasHandlers():
+        logger.warning("tcprov: %s", message)
+    elif logger.isEnabledFor(logging.WARNING):
+        to_stderr(message)

@@ -1,0 +1,54 @@
+"""What a fault takes away, and the status that follows from it."""
+
+from __future__ import annotations
+
+from tcprov.frozen import Frozen
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from typing import Literal
+
+    from tcprov.report import Finding, Status
+
+    # Not an Enum, since a warm call reads these and cannot afford to import enum.
+    Ability = Literal[
+        "eager",  # torch itself
+        "dynamo",  # torch.compile, with any backend
+        "triton",  # Triton's kernels, and with them Inductor on the GPU
+        "inductor-gpu",
+        "inductor-cpu",  # needed on a GPU too, by a graph that holds a CPU tensor
+        "right-results",
+        "extensions",
+    ]
+else:
+    Ability = str
+
+
+class Loss(Frozen):
+    ability: Ability
+    finding: Finding
+    is_fatal: bool = False  # trying would kill the interpreter, cannot work, or gives wrong values
+    evidence: str | None = None  # words by which to know the error, where no part explains it
+    can_be_fetched: bool = False  # the cure is downloaded once a graph needs it
+
+
+def has_lost(losses: Iterable[Loss], *abilities: Ability) -> bool:
+    return any(loss.ability in abilities for loss in losses)
+
+
+def blocks_inductor(losses: Iterable[Loss], serves_gpu: bool) -> bool:
+    if serves_gpu:
+        return has_lost(losses, "eager", "dynamo", "triton", "inductor-gpu")
+    return has_lost(losses, "eager", "dynamo", "inductor-cpu")
+
+
+def status(
+    losses: tuple[Loss, ...], *, serves_gpu: bool, has_torch: bool, is_checked: bool, changes: bool
+) -> Status:
+    """`has_torch` means one that is built for the device which is served."""
+    if blocks_inductor(losses, serves_gpu):
+        return "fallback" if has_torch and not has_lost(losses, "eager") else "unusable"
+    if not is_checked:
+        return "unchecked"
+    return "repaired" if changes else "ready"

@@ -1,0 +1,129 @@
+"""A receipt, fitted to this process: its folders, the carrier, and the undoing of old variables."""
+
+from __future__ import annotations
+
+import os
+
+from tcprov import activation
+from tcprov.frozen import Frozen, FrozenDict
+from tcprov.report import Report, info
+
+from . import abilities, choices, own_cache, program_folders, quickjson, undo_record
+from .abilities import Loss
+from .settings import own_interpreter
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from tcprov.activation import Orders
+
+    from .receipts import Receipt
+    from .settings import Settings
+
+_TOOLS = f"/{own_cache.LAYOUT}/tools/"
+_RECALLED = info(
+    "recalled",
+    "This result is recalled from an earlier check.",
+    "`tcprov ensure --refresh` checks again.",
+)
+
+
+class Result(Frozen):
+    report: Report
+    losses: tuple[Loss, ...] = ()
+    orders: Orders | None = None  # for the guard; None where there is nothing to guard
+    is_new: bool = True
+
+    @property
+    def passes_strict(self) -> bool:
+        falls_short = abilities.has_lost(self.losses, "right-results", "extensions")
+        return self.report.works and not falls_short
+
+    @property
+    def needs_warning(self) -> bool:
+        is_risky = abilities.has_lost(self.losses, "right-results")
+        return is_risky or self.report.status in ("fallback", "unusable")
+
+
+def fit_to_process(receipt: Receipt, settings: Settings, is_new: bool) -> Result:
+    report, losses = receipt.report, receipt.losses
+    moved, folder_findings = program_folders.repair(receipt.folders, settings)
+    wanted = {**report.env, **moved}
+    findings = [*report.findings, *folder_findings]
+    if report.works:
+        for finding in folder_findings:
+            if finding.severity == "error":
+                losses += (Loss("triton", finding), Loss("inductor-cpu", finding))
+        status = abilities.status(
+            losses,
+            serves_gpu=receipt.serves_gpu,
+            has_torch=bool(report.backend),
+            is_checked=True,
+            changes=bool(wanted),
+        )
+        report = report.replace(status=status)
+        if status == "fallback":
+            report = report.replace(backend="aot_eager")
+    elif not is_new:
+        findings.append(_RECALLED)
+    if settings.dry_run:
+        findings = [f.replace(severity="error") if f.severity == "fixed" else f for f in findings]
+
+    orders = _orders(receipt, report, losses, wanted, settings)
+    can_help = (
+        bool(orders["faults"] or report.status == "unchecked") and settings.fallback != "none"
+    )
+    if "torch" in receipt.packages and (wanted or can_help):
+        wanted.update(_carrier_variables(orders, settings))
+    by_operator = any(made[1] == choices.OPERATOR for made in (settings.choices or {}).values())
+    if settings.choices and (activation.ORDERS_VARIABLE in wanted or by_operator):
+        wanted[choices.VARIABLE] = quickjson.dumps(settings.choices)
+    env = FrozenDict(undo_record.changes_for(os.environ, wanted))
+    return Result(report.replace(env=env, findings=tuple(findings)), losses, orders, is_new)
+
+
+def _orders(
+    receipt: Receipt,
+    report: Report,
+    losses: tuple[Loss, ...],
+    wanted: dict[str, str | None],
+    settings: Settings,
+) -> Orders:
+    faults: list[activation.Fault] = [
+        {
+            "ability": loss.ability,
+            "message": loss.finding.message,
+            "hint": loss.finding.hint,
+            "is_fatal": loss.is_fatal,
+            "evidence": loss.evidence,
+            "can_be_fetched": loss.can_be_fetched,
+            "is_told": not report.works,
+        }
+        for loss in losses
+        if loss.ability in ("dynamo", "triton", "inductor-gpu", "inductor-cpu")
+    ]
+    fallback = "none" if settings.strict else settings.fallback
+    has_tested_backend = report.status == "fallback" and fallback != "none"
+    where = None
+    if faults:
+        environ = undo_record.overlay(settings.environ, wanted)
+        where = activation.whereabouts(receipt.packages.get("triton"), environ)
+    return {
+        "format": activation.ORDERS_FORMAT,
+        "fallback": fallback,
+        "backend": str(report.backend) if has_tested_backend else fallback,
+        "faults": faults,
+        "tools": [path for _, path, state in receipt.stamps if state and _TOOLS in path],
+        "torch": receipt.packages.get("torch"),
+        "where": where,
+        "expires": receipt.expires,
+        "python": own_interpreter(),
+    }
+
+
+def _carrier_variables(orders: Orders, settings: Settings) -> dict[str, str]:
+    variables = {activation.ORDERS_VARIABLE: quickjson.dumps(orders)}
+    for name in ("PYTHONPATH", "TORCH_CUSTOM_PYTHONPATH"):
+        if name == "PYTHONPATH" or name in settings.environ:
+            folder = activation.CARRIER_FOLDER
+            variables[name] = undo_record.prepended(settings.environ, name, folder)
+    return variables
