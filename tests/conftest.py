@@ -30,3 +30,11 @@ def spark(machine):
     machine.install("3.4.0")
     machine.target("sm_121", "13.0")
     return machine
+
+
+@pytest.fixture
+def no_cxx(machine):
+    """A CPU machine on which Inductor has no C++ compiler, and none can be fetched."""
+    machine.install(torch="2.14.1")
+    machine.env["PATH"] = "/nowhere"
+    return machine

@@ -7,11 +7,14 @@ import shutil
 import subprocess
 import sys
 import textwrap
+import unittest
 from pathlib import Path
 
 import lab
 
 TCPROV = [sys.executable, "-m", "tcprov"]
+# Spares Inductor half a minute of trial builds on the CPU.
+QUICKER = {"TORCHINDUCTOR_VEC_ISA_OK": "1", "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS": "0"}
 _LIBCUDA = r"""
 #include <stdio.h>
 #include <stdlib.h>
@@ -80,6 +83,20 @@ class Machine:
             layers[0] = lab.breakable_copy(layers[0], self.folder / f"{name}-triton")
         self.python = str(lab.environment(self.folder / name, layers, True, python))
         return layers[0] / "triton" if triton else None
+
+    def use_debians_python(self):
+        """With the layers that are installed now. It has a sitecustomize, and may lack headers."""
+        debians = "/usr/bin/python3"
+        ask = "import sys; print(*sys.version_info[:2], sep='.')"
+        version = shutil.which("apt-get") and self.run(debians, "-c", ask).stdout.strip()
+        if version != lab.OWN_PYTHON:
+            raise unittest.SkipTest(
+                "needs a Debian whose Python is the version that runs the tests"
+            )
+        layers = lab.site_packages(self.python) / "0-layers.pth"
+        self.run(debians, "-m", "venv", "--without-pip", "debian")
+        self.python = str(self.folder / "debian/bin/python")
+        shutil.copy(layers, lab.site_packages(self.python))
 
     def target(self, arch, driver):
         self.env.update(TCPROV_ARCH=str(arch), TCPROV_DRIVER_CUDA=driver)

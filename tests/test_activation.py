@@ -158,30 +158,23 @@ def test_a_torch_that_refuses_this_python_runs_eager(machine, torch, python):
     assert f"Python {python}" in finding(machine.ensure(command="doctor"), "python-too-new")
 
 
-@pytest.fixture
-def no_cxx(machine):
-    machine.install(torch="2.14.1")
-    machine.env["PATH"] = "/nowhere"
-    return machine
-
-
 def test_fallback_none_changes_nothing_and_cudagraphs_gives_way_with_no_gpu(no_cxx):
     report = no_cxx.ensure("--fallback", "none")
     assert (report["status"], report["env"]) == ("fallback", {}) and "++" in finding(
         report, "cxx-missing"
     )
     report = no_cxx.ensure("--fallback", "cudagraphs")
-    assert report["backend"] == "eager" and "fallback-failed" in codes(report)
-    run = no_cxx.tcprov("run", "--fallback", "aot_eager", "--", "/usr/bin/env")
-    assert "TORCHDYNAMO_DISABLE=1" in run.stdout and "only the eager fallback" in run.stderr
+    assert report["backend"] == "aot_eager" and "fallback-failed" in codes(report)
 
 
 def test_on_the_cpu_inductor_is_tested_and_an_inherited_fallback_is_lifted(no_cxx):
     inherited = no_cxx.ensure()["env"]
-    assert inherited["TORCHDYNAMO_DISABLE"] == "1"
+    assert set(inherited) == {"TCPROV_GUARD", "PYTHONPATH", "TCPROV_MANAGED"}
     report = no_cxx.ensure(env={**inherited, "PATH": "/usr/bin:/bin"})
     assert (report["status"], report["backend"], report["proof"]) == ("ready", "inductor", "ran")
-    assert report["env"] == {"TORCHDYNAMO_DISABLE": None, "TCPROV_MANAGED": None}
+    assert report["env"] == dict.fromkeys(inherited)
+    released = {"TORCHDYNAMO_DISABLE": "1", "TCPROV_MANAGED": '{"TORCHDYNAMO_DISABLE":[null,"1"]}'}
+    assert no_cxx.ensure(env=released)["env"]["TORCHDYNAMO_DISABLE"] is None
 
 
 def test_torchs_own_ptxas_must_fit_too(machine):

@@ -10,7 +10,6 @@ from machine import codes, finding, script
 
 # What every first launch does before any kernel: build Triton's C module, and load it.
 BUILD = "from triton.backends.nvidia.driver import CudaUtils; CudaUtils()"
-DEBIANS_PYTHON = Path("/usr/bin/python3")
 
 
 @pytest.fixture
@@ -149,18 +148,7 @@ def test_python_h_is_borrowed_from_an_installation_of_the_same_version(host, mou
 
 
 def test_python_h_is_fetched_from_debian_with_no_root(host, mounts):
-    ask = "import sys; print(*sys.version_info[:2], sep='.')"
-    if (
-        not shutil.which("apt-get")
-        or host.run(DEBIANS_PYTHON, "-c", ask).stdout.strip() != lab.OWN_PYTHON
-    ):
-        pytest.skip("needs Debian or Ubuntu, whose Python is the version that runs the tests")
-    host.run(DEBIANS_PYTHON, "-m", "venv", "--without-pip", "debian")
-    host.python = str(host.folder / "debian/bin/python")
-    shutil.copy(
-        lab.site_packages(host.folder / "env/bin/python") / "0-layers.pth",
-        lab.site_packages(host.python),
-    )
+    host.use_debians_python()
     hide_headers(host, host.python)
     host.prefix += ["unshare", "--map-user=4242", "--map-group=4242"]
     host.env.update(
