@@ -6,10 +6,10 @@ import lab
 import pytest
 
 from tcprov import manifest
-from tcprov.plan import choose, explain
-from tcprov.plan.choose import Download, Keep
-from tcprov.plan.fit import Demand
-from tcprov.plan.packages import code_for
+from tcprov.parts.ptxas import choose, explain
+from tcprov.parts.ptxas.choose import Download, Keep
+from tcprov.parts.ptxas.fit import Demand
+from tcprov.parts.triton_install import code_for
 from tcprov.smoke import error_text
 from tcprov.survey.facts import FIRST_VARIABLE, Gpu, Ptxas, Slot, Triton
 from tcprov.warm.parsing import dotted

@@ -12,7 +12,7 @@ from tcprov.log import announce
 from tcprov.process import scratch
 from tcprov.process.children import Runner
 from tcprov.report import OptionError, Report
-from tcprov.smoke.outcome import first_failure
+from tcprov.smoke.failure import first_failure
 from tcprov.warm.settings import Settings
 
 BACKENDS = ("eager", "aot_eager", "cudagraphs", "inductor", "reduce-overhead")

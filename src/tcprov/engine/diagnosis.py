@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from tcprov import api
-from tcprov.plan import fit
+from tcprov.parts.ptxas import fit
+from tcprov.parts.ptxas.obtain import everywhere
 from tcprov.process import scratch
-from tcprov.repair.ptxas import everywhere
 from tcprov.report import Report, info
 from tcprov.survey import toolkits
 from tcprov.survey.facts import Ptxas, Toolkit

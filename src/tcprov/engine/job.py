@@ -11,8 +11,8 @@ from typing import Any
 
 from tcprov.log import logger
 from tcprov.manifest import Manifest, Version
+from tcprov.parts.ptxas.fit import Demand
 from tcprov.plan import status
-from tcprov.plan.fit import Demand
 from tcprov.process.children import Runner
 from tcprov.report import Finding, PtxasUse, fixed, warning
 from tcprov.supply.store import Store

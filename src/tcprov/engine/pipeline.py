@@ -7,15 +7,24 @@ import time
 
 from tcprov import manifest
 from tcprov.frozen import FrozenDict
-from tcprov.plan import packages as package_faults
-from tcprov.plan import status, targets
-from tcprov.plan.explain import INCURABLE
+from tcprov.parts import (
+    c_compiler,
+    cxx_compiler,
+    driver,
+    fallback,
+    folders,
+    libcuda,
+    nvcc,
+    python_headers,
+)
+from tcprov.parts import triton_install as package_faults
+from tcprov.parts.ptxas import prove
+from tcprov.parts.ptxas.explain import INCURABLE
+from tcprov.parts.ptxas.obtain import PtxasRepair
+from tcprov.plan import status
 from tcprov.process.children import Runner
-from tcprov.prove import cpu, fallback, smoke
-from tcprov.repair import caches, compiler, headers, libcuda, nvcc
-from tcprov.repair.ptxas import PtxasRepair
 from tcprov.report import Finding, Report, warning
-from tcprov.smoke.torch_probe import TorchProbe
+from tcprov.smoke.torch_runs import TorchProbe
 from tcprov.supply.store import Store
 from tcprov.supply.tools import Supplier
 from tcprov.survey import host
@@ -54,7 +63,7 @@ def check(settings: Settings, runner: Runner, driver: Driver) -> tuple[Receipt, 
 
 
 def _survey(settings: Settings, known: manifest.Manifest, runner: Runner, driver: Driver) -> Job:
-    gpus = targets.wanted_gpus(driver, settings.arch)
+    gpus = driver.wanted_gpus(driver, settings.arch)
     variables = {FIRST_VARIABLE, *(rules.second.variable for rules in known.triton if rules.second)}
     packages = find_packages(runner, [gpu.capability for gpu in gpus], sorted(variables))
     store = Store.of(settings)
@@ -74,7 +83,7 @@ def _serve(job: Job, torch_probe: TorchProbe) -> None:
     if not job.gpus:
         is_container = host.is_container(settings.environ)
         visible = settings.environ.get("CUDA_VISIBLE_DEVICES")
-        job.findings.append(targets.why_no_gpu(job.driver, torch, is_container, visible))
+        job.findings.append(driver.why_no_gpu(job.driver, torch, is_container, visible))
     if job.packages.torch_error or not (torch or (triton and job.gpus)):
         return job.findings.append(package_faults.no_torch(job.packages, settings.interpreter))
     if torch and not torch.has_bytecode:
@@ -84,11 +93,11 @@ def _serve(job: Job, torch_probe: TorchProbe) -> None:
     if torch and not torch.cuda and not settings.arch:
         job.gpus = ()
     with job.checking("the cache folders"):
-        caches.plan_folders(job)
+        folders.plan_folders(job)
     if job.gpus:
         _serve_gpus(job, torch_probe)
     else:
-        cpu.check(job, torch_probe)
+        cxx_compiler.check(job, torch_probe)
     if settings.nvcc:
         with job.checking("nvcc"):
             nvcc.repair(job)
@@ -99,7 +108,7 @@ def _settle_driver(job: Job) -> None:
     rules = job.manifest.rules_for(triton.release) if triton else job.manifest.triton[-1]
     releases = job.manifest.releases("ptxas", job.machine)
     given = job.settings.driver_cuda
-    job.target_driver, notes = targets.target_driver(
+    job.target_driver, notes = driver.target_driver(
         given, job.driver, job.gpus, torch, rules, releases
     )
     job.findings += notes
@@ -109,7 +118,7 @@ def _settle_driver(job: Job) -> None:
 
 def _serve_gpus(job: Job, torch_probe: TorchProbe) -> None:
     triton = job.packages.triton
-    usable, too_old = targets.split_too_old(job.gpus)
+    usable, too_old = driver.split_too_old(job.gpus)
     faults = [*too_old, *package_faults.triton_faults(job.packages, job.manifest)]
     job.findings += faults
     job.gpus = usable or job.gpus
@@ -119,14 +128,14 @@ def _serve_gpus(job: Job, torch_probe: TorchProbe) -> None:
     with job.checking("ptxas"):
         ptxas.propose()
     with job.checking("the C compiler, the headers and libcuda"):
-        cc = compiler.repair(job)
-        headers.repair_python(job, cc)
-        headers.check_cuda(job, triton, cc)
+        cc = c_compiler.repair(job)
+        python_headers.repair_python(job, cc)
+        python_headers.check_cuda(job, triton, cc)
         libcuda.repair(job, triton, cc)
     with job.checking("the test kernels"):
-        smoke.prove(job, ptxas, torch_probe)
+        prove.prove(job, ptxas, torch_probe)
     ptxas.conclude()
-    caches.separate_by_ptxas(job, ptxas.rules)
+    folders.separate_by_ptxas(job, ptxas.rules)
 
 
 def _conclude(job: Job, torch_probe: TorchProbe) -> Receipt:

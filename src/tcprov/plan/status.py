@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tcprov.parts.triton_install import SUSPECTS
 from tcprov.report import Finding
-
-from .packages import SUSPECTS
 
 _PASSING = ("probe-timeout", "gpu-busy", "check-crashed", "driver-failed")
 _INCONCLUSIVE = ("probe-timeout", "gpu-busy", "check-crashed", "platform-not-provisioned")

@@ -10,7 +10,7 @@ from tcprov.engine.job import Job
 from tcprov.process.children import Child
 from tcprov.survey.facts import Gpu
 
-from .outcome import Failure, first_failure
+from .failure import Failure, first_failure
 
 REQUIRED = ("add", "softmax")
 

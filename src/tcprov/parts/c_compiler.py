@@ -7,14 +7,15 @@ from pathlib import Path
 
 from tcprov.engine.job import Job
 from tcprov.log import announce
-from tcprov.plan.explain import air_gap_hint
-from tcprov.plan.system_packages import install_command
+from tcprov.parts.ptxas.explain import air_gap_hint
 from tcprov.report import error
 from tcprov.supply.errors import SupplyError
 from tcprov.supply.store import short_hash
 from tcprov.supply.tools import entry_name
 from tcprov.survey import compilers, host
 from tcprov.wording import megabytes
+
+from .hints import install_command
 
 # CC is the only way in, and every build reads it. So this passes the others on to their compiler.
 _DISPATCH = """#!/bin/sh

@@ -7,15 +7,16 @@ from pathlib import Path
 
 from tcprov.engine.job import Job
 from tcprov.manifest import within
-from tcprov.plan import explain, fit
-from tcprov.plan.fit import Misfit, Verdict
-from tcprov.repair.ptxas import Pick, PtxasRepair
 from tcprov.report import WRONG_RESULTS, Finding, error, info
 from tcprov.smoke import error_text
+from tcprov.smoke.failure import Failure
 from tcprov.smoke.kernels import REQUIRED, KernelResults, KernelTest
-from tcprov.smoke.outcome import Failure
-from tcprov.smoke.torch_probe import TorchProbe
+from tcprov.smoke.torch_runs import TorchProbe
 from tcprov.survey.facts import FIRST_VARIABLE, Gpu, Ptxas, these_gpus
+
+from . import explain, fit
+from .fit import Misfit, Verdict
+from .obtain import Pick, PtxasRepair
 
 _EMPTY_KERNEL = ".version 7.0\n.target sm_70\n.address_size 64\n.visible .entry empty() { ret; }\n"
 _SEE_OUTPUT = "`tcprov ensure --refresh -v` shows its whole output."

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tcprov.plan.packages import timed_out
+from tcprov.parts.triton_install import timed_out
 from tcprov.process.children import Result
 from tcprov.report import Finding, warning
 

@@ -9,8 +9,7 @@ from pathlib import Path
 
 from tcprov.engine.job import Job
 from tcprov.manifest import Tool, Version
-from tcprov.plan.explain import air_gap_hint
-from tcprov.plan.system_packages import install_command
+from tcprov.parts.ptxas.explain import air_gap_hint
 from tcprov.report import error, warning
 from tcprov.smoke import error_text
 from tcprov.supply.errors import SupplyError
@@ -18,6 +17,8 @@ from tcprov.supply.store import short_hash
 from tcprov.survey import compilers, host, toolkits
 from tcprov.survey.facts import Toolkit
 from tcprov.warm.parsing import dotted
+
+from .hints import install_command
 
 _SOURCE = "#include <cuda_fp16.h>\n__global__ void twice(float *x) { *x *= 2; }\n"
 _HOST_PATTERNS = ("g++", "g++-[0-9]*", "*-conda*-linux-gnu-g++", "clang++", "clang++-[0-9]*")

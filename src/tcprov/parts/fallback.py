@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tcprov.engine.job import Job
 from tcprov.report import warning
-from tcprov.smoke.torch_probe import TorchProbe
+from tcprov.smoke.torch_runs import TorchProbe
 
 
 def choose(job: Job, torch: TorchProbe) -> str:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from tcprov.engine.job import Job
 from tcprov.log import announce
-from tcprov.plan import packages as package_faults
+from tcprov.parts import torch_code
+from tcprov.parts import triton_install as package_faults
 from tcprov.process.children import Child, Event, Result, Runner
 from tcprov.report import error
-from tcprov.trials import driver_jit
 from tcprov.warm.settings import Settings
 
+from .failure import Failure, first_failure
 from .kernels import fresh_caches
-from .outcome import Failure, first_failure
 
 JIT_SECONDS = 3600
 _CPU = (("cpu", None),)
@@ -34,9 +34,9 @@ class TorchProbe:
         env = {**job.repaired_env(), **fresh_caches(job), "TORCHINDUCTOR_COMPILE_THREADS": "1"}
 
         def on_event(child: Child, event: Event) -> None:
-            if "archs" in event and driver_jit.will_jit(job, event["archs"], gpus):
+            if "archs" in event and torch_code.will_jit(job, event["archs"], gpus):
                 child.deadline += JIT_SECONDS
-                if driver_jit.keep_results(job):
+                if torch_code.keep_results(job):
                     self._must_restart = True  # or the long wait would not be cached
                     child.kill()
                 else:
@@ -63,8 +63,8 @@ class TorchProbe:
             job.findings.append(package_faults.python_too_new(torch, python, build["refusal"]))
         if torch and torch.cuda and self.archs is not None:
             job.findings += package_faults.torch_code_faults(torch, self.archs, job.gpus)
-            if driver_jit.will_jit(job, self.archs, job.gpus):
-                driver_jit.keep_results(job)
+            if torch_code.will_jit(job, self.archs, job.gpus):
+                torch_code.keep_results(job)
         if not failure or failure.step == "compile":
             return result, failure
         inconclusive = failure.inconclusive()

@@ -10,18 +10,20 @@ from pathlib import Path
 
 from tcprov.engine.job import Job
 from tcprov.manifest import Tool
-from tcprov.plan import choose, explain, fit, status
-from tcprov.plan.choose import Choice, Download, Keep, Use
-from tcprov.plan.fit import Demand, Misfit, Verdict
+from tcprov.plan import status
 from tcprov.report import Finding, PtxasUse, error
 from tcprov.smoke.kernels import REQUIRED, KernelTest
-from tcprov.smoke.torch_probe import TorchProbe
+from tcprov.smoke.torch_runs import TorchProbe
 from tcprov.supply.errors import SupplyError
 from tcprov.supply.store import Store, file_hash, short_hash
 from tcprov.survey import ptxas as survey
 from tcprov.survey.facts import Ptxas, Triton
 from tcprov.warm import disk, own_cache
 from tcprov.warm.parsing import dotted
+
+from . import choose, explain, fit
+from .choose import Choice, Download, Keep, Use
+from .fit import Demand, Misfit, Verdict
 
 MAX_DOWNLOADS = 3
 

@@ -6,8 +6,6 @@ import os
 from pathlib import Path
 
 from tcprov.engine.job import Job
-from tcprov.plan.packages import cuda_header_missing
-from tcprov.plan.system_packages import install_command
 from tcprov.report import error
 from tcprov.supply import debian
 from tcprov.supply.errors import SupplyError
@@ -15,6 +13,9 @@ from tcprov.supply.store import short_hash
 from tcprov.survey import compilers, host
 from tcprov.survey.facts import Triton
 from tcprov.warm.parsing import dotted
+
+from .hints import install_command
+from .triton_install import cuda_header_missing
 
 _PYTHON_SOURCE = """#include <Python.h>
 #if PY_MAJOR_VERSION != {} || PY_MINOR_VERSION != {}

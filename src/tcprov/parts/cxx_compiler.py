@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from tcprov.engine.job import Job
-from tcprov.plan.system_packages import install_command
-from tcprov.repair import headers
+from tcprov.parts.ptxas.prove import inductor_fails
 from tcprov.report import error
-from tcprov.smoke.torch_probe import TorchProbe
+from tcprov.smoke.torch_runs import TorchProbe
 from tcprov.survey import compilers, host
 
-from .smoke import inductor_fails
+from . import python_headers
+from .hints import install_command
 
 
 def check(job: Job, torch: TorchProbe) -> None:
@@ -22,7 +22,7 @@ def check(job: Job, torch: TorchProbe) -> None:
         message = f"On the CPU, Inductor needs a C++ compiler, and {what}."
         hint = install_command("c++", host.distribution_family())
         return job.findings.append(error("cxx-missing", message, hint))
-    headers.repair_python(job, cxx)
+    python_headers.repair_python(job, cxx)
     if job.is_blocked or not job.settings.smoke or job.store.planned:
         return
     torch.start(job, "inductor")

@@ -9,11 +9,10 @@ from collections.abc import Sequence
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from tcprov.manifest import Manifest, Version
+from tcprov.parts.ptxas.explain import torch_for_cuda, update_driver
 from tcprov.report import Finding, error, info, warning
 from tcprov.survey.facts import Gpu, Packages, Python, Torch, Triton, these_gpus
 from tcprov.warm.parsing import dotted
-
-from .explain import torch_for_cuda, update_driver
 
 # Warnings while the smoke test passes, and the likely cause when it does not.
 SUSPECTS = ("triton-mismatch", "triton-owned-twice")

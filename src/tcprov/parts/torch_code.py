@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tcprov.engine.job import Job
-from tcprov.plan.packages import code_for
 from tcprov.survey.facts import Gpu
 from tcprov.warm import program_folders
 from tcprov.wording import megabytes
+
+from .triton_install import code_for
 
 JIT_CACHE_BYTES = 4 << 30  # the most that the driver takes; its default is 1 GiB
 

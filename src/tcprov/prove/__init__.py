@@ -1,1 +1,0 @@
-"""The smoke test, and what its failures mean."""

@@ -1,1 +1,0 @@
-"""Start the kernel and torch probes, and read their results."""
