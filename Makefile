@@ -29,7 +29,7 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy src/tcprov manifests --exclude probes/
-	MYPYPATH=src/tcprov/probes $(BIN)/mypy --explicit-package-bases src/tcprov/probes/*.py
+	MYPYPATH=src/tcprov/probes $(BIN)/mypy --explicit-package-bases src/tcprov/probes/[a-z]*.py
 	$(BIN)/lint-imports
 
 $(TOOLS):

@@ -9,7 +9,8 @@ from machine import codes, finding, script
 
 from tcprov import manifest
 from tcprov.process.children import Runner
-from tcprov.survey.packages import find_packages
+from tcprov.survey.facts import Driver, Gpu
+from tcprov.survey.packages import find_machine
 
 
 def fake_torch(
@@ -64,7 +65,7 @@ def test_every_triton_says_which_ptxas_it_reads(machine, release):
     bundle = machine.install(release)
     runner = Runner(machine.python, machine.env, str(machine.folder), 300)
     known = manifest.load(str(lab.MANIFEST))
-    triton = find_packages(runner, [80, 120], matrix.VARIABLES).triton
+    triton = find_machine(runner, Driver(), (Gpu(80), Gpu(120)), matrix.VARIABLES).triton
     second = known.rules_for(triton.release).second
     variables = [lookup.variable for _, lookup in triton.lookups]
     assert variables == ["TRITON_PTXAS_PATH", second.variable if second else "TRITON_PTXAS_PATH"]

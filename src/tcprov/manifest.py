@@ -60,11 +60,7 @@ class Tool:
     options: tuple[tuple[Artifact, ...], ...]  # any one of these makes the tool
 
     def __str__(self) -> str:
-        return f"{'zig cc' if self.name == 'cc' else self.name} {dotted(self.version)}"
-
-    @property
-    def spec(self) -> str:
-        return "cc" if self.name == "cc" else f"{self.name}=={dotted(self.version[:2])}"
+        return f"{self.name} {dotted(self.version)}"
 
     @property
     def size(self) -> int:

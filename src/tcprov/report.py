@@ -23,6 +23,7 @@ else:  # a warm call cannot afford to import typing
 
 SCHEMA = 1
 WRONG_RESULTS = "wrong-results"
+_NOW_USING = " Now using "
 
 
 class Finding(Frozen):
@@ -44,11 +45,17 @@ def info(code: str, message: str, hint: str | None = None) -> Finding:
     return Finding(code, "info", message, hint)
 
 
-def fixed(code: str, problem: str, remedy: str, only_planned: bool) -> Finding:
+def fixed(code: str, problem: str, remedy: str) -> Finding:
     """A problem and what is used in its place; `remedy` is a noun phrase."""
-    if only_planned:
-        return Finding(code, "fixed", problem, f"`tcprov ensure` will use {remedy}.")
-    return Finding(code, "fixed", f"{problem} Now using {remedy}.")
+    return Finding(code, "fixed", f"{problem}{_NOW_USING}{remedy}.")
+
+
+def as_planned(finding: Finding) -> Finding:
+    """In a dry run, what would be fixed is still an error."""
+    if finding.severity != "fixed":
+        return finding
+    problem, _, remedy = finding.message.partition(_NOW_USING)
+    return error(finding.code, problem, f"`tcprov ensure` will use {remedy}")
 
 
 class PtxasUse(Frozen):

@@ -21,6 +21,11 @@ def crashed(subject: str, error: Exception) -> Finding:
     return warning("check-crashed", message, "report this, with the output of `tcprov doctor -v`.")
 
 
+def no_answer(cause: str) -> Finding:
+    message = f"A check was cut short, and shows nothing: {cause}."
+    return warning("probe-killed", message, "the next program checks again.")
+
+
 def finding_lines(finding: Finding) -> list[str]:
     lines = [f"warning: {finding.message}" if finding.severity == "warning" else finding.message]
     if finding.hint:

@@ -38,7 +38,8 @@ def doctor(as_json: bool, smoke: bool, **chosen: Any) -> None:
         click.echo(f"serving {settings.interpreter}")
     from tcprov.engine.diagnosis import Diagnosis, diagnose
 
-    diagnosis = Diagnosis(api.disabled_report()) if is_disabled() else diagnose(settings)
+    unserved = api.disabled_report() if is_disabled() else api.unserved(settings)
+    diagnosis = Diagnosis(unserved) if unserved else diagnose(settings)
     if as_json:
         details = {name: value for name, value in vars(diagnosis).items() if name != "report"}
         options.print_json({**diagnosis.report.to_dict(), **details})

@@ -11,8 +11,11 @@ from typing import Any
 import click
 
 from tcprov import manifest
+from tcprov.engine.parts_list import RECIPES
 from tcprov.manifest import Tool
+from tcprov.report import OptionError
 from tcprov.supply.errors import SupplyError
+from tcprov.supply.recipe import Recipe
 from tcprov.supply.store import KEPT, Store
 from tcprov.supply.tools import Supplier
 from tcprov.survey import host
@@ -22,9 +25,13 @@ from tcprov.warm.settings import Settings
 from . import options
 
 
-def _tools(settings: Settings, specs: tuple[str, ...], machine: str) -> list[Tool]:
-    known = manifest.load(settings.manifest_path)
-    return [known.find(name, machine, version) for name, version in parsing.specs(specs)]
+def _tools(settings: Settings, specs: tuple[str, ...], machine: str) -> list[tuple[Recipe, Tool]]:
+    known, tools = manifest.load(settings.manifest_path), []
+    for name, version in parsing.specs(specs):
+        if name not in RECIPES:
+            raise OptionError(f"{name!r} names no tool: choose from {', '.join(RECIPES)}")
+        tools.append((RECIPES[name], known.find(name, machine, version)))
+    return tools
 
 
 @contextmanager
@@ -44,8 +51,8 @@ def install(specs: tuple[str, ...], **chosen: Any) -> None:
     """Put a tool in the cache and print its path: ptxas==12.9, nvcc==13.0 or cc."""
     settings = options.read(chosen)
     with _supplier(settings) as supplier:
-        for tool in _tools(settings, specs, host.machine()):
-            path = supplier.install(tool)
+        for recipe, tool in _tools(settings, specs, host.machine()):
+            path = supplier.install(recipe, tool)
             with suppress(OSError):  # a read-only cache is never pruned
                 (path.parent.parent / KEPT).touch()
             click.echo(path)
@@ -65,5 +72,5 @@ def download(dest: Path, platform: str | None, specs: tuple[str, ...]) -> None:
     dest = dest.expanduser()
     dest.mkdir(parents=True, exist_ok=True)
     with _supplier(settings) as supplier:
-        for tool in tools:
-            click.echo("\n".join(map(str, supplier.download(tool, dest))))
+        for recipe, tool in tools:
+            click.echo("\n".join(map(str, supplier.download(recipe, tool, dest))))

@@ -10,7 +10,7 @@ from typing import Any
 
 from tcprov.log import announce
 from tcprov.process import scratch
-from tcprov.process.children import Runner
+from tcprov.process.children import NoAnswer, Runner
 from tcprov.report import OptionError, Report
 from tcprov.smoke.failure import first_failure
 from tcprov.warm.settings import Settings
@@ -58,7 +58,10 @@ def _measure(runner: Runner, report: Report, work: str, backend: str) -> Row:
     env = {**report.env, "TRITON_CACHE_DIR": folder, "TORCHINDUCTOR_CACHE_DIR": folder}
     env["TMPDIR"] = runner.scratch
     request = {"work": work, "backend": backend, "folder": os.getcwd()}
-    result = runner.probe("time_backend", request, env).result()
+    try:
+        result = runner.probe("time_backend", request, env).result()
+    except NoAnswer as silence:
+        return {"reason": str(silence)}
     failure = first_failure(result)
     if (
         failure

@@ -8,13 +8,19 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tcprov import log
 from tcprov.process import locks
 from tcprov.warm import disk, fingerprint, own_cache, receipts
 from tcprov.warm.receipts import Receipt
 from tcprov.warm.settings import Settings
+
+if TYPE_CHECKING:
+    from tcprov.process.children import Runner
+    from tcprov.survey.facts import Driver
 
 
 class _Terminated(BaseException):
@@ -50,38 +56,44 @@ def work_out(settings: Settings, hardware: object, is_exact: bool) -> Receipt:
 
         preflight.check(settings)
     with _cleaning_up_on_sigterm():
-        return _once(settings, hardware, lambda: _check_machine(settings, is_exact))
+        if settings.dry_run:
+            return _plan(settings)
+        return _checked(settings, hardware, is_exact)
 
 
-def _check_machine(settings: Settings, is_exact: bool) -> Receipt:
-    # Imported under the lock, so that 63 waiting ranks do not pay for it.
-    from tcprov.process import scratch
-    from tcprov.survey.gpus import find_driver
+def _plan(settings: Settings) -> Receipt:
+    from . import check, conclusion
 
-    from . import pipeline
+    return check.with_driver(
+        settings,
+        lambda runner, driver: conclusion.receipt_of(check.everything(settings, runner, driver)),
+    )
 
-    try:
-        with scratch.runner_for(settings) as runner:
-            driver = find_driver(runner)
 
-            def run() -> Receipt:
-                if not settings.dry_run:
-                    log.announce("Testing the compiler toolchain; the result will be remembered.")
-                return pipeline.receipt_for(settings, runner, driver)
+def _checked(settings: Settings, hardware: object, is_exact: bool) -> Receipt:
+    def check_machine() -> Receipt:
+        # Imported under the lock, so that 63 waiting ranks do not pay for it.
+        from . import check
 
-            if is_exact:
-                return run()
+        work = partial(check.toolchain, settings)
+        if any(settings.extras):
+            proved = _checked(settings.replace(nvcc=False, needs_cpp=False), hardware, is_exact)
+            work = partial(check.extras, settings, proved=proved)
+
+        def shared(runner: Runner, driver: Driver) -> Receipt:
             # Ranks with different CUDA_VISIBLE_DEVICES meet here, once their models are known.
             models = sorted({(gpu.capability, gpu.name, gpu.index == 0) for gpu in driver.gpus})
-            hardware = (fingerprint.kernel_driver(), driver.cuda, driver.status, models)
-            return _once(settings, hardware, run)
-    except scratch.NoScratch as error:
-        return pipeline.stopped_by(error.finding, settings)
+            exact = (fingerprint.kernel_driver(), driver.cuda, driver.status, models)
+            return _once(settings, exact, partial(work, runner, driver))
+
+        return check.with_driver(settings, work if is_exact else shared)
+
+    return _once(settings, hardware, check_machine)
 
 
 def _once(settings: Settings, hardware: object, work: Callable[[], Receipt]) -> Receipt:
     roots = list(own_cache.cache_roots(settings))
-    if settings.dry_run or not roots or not own_cache.is_writable(roots[-1]):
+    if not roots or not own_cache.is_writable(roots[-1]):
         return work()
     root, key = roots[-1], fingerprint.key(settings, hardware)
     earlier = {receipt.made for _, receipt in receipts.stored(settings, key)}

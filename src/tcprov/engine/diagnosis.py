@@ -4,24 +4,23 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from tcprov import api
-from tcprov.parts.ptxas import fit
-from tcprov.parts.ptxas.obtain import everywhere
-from tcprov.process import scratch
-from tcprov.report import Report, info
+from tcprov import wording
+from tcprov.parts import ptxas
+from tcprov.parts.context import Context
+from tcprov.process.children import Runner
+from tcprov.report import Report
 from tcprov.survey import toolkits
-from tcprov.survey.facts import Ptxas, Toolkit
-from tcprov.survey.gpus import find_driver
+from tcprov.survey.facts import Driver, Machine, Ptxas, Toolkit
 from tcprov.warm import fingerprint
 from tcprov.warm.parsing import dotted
+from tcprov.warm.receipts import Receipt
 from tcprov.warm.result import fit_to_process
 from tcprov.warm.settings import Settings
 
-from . import pipeline, preflight
-from .job import Job
+from . import check, conclusion, preflight
 
 
-@dataclass
+@dataclass(frozen=True)
 class Diagnosis:
     report: Report
     packages: dict[str, str | None] = field(default_factory=dict)
@@ -36,62 +35,67 @@ class Diagnosis:
 
 
 def diagnose(settings: Settings) -> Diagnosis:
-    unserved = api.unserved(settings)
-    if unserved:
-        return Diagnosis(unserved)
     preflight.check(settings)
-    try:
-        with scratch.runner_for(settings) as runner:
-            receipt, job = pipeline.check(settings, runner, find_driver(runner))
-            diagnosis = Diagnosis(fit_to_process(receipt, settings, is_new=True).report)
-            if job:
-                _describe(job, diagnosis)
-            return diagnosis
-    except scratch.NoScratch as error:
-        return Diagnosis(pipeline.stopped_by(error.finding, settings).report)
+    described: list[Diagnosis] = []
+
+    def examine(runner: Runner, driver: Driver) -> Receipt:
+        context = check.everything(settings, runner, driver)
+        receipt = conclusion.receipt_of(context)
+        report = fit_to_process(receipt, settings, is_new=True).report
+        try:
+            described.append(_describe(context, report))
+        except Exception as error:
+            crash = wording.crashed("the CUDA versions", error)
+            described.append(Diagnosis(report.replace(findings=(*report.findings, crash))))
+        return receipt
+
+    receipt = check.with_driver(settings, examine)
+    return described[0] if described else Diagnosis(receipt.report)
 
 
-def _describe(job: Job, diagnosis: Diagnosis) -> None:
-    packages, known = job.packages, len(job.findings)
-    diagnosis.packages = {
-        "python": dotted(packages.python.version),
-        "torch": packages.torch.version if packages.torch else None,
-        "triton": packages.triton.version if packages.triton else None,
-    }
-    with job.checking("the CUDA versions"):
-        found = toolkits.find_toolkits(job.runner, packages.python, job.settings.no_system)
-        diagnosis.versions = _versions(job, found)
-        diagnosis.notes = _harmless_differences(job, found)
-    with job.checking("the other copies of ptxas"):
-        in_use = [ptxas for demand in job.demands for ptxas in demand.slot.in_use]
-        distinct = {ptxas.path: ptxas for ptxas in [*everywhere(job), *in_use]}
-        diagnosis.candidates = [_candidate(job, ptxas) for ptxas in distinct.values()]
-        _add_advisories(job)
-    report = diagnosis.report
-    diagnosis.report = report.replace(findings=(*report.findings, *job.findings[known:]))
+def _describe(context: Context, report: Report) -> Diagnosis:
+    machine = context.machine
+    found = toolkits.find_toolkits(context.runner, machine.python, context.settings.no_system)
+    review = ptxas.review(context)
+    return Diagnosis(
+        report.replace(findings=(*report.findings, *review.advisories)),
+        {
+            "python": dotted(machine.python.version),
+            "torch": machine.torch.version if machine.torch else None,
+            "triton": machine.triton.version if machine.triton else None,
+        },
+        _versions(machine, found, review.in_use),
+        _harmless_differences(machine, found, review.in_use),
+        review.candidates,
+    )
 
 
-def _in_use(job: Job) -> list[Ptxas]:
-    return [ptxas for demand in job.demands for ptxas in demand.slot.in_use if ptxas.version]
+def _driver_text(machine: Machine) -> str | None:
+    driver = machine.target_driver or machine.driver.cuda
+    own = fingerprint.kernel_driver() if driver == machine.driver.cuda else None
+    if not driver:
+        return None
+    return f"CUDA {dotted(driver)} ({own})" if own else f"CUDA {dotted(driver)}"
 
 
-def _versions(job: Job, found: list[Toolkit]) -> list[dict[str, str | None]]:
-    torch, driver = job.packages.torch, job.target_driver or job.driver.cuda
-    own = fingerprint.kernel_driver() if driver == job.driver.cuda else None
+def _versions(
+    machine: Machine, found: list[Toolkit], in_use: list[Ptxas]
+) -> list[dict[str, str | None]]:
+    runtime = machine.torch.cuda if machine.torch else None
     rows = (
         (
             "GPU",
-            "; ".join(map(str, job.gpus or job.driver.gpus)),
+            "; ".join(map(str, machine.gpus or machine.driver.gpus)),
             "the target that ptxas must know",
         ),
         (
             "driver",
-            driver and f"CUDA {dotted(driver)}" + f" ({own})" * bool(own),
+            _driver_text(machine),
             "what nvidia-smi prints: the newest CUDA major that can load",
         ),
         (
             "torch",
-            torch and torch.cuda and f"CUDA {dotted(torch.cuda)}",
+            f"CUDA {dotted(runtime)}" if runtime else None,
             "the runtime that torch brings for its own kernels",
         ),
         (
@@ -101,18 +105,17 @@ def _versions(job: Job, found: list[Toolkit]) -> list[dict[str, str | None]]:
         ),
         (
             "ptxas",
-            ", ".join(dict.fromkeys(dotted(ptxas.version) for ptxas in _in_use(job))),
+            ", ".join(dict.fromkeys(dotted(binary.version) for binary in in_use)),
             "what Triton now uses to assemble its kernels",
         ),
     )
     return [{"name": name, "version": text or None, "decides": role} for name, text, role in rows]
 
 
-def _harmless_differences(job: Job, found: list[Toolkit]) -> list[str]:
-    torch, driver = job.packages.torch, job.target_driver
-    runtime = torch.cuda if torch else None
+def _harmless_differences(machine: Machine, found: list[Toolkit], in_use: list[Ptxas]) -> list[str]:
+    driver, runtime = machine.target_driver, machine.torch.cuda if machine.torch else None
     notes = []
-    loaded = [("torch's CUDA", runtime), *(("ptxas", p.version[:2]) for p in _in_use(job))]
+    loaded = [("torch's CUDA", runtime), *(("ptxas", p.version[:2]) for p in in_use)]
     differing = [
         f"{name} {dotted(version)}"
         for name, version in dict.fromkeys(loaded)
@@ -128,32 +131,3 @@ def _harmless_differences(job: Job, found: list[Toolkit]) -> list[str]:
             "nvcc differs from torch's CUDA. That is harmless unless you build extensions."
         )
     return notes
-
-
-def _candidate(job: Job, ptxas: Ptxas) -> dict[str, object]:
-    reasons = [
-        fit.misfit(demand, ptxas) or fit.flaw(demand, ptxas) or fit.unusable_in_place(demand, ptxas)
-        for demand in job.demands
-    ]
-    against = "; ".join(dict.fromkeys(why.reason for why in reasons if why)) or ptxas.fault
-    return {
-        "path": ptxas.path,
-        "origin": ptxas.origin,
-        "version": dotted(ptxas.version) or None,
-        "fits": not against if job.demands else None,
-        "reason": against or ("fits" if job.demands else "is not needed here"),
-    }
-
-
-def _add_advisories(job: Job) -> None:
-    for demand in job.demands:
-        for use in job.ptxas:
-            version = tuple(map(int, use.version.split(".")))
-            if use.arch in (gpu.arch for gpu in demand.slot.gpus):
-                for advisory in fit.advisories(demand, Ptxas(use.path, use.origin, version), False):
-                    message = (
-                        f"Reported for ptxas {use.version}, and not reproduced: "
-                        f"{advisory.summary} ({advisory.source})."
-                    )
-                    if info("advisory", message) not in job.findings:
-                        job.findings.append(info("advisory", message))

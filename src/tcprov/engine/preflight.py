@@ -6,6 +6,7 @@ import os
 
 from tcprov import manifest
 from tcprov.process import scratch
+from tcprov.process.children import NoAnswer
 from tcprov.report import OptionError
 from tcprov.survey import host, ptxas
 from tcprov.warm import parsing
@@ -37,5 +38,5 @@ def check(settings: Settings) -> None:
                     f"ptxas {settings.ptxas!r} {fault}: give a version (such as 12.9), "
                     "the path of a ptxas, or 'bundled'"
                 )
-    except scratch.NoScratch:
+    except (scratch.NoScratch, NoAnswer):
         return  # the check itself will report that

@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from tcprov.engine.job import Job
-from tcprov.report import error
+from tcprov.report import error, fixed
 from tcprov.supply.errors import SupplyError
 from tcprov.supply.store import short_hash
 from tcprov.survey import compilers
 from tcprov.survey.facts import Triton
 from tcprov.survey.gpus import SONAME
+
+from .context import Context, Outcome, lost, watching
 
 # Triton 2.1 reads no variable: it runs the `ldconfig` on PATH.
 _LDCONFIG = """#!/bin/sh
@@ -21,27 +22,32 @@ exit 0
 """
 
 
-def _fault(job: Job, triton: Triton, compiler: str | None) -> str | None:
-    if job.driver.loader_fault:
-        return f"programs cannot load it: {job.driver.loader_fault}"
+def check(context: Context) -> Outcome:
+    machine, triton = context.machine, context.machine.serves_triton
+    if not triton or not machine.driver.library or not machine.visible_gpus:
+        return Outcome()
+    name = SONAME if triton.links_soname else "libcuda.so"
+    paths = [f"{folder}/{name}" for folder in triton.libcuda_folders or ()]
+    fault = _fault(context, triton, name, paths)
+    outcome = watching(*paths, kind="exists")
+    return outcome + _link(context, triton, machine.driver.library, fault) if fault else outcome
+
+
+def _fault(context: Context, triton: Triton, name: str, paths: list[str]) -> str | None:
+    if context.machine.driver.loader_fault:
+        return f"programs cannot load it: {context.machine.driver.loader_fault}"
     if triton.libcuda_folders is None:
         return f"{triton} does not find it through ldconfig"
-    name = SONAME if triton.links_soname else "libcuda.so"
-    paths = [f"{folder}/{name}" for folder in triton.libcuda_folders]
-    job.watch(*paths, kind="exists")
     if any(map(os.path.exists, paths)):
         return None
     flags = [f"-l:{name}", *(f"-L{folder}" for folder in triton.libcuda_folders)]
-    if compiler and not compilers.build_fault(job.runner, compiler, *flags, env=job.repaired_env()):
+    compiler, env = context.machine.c_compiler, context.probe_env
+    if compiler and not compilers.build_fault(context.runner, compiler, *flags, env=env):
         return None
     return f"{triton} links against the name {name}, which is not in its folders"
 
 
-def repair(job: Job, triton: Triton, compiler: str | None) -> None:
-    library = job.driver.library
-    fault = _fault(job, triton, compiler) if library and job.visible_gpus else None
-    if not library or not fault:
-        return
+def _link(context: Context, triton: Triton, library: str, fault: str) -> Outcome:
     # The plain name outlives a driver update, and is the same on every node.
     plain = os.path.join(os.path.dirname(library), SONAME)
     target = plain if os.path.exists(plain) and os.path.samefile(plain, library) else library
@@ -52,20 +58,19 @@ def repair(job: Job, triton: Triton, compiler: str | None) -> None:
         (folder / "bin").mkdir()
         (folder / "bin/ldconfig").write_text(_LDCONFIG)
 
-    problem = f"The driver's library is {target}, but {fault}."
+    problem = f"The driver's library is {target}, but {fault}"
     try:
-        folder = job.store.build(f"libcuda-{short_hash(target)}", fill)
+        folder = context.supplier.store.build(f"libcuda-{short_hash(target)}", fill)
     except SupplyError as failure:
-        job.may_pass = True
-        return job.findings.append(error("libcuda-not-found", f"{problem[:-1]}, and {failure}."))
-    quirks = job.manifest.rules_for(triton.release).quirks
+        return lost(error("libcuda-not-found", f"{problem}, and {failure}."), "triton")
+    quirks = context.manifest.rules_for(triton.release).quirks
     if "libcuda-by-whereis" in quirks:
-        job.prepend("LIBRARY_PATH", str(folder))
+        env = context.prepending("LIBRARY_PATH", str(folder))
     elif "libcuda-by-ldconfig" in quirks:
-        job.prepend("PATH", f"{folder}/bin")
+        env = context.prepending("PATH", f"{folder}/bin")
     else:
-        job.env["TRITON_LIBCUDA_PATH"] = str(folder)
-    if job.driver.loader_fault:
-        job.prepend("LD_LIBRARY_PATH", str(folder))
-    job.watch(folder / SONAME, kind="exists")
-    job.fix("libcuda-not-found", problem, f"links to it in {folder}")
+        env = {"TRITON_LIBCUDA_PATH": str(folder)}
+    if context.machine.driver.loader_fault:
+        env.update(context.prepending("LD_LIBRARY_PATH", str(folder)))
+    repair = fixed("libcuda-not-found", f"{problem}.", f"links to it in {folder}")
+    return Outcome((repair,), env) + watching(folder / SONAME, kind="exists")

@@ -7,64 +7,88 @@ import os
 import tempfile
 from pathlib import Path
 
-from tcprov.engine.job import Job
-from tcprov.manifest import Tool, Version
-from tcprov.parts.ptxas.explain import air_gap_hint
-from tcprov.report import error, warning
+from tcprov.manifest import Artifact, Tool, Version
+from tcprov.report import OptionError, error, fixed, warning
 from tcprov.smoke import error_text
 from tcprov.supply.errors import SupplyError
+from tcprov.supply.recipe import Recipe
 from tcprov.supply.store import short_hash
-from tcprov.survey import compilers, host, toolkits
+from tcprov.survey import compilers, toolkits
 from tcprov.survey.facts import Toolkit
 from tcprov.warm.parsing import dotted
 
-from .hints import install_command
+from . import hints
+from .context import Context, Outcome, lost, noted, watching
 
 _SOURCE = "#include <cuda_fp16.h>\n__global__ void twice(float *x) { *x *= 2; }\n"
-_HOST_PATTERNS = ("g++", "g++-[0-9]*", "*-conda*-linux-gnu-g++", "clang++", "clang++-[0-9]*")
 
 
-def repair(job: Job) -> None:
-    torch, settings = job.packages.torch, job.settings
-    wanted = (torch and torch.cuda) or job.target_driver[:1] or settings.driver_cuda or ()
-    folders = compilers.search_folders(job.packages.python, settings.environ, settings.no_system)
-    hosts = list(compilers.candidates(folders, _HOST_PATTERNS))
-    install_cxx = install_command("c++", host.distribution_family())
+def _place(artifact: Artifact, path: str) -> str:
+    """A wheel has nvidia/cu13/bin/nvcc, and an archive TOP/bin/nvcc."""
+    top, _, inner = path.partition("/")
+    return inner.partition("/")[2] if top == "nvidia" else inner
+
+
+def _add_link_names(tool: Tool, folder: Path) -> None:
+    if (folder / "lib").is_dir():
+        (folder / "lib64").symlink_to("lib")
+        for library in list(folder.glob("**/lib*.so.*")):
+            stem, _, version = library.name.partition(".so.")
+            for name in (f"{stem}.so", f"{stem}.so.{version.split('.')[0]}"):
+                if not os.path.lexists(library.with_name(name)):
+                    library.with_name(name).symlink_to(library.name)
+
+
+RECIPE = Recipe("nvcc", "bin/nvcc", _place, _add_link_names)
+
+
+def check(context: Context) -> Outcome:
+    machine, settings = context.machine, context.settings
+    if not settings.nvcc:
+        return Outcome()
+    torchs = machine.torch.cuda if machine.torch else None
+    wanted = torchs or machine.target_driver[:1] or settings.driver_cuda or ()
+    folders = compilers.search_folders(machine.python, context.env, settings.no_system)
+    hosts = list(compilers.candidates(folders, compilers.CXX_PATTERNS))
+    install_cxx = hints.install_from_system("c++")
     if not hosts:
         message = "nvcc needs a C++ compiler for the host's code, and there is none."
-        return job.findings.append(error("nvcc-host-compiler", message, install_cxx))
-    here = toolkits.find_toolkits(job.runner, job.packages.python, settings.no_system)
-    fitting = [t for t in here if t.version[: len(wanted[:1])] == wanted[:1] and _has_runtime(t)]
-    current = _torchs_choice(job)
-    fitting.sort(key=lambda t: (t.home != current, t.version[: len(wanted)] != wanted))
-    for toolkit in fitting:
-        fault, ccbin = _host_compiler(job, toolkit, hosts)
+        return lost(error("nvcc-host-compiler", message, install_cxx), "extensions")
+    for toolkit in _fitting_toolkits(context, wanted):
+        fault, ccbin = _host_compiler(context, toolkit, hosts)
         if not fault:
-            return _adopt(job, toolkit, ccbin, wanted)
+            return _adopt(context, toolkit, ccbin, wanted)
     try:
-        tool = _release(job, wanted)
-        toolkit = Toolkit(str(job.supplier.install(tool).parent.parent), tool.version, "cache")
-    except (SupplyError, ValueError) as failure:
-        job.may_pass = True
-        hint = air_gap_hint(tool) if isinstance(failure, SupplyError) else None
+        tool = _release(context, wanted)
+        home = context.supplier.install(RECIPE, tool).parent.parent
+    except (SupplyError, OptionError) as failure:
+        is_listed = isinstance(failure, SupplyError)
+        hint = hints.air_gap(tool, f"nvcc=={dotted(tool.version[:2])}") if is_listed else None
         message = f"No nvcc for CUDA {dotted(wanted)} is here, and none can be had: {failure}."
-        return job.findings.append(error("nvcc-unavailable", message, hint))
-    is_planned = not os.path.exists(toolkit.home)
-    fault, ccbin = (None, None) if is_planned else _host_compiler(job, toolkit, hosts)
+        return lost(error("nvcc-unavailable", message, hint), "extensions")
+    toolkit = Toolkit(str(home), tool.version, "cache")
+    fault, ccbin = _host_compiler(context, toolkit, hosts) if home.exists() else (None, None)
     if fault:
-        job.may_pass = True
         message = f"{tool} compiles with none of the C++ compilers here: {fault}."
         hint = f"install an older g++ ({install_cxx}-12), and run `tcprov ensure --nvcc --refresh`."
-        return job.findings.append(error("nvcc-host-compiler", message, hint))
-    _adopt(job, toolkit, ccbin, wanted)
+        return lost(error("nvcc-host-compiler", message, hint), "extensions")
+    return _adopt(context, toolkit, ccbin, wanted)
 
 
-def _release(job: Job, wanted: Version) -> Tool:
+def _fitting_toolkits(context: Context, wanted: Version) -> list[Toolkit]:
+    """Those of the wanted major: first the one that torch would take, then torch's own minor."""
+    python, current = context.machine.python, _torchs_choice(context)
+    here = toolkits.find_toolkits(context.runner, python, context.settings.no_system)
+    fitting = [t for t in here if (not wanted or t.version[0] == wanted[0]) and _has_runtime(t)]
+    return sorted(fitting, key=lambda t: (t.home != current, t.version[: len(wanted)] != wanted))
+
+
+def _release(context: Context, wanted: Version) -> Tool:
     """torch's own minor release if there is one: another of that major only draws a warning."""
     try:
-        return job.manifest.find("nvcc", job.machine, wanted)
-    except ValueError:
-        return job.manifest.find("nvcc", job.machine, wanted[:1])
+        return context.manifest.find("nvcc", context.machine.kind, wanted)
+    except OptionError:
+        return context.manifest.find("nvcc", context.machine.kind, wanted[:1])
 
 
 def _has_runtime(toolkit: Toolkit) -> bool:
@@ -73,75 +97,78 @@ def _has_runtime(toolkit: Toolkit) -> bool:
     return any(map(glob.glob, patterns))
 
 
-def _torchs_choice(job: Job) -> str:
-    environ = job.settings.environ
-    nvcc = compilers.on_path("nvcc", environ)
+def _torchs_choice(context: Context) -> str:
+    nvcc = compilers.on_path("nvcc", context.env)
     guess = os.path.dirname(os.path.dirname(nvcc)) if nvcc else "/usr/local/cuda"
-    return os.path.normpath(environ.get("CUDA_HOME") or environ.get("CUDA_PATH") or guess)
+    return os.path.normpath(context.env.get("CUDA_HOME") or context.env.get("CUDA_PATH") or guess)
 
 
-def _host_compiler(job: Job, toolkit: Toolkit, hosts: list[str]) -> tuple[str | None, str | None]:
+def _host_compiler(
+    context: Context, toolkit: Toolkit, hosts: list[str]
+) -> tuple[str | None, str | None]:
     """Why nothing compiles; else the compiler to name, if torch's own choice will not do."""
-    source = Path(tempfile.mkdtemp(dir=job.runner.scratch), "test.cu")
+    source = Path(tempfile.mkdtemp(dir=context.runner.scratch), "test.cu")
     source.write_text(_SOURCE)
-    targets = [f"-gencode=arch=compute_{gpu.capability},code={gpu.arch}" for gpu in job.gpus]
+    targets = [f"-gencode=arch=compute_{g.capability},code={g.arch}" for g in context.machine.gpus]
     command = [f"{toolkit.home}/bin/nvcc", *targets, "-c", str(source), "-o", f"{source}.o"]
-    default = job.env.get("CC", job.settings.environ.get("CC"))  # torch passes CC on to nvcc
+    default = context.env.get("CC")  # torch passes CC on to nvcc
     faults = []
     for ccbin in (default, *hosts):
-        result = job.runner.run(*command, *(["-ccbin", ccbin] if ccbin else []), env=job.env)
+        choice = ["-ccbin", ccbin] if ccbin else []
+        result = context.runner.run(*command, *choice, env=context.probe_env)
         if result.ok:
             return None, None if ccbin == default else ccbin
         faults.append(error_text.cause(result.output, result.last_words))
     return faults[0], None
 
 
-def _with_library_headers(job: Job, toolkit: Toolkit) -> str:
+def _with_library_headers(context: Context, toolkit: Toolkit) -> str:
     """A tree of links that adds what torch's headers include (cusparse.h) and libcudart.so."""
-    sites = [glob.escape(site) for site in job.packages.python.path]
-    wheels = [path for site in sites for path in sorted(glob.glob(f"{site}/nvidia/*/include"))]
+    wheels = toolkits.wheel_folders(context.machine.python, "include")
 
     def fill(folder: Path) -> None:
         for name in ("bin", "nvvm"):
             (folder / name).symlink_to(f"{toolkit.home}/{name}")
-        sources = {
-            "include": [f"{toolkit.home}/include", *wheels],
-            "lib64": [f"{toolkit.home}/lib"],
-        }
-        for name, parents in sources.items():
-            (folder / name).mkdir()
-            for path in (path for parent in parents for path in Path(parent).glob("*")):
-                for link in (
-                    path.name,
-                    path.name.partition(".so.")[0] + ".so" * (".so." in path.name),
-                ):
-                    if not os.path.lexists(folder / name / link):
-                        (folder / name / link).symlink_to(path)
+        _link_all(folder / "include", [f"{toolkit.home}/include", *wheels])
+        _link_all(folder / "lib64", [f"{toolkit.home}/lib"])
 
     name = f"cuda-home-{dotted(toolkit.version)}-{short_hash(toolkit.home, wheels)}"
-    return str(job.store.build(name, fill))
+    return str(context.supplier.store.build(name, fill))
 
 
-def _adopt(job: Job, toolkit: Toolkit, ccbin: str | None, wanted: Version) -> None:
-    environ, nvcc = job.settings.environ, f"nvcc {dotted(toolkit.version)}"
-    home = (
-        _with_library_headers(job, toolkit)
-        if toolkit.origin in ("cache", "wheel")
-        else toolkit.home
-    )
-    job.watch(f"{toolkit.home}/bin/nvcc", f"{home}/bin/nvcc", ccbin)
-    if os.path.realpath(home) != os.path.realpath(_torchs_choice(job)):
-        job.env["CUDA_HOME"] = home
-        problem = f"torch.utils.cpp_extension would find no working nvcc for CUDA {dotted(wanted)}."
-        job.fix("nvcc-missing", problem.replace(" for CUDA .", "."), f"{nvcc} in {home}")
-    if ccbin:
-        job.env["NVCC_APPEND_FLAGS"] = (
-            f"{environ.get('NVCC_APPEND_FLAGS', '')} -ccbin {ccbin}".strip()
+def _link_all(folder: Path, sources: list[str]) -> None:
+    """The first source wins. A library also gets its name without a version, for the linker."""
+    folder.mkdir()
+    for path in (path for source in sources for path in Path(source).glob("*")):
+        names = [path.name]
+        if ".so." in path.name:
+            names.append(path.name.partition(".so.")[0] + ".so")
+        for name in names:
+            if not os.path.lexists(folder / name):
+                (folder / name).symlink_to(path)
+
+
+def _adopt(context: Context, toolkit: Toolkit, ccbin: str | None, wanted: Version) -> Outcome:
+    nvcc, home = f"nvcc {dotted(toolkit.version)}", toolkit.home
+    if toolkit.origin in ("cache", "wheel"):
+        home = _with_library_headers(context, toolkit)
+    outcome = watching(f"{toolkit.home}/bin/nvcc", f"{home}/bin/nvcc", ccbin)
+    if os.path.realpath(home) != os.path.realpath(_torchs_choice(context)):
+        release = f" for CUDA {dotted(wanted)}" if wanted else ""
+        problem = f"torch.utils.cpp_extension would find no working nvcc{release}."
+        outcome += Outcome(
+            (fixed("nvcc-missing", problem, f"{nvcc} in {home}"),), {"CUDA_HOME": home}
         )
-        job.fix("nvcc-host-compiler", f"{nvcc} does not accept the default C++ compiler.", ccbin)
-    if job.settings.arch and "TORCH_CUDA_ARCH_LIST" not in environ:
-        archs = (f"{gpu // 10}.{gpu % 10}" for gpu in job.settings.arch)
-        job.env["TORCH_CUDA_ARCH_LIST"] = ";".join(archs)
-    if job.packages.torch and not compilers.on_path("ninja", environ):
+    if ccbin:
+        flags = f"{context.env.get('NVCC_APPEND_FLAGS', '')} -ccbin {ccbin}".strip()
+        repair = fixed(
+            "nvcc-host-compiler", f"{nvcc} does not accept the default C++ compiler.", ccbin
+        )
+        outcome += Outcome((repair,), {"NVCC_APPEND_FLAGS": flags})
+    if context.settings.arch and "TORCH_CUDA_ARCH_LIST" not in context.env:
+        archs = (f"{gpu // 10}.{gpu % 10}" for gpu in context.settings.arch)
+        outcome += Outcome(env={"TORCH_CUDA_ARCH_LIST": ";".join(archs)})
+    if context.machine.torch and not compilers.on_path("ninja", context.env):
         message = "torch.utils.cpp_extension builds with ninja, which is not on PATH."
-        job.findings.append(warning("nvcc-ninja-missing", message, "pip install ninja"))
+        outcome += noted(warning("nvcc-ninja-missing", message, "pip install ninja"))
+    return outcome

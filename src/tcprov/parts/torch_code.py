@@ -1,44 +1,109 @@
-"""A torch with only PTX for the GPU: the driver compiles its kernels, and should do so once."""
+"""Whether torch imports, takes this Python, and has code for these GPUs.
+
+Where it has only PTX, the driver compiles torch's kernels, and should have to do so only once.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from dataclasses import replace
 
-from tcprov.engine.job import Job
-from tcprov.survey.facts import Gpu
+from tcprov.report import error, fixed, warning
+from tcprov.smoke import variables
+from tcprov.smoke.failure import Failure
+from tcprov.smoke.torch_runs import TorchBuild, TorchBuildProbe
+from tcprov.survey.facts import Torch, these_gpus
 from tcprov.warm import program_folders
 from tcprov.wording import megabytes
 
-from .triton_install import code_for
+from . import hints
+from .context import Context, Outcome, lost, noted
 
-JIT_CACHE_BYTES = 4 << 30  # the most that the driver takes; its default is 1 GiB
+JIT_CACHE_BYTES = 4 << 30  # the most that the driver takes
+_DEFAULT_JIT_CACHE_BYTES = 1 << 30
 
 
-def _number(job: Job, variable: str) -> int | None:
-    text = job.settings.environ.get(variable, "").strip()
+def check(context: Context) -> Outcome:
+    torch = context.machine.torch
+    if not torch:
+        return Outcome()
+    build = context.torch_build.answer()
+    if build.failure and not build.failure.timed_out and context.probe_env:
+        build = TorchBuildProbe(context.runner, context.probe_env).answer()  # a repair may cure it
+    if build.failure:
+        return hints.inconclusive(build.failure) or _broken(context, build.failure)
+    outcome = Outcome()
+    if build.refusal:
+        message = (
+            f"torch {torch.version} cannot compile on Python {context.machine.python.abi} "
+            f"({build.refusal.rstrip('.')}). torch.compile will return the model as it is, "
+            "though not by way of the hook."
+        )
+        hint = "pip install -U torch, or use an older Python."
+        outcome = lost(
+            error("python-too-new", message, hint), "dynamo", is_certain=True, is_fatal=True
+        )
+    if torch.cuda and context.machine.gpus:
+        outcome += _code_for_gpus(context, torch, build)
+    return outcome
+
+
+def _broken(context: Context, failure: Failure) -> Outcome:
+    def passes_with(changes: variables.Changes) -> bool:
+        probe = TorchBuildProbe(context.runner, {**context.probe_env, **changes})
+        return not probe.answer().failure
+
+    culprit = variables.culprit(context.settings.environ, passes_with)
+    return lost(hints.torch_broken(failure.cause, culprit), "eager")
+
+
+def _code_for_gpus(context: Context, torch: Torch, build: TorchBuild) -> Outcome:
+    gpus, built = context.machine.gpus, f"torch {torch.version} (built for {' '.join(build.archs)})"
+    without_code = tuple(gpu for gpu in gpus if build.lacks_code_for(gpu))
+    with_ptx = tuple(gpu for gpu in gpus if build.code_for(gpu) == "ptx")
+    outcome = Outcome()
+    if without_code:
+        oldest = min(int(digits) for digits in re.findall(r"\d+", " ".join(build.archs)))
+        hint = "install a newer build: pip install -U torch"
+        if without_code[0].capability < oldest:
+            hint = "install a torch built for CUDA 12.6 or older, which still has code for it."
+        message = f"{built} has no code for {these_gpus(without_code)}."
+        outcome = lost(error("torch-no-code", message, hint), "eager", is_certain=True)
+    if with_ptx:
+        message = (
+            f"{built} has only PTX for {these_gpus(with_ptx)}, "
+            "so the driver compiles torch's kernels at first use, which can take many minutes."
+        )
+        outcome += noted(warning("torch-ptx-only", message, "pip install -U torch"))
+    if with_ptx or _number(context, "CUDA_FORCE_PTX_JIT") == 1:
+        outcome += _keep_drivers_results(context)
+    return outcome
+
+
+def _number(context: Context, variable: str) -> int | None:
+    text = context.env.get(variable, "").strip()
     return int(text) if text.isdecimal() else None
 
 
-def will_jit(job: Job, archs: Sequence[str], gpus: Sequence[Gpu]) -> bool:
-    is_forced = bool(gpus) and _number(job, "CUDA_FORCE_PTX_JIT") == 1
-    return is_forced or any(code_for(gpu, archs) == "ptx" for gpu in gpus)
-
-
-def keep_results(job: Job) -> bool:
-    """Let the driver keep what it compiles, so the wait is paid once. True if anything changed."""
-    if program_folders.DRIVER_JIT in job.folders.used:
-        return False
-    before = job.repaired_env()
-    job.use_folder(program_folders.DRIVER_JIT)
-    wait = "so it compiles torch's kernels again at every start."
-    if _number(job, "CUDA_CACHE_DISABLE"):
-        job.env["CUDA_CACHE_DISABLE"] = "0"
-        problem = f"CUDA_CACHE_DISABLE turns the driver's JIT cache off, {wait}"
-        job.fix("jit-cache-disabled", problem, "CUDA_CACHE_DISABLE=0")
-    size = _number(job, "CUDA_CACHE_MAXSIZE")
-    size = 1 << 30 if size is None else size
+def _keep_drivers_results(context: Context) -> Outcome:
+    outcome = Outcome(
+        folders=program_folders.also_using(
+            context.folders, program_folders.DRIVER_JIT, context.env
+        ),
+        machine=replace(context.machine, driver_compiles_torch=True),
+    )
+    if _number(context, "CUDA_CACHE_DISABLE"):
+        problem = (
+            "CUDA_CACHE_DISABLE turns the driver's JIT cache off, "
+            "so it compiles torch's kernels again at every start."
+        )
+        repair = fixed("jit-cache-disabled", problem, "CUDA_CACHE_DISABLE=0")
+        outcome += Outcome((repair,), {"CUDA_CACHE_DISABLE": "0"})
+    size = _number(context, "CUDA_CACHE_MAXSIZE")
+    if size is None:
+        size = _DEFAULT_JIT_CACHE_BYTES
     if size < JIT_CACHE_BYTES:
-        job.env["CUDA_CACHE_MAXSIZE"] = str(JIT_CACHE_BYTES)
         problem = f"The driver's JIT cache holds only {megabytes(size)}; torch can overflow it."
-        job.fix("jit-cache-too-small", problem, f"CUDA_CACHE_MAXSIZE={JIT_CACHE_BYTES}")
-    return job.repaired_env() != before
+        repair = fixed("jit-cache-too-small", problem, f"CUDA_CACHE_MAXSIZE={JIT_CACHE_BYTES}")
+        outcome += Outcome((repair,), {"CUDA_CACHE_MAXSIZE": str(JIT_CACHE_BYTES)})
+    return outcome

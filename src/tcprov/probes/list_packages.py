@@ -67,6 +67,7 @@ def torch() -> dict[str, Any]:
         "cuda": build.get("cuda"),
         "other_platform": other or ("XPU" if build.get("xpu") else None),
         "wants_triton": wanted and wanted.groups(),
+        "sends_eager_to_triton": os.path.exists(f"{folder}/_native/triton_utils.py"),
         "has_bytecode": nearest == bytecode or can_cache,
     }
 

@@ -67,8 +67,8 @@ def attempt(name: str) -> dict[str, Any]:
 
 
 def main() -> None:
-    if request["rehearse"]:
-        variable, version = request["rehearse"]
+    if request["stand_in"]:
+        variable, version = request["stand_in"]
         os.environ[variable] = triton_releases.stand_in_ptxas(version)
     for name in request["kernels"]:
         if not probe_io.step(name, functools.partial(attempt, name)):

@@ -1,4 +1,4 @@
-"""Say what torch was built for; then, on each device, compare a backend with eager."""
+"""Say what torch was built for; or, on each device, compare a backend with eager."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import functools
 from typing import Any
 
 import probe_io
-import triton_releases
 
 request = probe_io.request
 
@@ -19,7 +18,6 @@ def build() -> dict[str, Any]:
     return {"archs": (flags or "").split(), "refusal": refusal()}
 
 
-@functools.lru_cache(maxsize=None)
 def refusal() -> str | None:
     """What torch.compile says of a Python that is newer than it."""
     import torch
@@ -60,22 +58,22 @@ def compiled(device: str, gpu: int | None) -> dict[str, Any]:
     # CUDA graphs warm up, then record, and only then replay.
     for _ in range(3 if backend == "cudagraphs" else 1):
         results = forward_and_backward(function, device)
-    for result, expected in zip(results, forward_and_backward(model, device)):
-        if not torch.allclose(result, expected, rtol=1e-3, atol=1e-5):
-            raise RuntimeError(f"{backend} gave other values than eager")
+    pairs = zip(results, forward_and_backward(model, device))
+    wrong = sum(int((~torch.isclose(a, b, rtol=1e-3, atol=1e-5)).sum()) for a, b in pairs)
     if backend == "inductor" and not torch._inductor.metrics.generated_kernel_count:
         raise RuntimeError("Inductor generated no kernel")
-    return {"gpu": gpu, "path": gpu and triton_releases.resolved_ptxas_or_none(gpu)}
+    return {"gpu": gpu, "wrong": wrong}
 
 
 def main() -> None:
-    if not probe_io.step("build", build):
+    if request["backend"] is None:
+        probe_io.step("build", build)
         return
     for device, gpu in request["devices"]:
         if not probe_io.step("eager", functools.partial(eager, device)):
             return
-        wants_compile = request["backend"] != "eager" and not refusal()
-        if wants_compile and not probe_io.step("compile", functools.partial(compiled, device, gpu)):
+        is_compiled = request["backend"] != "eager"
+        if is_compiled and not probe_io.step("compile", functools.partial(compiled, device, gpu)):
             return
 
 

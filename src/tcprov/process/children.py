@@ -4,25 +4,40 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shlex
 import signal
 import subprocess
+import tempfile
 import threading
-import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 from tcprov.log import logger
+from tcprov.warm import disk
 from tcprov.warm.undo_record import overlay
 
 PROBES = Path(__file__).parent.parent / "probes"
 KEPT_OUTPUT_BYTES = 64 << 10
 MAX_OUTPUT_BYTES = 64 << 20
 
+# Signals from outside, as from the kernel when memory runs out. A crash is not among them.
+_OUTSIDE_SIGNALS = ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP", "SIGXCPU", "SIGXFSZ")
+_STARVED = re.compile(
+    r"No space left on device|Disk quota exceeded|Cannot allocate memory|\bMemoryError|bad_alloc"
+    r"|memory exhausted|Resource temporarily unavailable|can't start new thread|Too many open files"
+    r"|Killed signal terminated|SIGKILL|error code (-9|137)\b|File too large"
+)
+
 Event = dict[str, Any]
+Stop = Literal["timeout", "flood"]
+
+
+class NoAnswer(Exception):
+    """A child was killed, or lacked memory, disk or processes. That says nothing of the tools."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +45,7 @@ class Result:
     code: int
     output: str  # the end of stdout and stderr together
     events: tuple[Event, ...] = ()
-    stopped: str | None = None  # "timeout" or "flood"
+    stopped: Stop | None = None
 
     @property
     def ok(self) -> bool:
@@ -71,18 +86,13 @@ class Child:
     """Starts at once, so that several can run side by side; `result` waits for it."""
 
     def __init__(
-        self,
-        argv: Sequence[str],
-        env: Mapping[str, str],
-        cwd: str,
-        timeout: float,
-        on_event: Callable[[Child, Event], None] | None = None,
+        self, argv: Sequence[str], env: Mapping[str, str], cwd: str, timeout: float
     ) -> None:
-        self.deadline = time.monotonic() + timeout
-        self._argv, self._on_event = argv, on_event
+        self._argv, self._cwd, self._timeout = argv, cwd, timeout
         self._output, self._events = b"", list[Event]()
-        self._stopped: str | None = None
+        self._stopped: Stop | None = None
         self._result: Result | None = None
+        self._threads: list[threading.Thread] = []
         self._exited = threading.Event()
         events, events_end = _pipe()
         try:
@@ -102,13 +112,18 @@ class Child:
             return
         finally:
             os.close(events_end)
-        self._threads = [
-            threading.Thread(target=self._drain, args=(self._process.stdout,), daemon=True),
-            threading.Thread(target=self._listen, args=(events,), daemon=True),
-            threading.Thread(target=self._watch, daemon=True),
-        ]
-        for thread in self._threads:
-            thread.start()
+        try:
+            self._in_thread(self._drain, self._process.stdout)
+            self._in_thread(self._listen, events)
+            self._in_thread(self._watch)
+        except RuntimeError as error:
+            self.cancel()
+            raise NoAnswer(str(error)) from None
+
+    def _in_thread(self, work: Callable[..., None], *arguments: object) -> None:
+        thread = threading.Thread(target=work, args=arguments, daemon=True)
+        thread.start()
+        self._threads.append(thread)
 
     def _drain(self, stream: IO[bytes]) -> None:
         total = 0
@@ -123,15 +138,13 @@ class Child:
         with open(handle, "rb") as stream, suppress(ValueError):
             for line in stream:
                 self._events.append(json.loads(line))
-                if self._on_event:
-                    self._on_event(self, self._events[-1])
 
     def _watch(self) -> None:
-        while not self._exited.wait(self.deadline - time.monotonic()):
-            if time.monotonic() >= self.deadline:
-                return self.kill("timeout")
+        # It may have ended in time, though nobody has asked for its result yet.
+        if not self._exited.wait(self._timeout) and self._process.poll() is None:
+            self.kill("timeout")
 
-    def kill(self, reason: str | None = None) -> None:
+    def kill(self, reason: Stop | None = None) -> None:
         self._stopped = self._stopped or reason
         with suppress(OSError):
             os.killpg(self._process.pid, signal.SIGKILL)
@@ -139,24 +152,39 @@ class Child:
     def cancel(self) -> None:
         if self._result is None:
             self.kill()
-            self.result()
+            self._result = self._wait()
 
     def result(self) -> Result:
-        if self._result is None:
-            try:
-                code = self._process.wait()
-            finally:
-                self._exited.set()
-                self.kill()  # its own children too
-            if self._process.stdin:
-                self._process.stdin.close()
-            for thread in self._threads:
-                thread.join(2)
-            output = self._output.decode(errors="replace")
-            self._result = Result(code, output, tuple(self._events), self._stopped)
-            details = "\n".join([output[-4000:].strip(), *map(json.dumps, self._events)]).strip()
-            logger.debug("$ %s\n%s\n[%s]", shlex.join(self._argv), details, self._result.ending)
-        return self._result
+        """Raises NoAnswer where the child did not fail of its own accord."""
+        result = self._result = self._result or self._wait()
+        errors = [event["error"] for event in result.events if "error" in event]
+        if result.stopped or (result.ok and not errors):
+            return result
+        name = os.path.basename(self._argv[0])
+        if result.code < 0 and -result.code in (getattr(signal, n) for n in _OUTSIDE_SIGNALS):
+            raise NoAnswer(f"{name} {result.ending}")
+        starved = _STARVED.search("\n".join([*errors, result.output]))
+        if starved:
+            raise NoAnswer(f"{name} failed with {starved[0]!r}")
+        if disk.folder_fault(self._cwd) == disk.FULL:
+            raise NoAnswer(f"the temporary folder {os.path.dirname(self._cwd)} is full")
+        return result
+
+    def _wait(self) -> Result:
+        try:
+            code = self._process.wait()
+        finally:
+            self._exited.set()
+            self.kill()  # its own children too
+        if self._process.stdin:
+            self._process.stdin.close()
+        for thread in self._threads:
+            thread.join(2)
+        output = self._output.decode(errors="replace")
+        result = Result(code, output, tuple(self._events), self._stopped)
+        details = "\n".join([output[-4000:].strip(), *map(json.dumps, self._events)]).strip()
+        logger.debug("$ %s\n%s\n[%s]", shlex.join(self._argv), details, result.ending)
+        return result
 
 
 @dataclass(frozen=True)
@@ -174,6 +202,14 @@ class Runner:
         fixed = {"TMPDIR": self.scratch, "TCPROV_DISABLE": "1"}
         return overlay(self.environ, {**fixed, **(changes or {})})
 
+    def empty_caches(self) -> dict[str, str]:
+        """Without these, a ptxas that cannot compile anything may pass."""
+        folder = tempfile.mkdtemp(dir=self.scratch)
+        return {
+            "TRITON_CACHE_DIR": f"{folder}/triton",
+            "TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor",
+        }
+
     def run(
         self,
         *argv: str,
@@ -187,11 +223,11 @@ class Runner:
         script: str,
         request: Mapping[str, object],
         env: Mapping[str, str | None] | None = None,
-        on_event: Callable[[Child, Event], None] | None = None,
         flags: Sequence[str] = (),
+        extra_seconds: float = 0,
     ) -> Child:
         argument = json.dumps({**request, "path": self.path})
         argv = [self.python, *flags, str(PROBES / f"{script}.py"), argument]
-        child = Child(argv, self._env(env), self.scratch, self.timeout, on_event)
+        child = Child(argv, self._env(env), self.scratch, self.timeout + extra_seconds)
         self.started.append(child)
         return child

@@ -12,14 +12,16 @@ _PTXAS_COULD_CURE = re.compile(
 )
 _GPU_IS_BUSY = re.compile(r"out of memory|busy or unavailable|OutOfMemoryError", re.I)
 _LLVM_LACKS_GPU = re.compile(r"Cannot select|is not a recognized processor")
-# The most telling line comes first.
+# The most telling words come first. An exception's message may begin on the line after its name.
 _CAUSES = (
     r"ptxas[^\n]*(fatal|error) +:[^\n]*",
     r"LLVM ERROR[^\n]*",
     r"[^\n]*(Assertion `|: error: |fatal error)[^\n]*",
-    r"^(ModuleNotFound|Import)Error: [^\n]*",
-    r"^[\w.]*(Error|Exception|Failed)\w*: \S[^\n]*",
+    r"^(ModuleNotFound|Import)Error:\s+\S[^\n]*",
+    r"^[\w.]*(Error|Exception|Failed)\w*:\s+\S[^\n]*",
 )
+GAP = " ... "
+_KEPT_START, _KEPT_END = 100, 200
 
 
 def ptxas_could_cure(text: str) -> bool:
@@ -34,12 +36,19 @@ def llvm_lacks_gpu(text: str) -> bool:
     return bool(_LLVM_LACKS_GPU.search(text))
 
 
+def shortened(text: str) -> str:
+    """On one line. Of a long text both ends stay, since the cause is often the last thing said."""
+    line = " ".join(text.split()).rstrip(". ")
+    if len(line) <= _KEPT_START + _KEPT_END:
+        return line
+    return line[:_KEPT_START] + GAP + line[-_KEPT_END:]
+
+
 def cause(text: str, otherwise: str) -> str:
     """One short line out of a failure's output, which may hold thousands."""
-    lines = "\n".join(line[:400] for line in text.splitlines())
+    lines = "\n".join(map(shortened, text.splitlines()))
     for pattern in _CAUSES:
         match = re.search(pattern, lines, re.M)
         if match:
-            line = re.sub(r"/\S*/(?=[\w.-]+)", "", " ".join(match[0].split()))
-            return line[:200].rstrip(". ")
-    return otherwise
+            return shortened(re.sub(r"/\S*/(?=[\w.-]+)", "", match[0]))
+    return shortened(otherwise)

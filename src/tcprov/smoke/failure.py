@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tcprov.parts.triton_install import timed_out
 from tcprov.process.children import Result
-from tcprov.report import Finding, warning
 
 from . import error_text
 
@@ -18,19 +16,37 @@ class Failure:
     cause: str
     timed_out: bool = False
     wrong_values: int = 0
+    killed_interpreter: bool = False
 
     @property
     def ptxas_could_cure(self) -> bool:
         return self.wrong_values > 0 or error_text.ptxas_could_cure(self.text)
 
-    def inconclusive(self) -> Finding | None:
-        """A finding, if this says nothing about the toolchain."""
-        if self.timed_out:
-            return timed_out("The smoke test")
-        if error_text.gpu_is_busy(self.text):
-            message = f"The GPU is busy, so the smoke test could not run ({self.cause})."
-            return warning("gpu-busy", message, "run `tcprov ensure --refresh` when it is free.")
-        return None
+    @property
+    def gpu_is_busy(self) -> bool:
+        return error_text.gpu_is_busy(self.text)
+
+    @property
+    def llvm_lacks_gpu(self) -> bool:
+        return error_text.llvm_lacks_gpu(self.text)
+
+    @property
+    def is_inconclusive(self) -> bool:
+        return self.timed_out or self.gpu_is_busy
+
+    @property
+    def is_fatal(self) -> bool:
+        """Whether a program that tried the same could not catch it."""
+        return self.killed_interpreter or self.wrong_values > 0
+
+    @property
+    def evidence(self) -> str:
+        """Words that the same error would have in the user's program."""
+        return self.cause.rpartition(error_text.GAP)[2][-60:]
+
+
+def wrong_values(step: str, count: int) -> Failure:
+    return Failure(step, "", f"{count} wrong values", wrong_values=count)
 
 
 def first_failure(result: Result) -> Failure | None:
@@ -43,4 +59,5 @@ def first_failure(result: Result) -> Failure | None:
     text = f"{raised or ''}\n{result.output}"
     ending = f"it {result.ending}"
     cause = ending if result.stopped else error_text.cause(text, raised or ending)
-    return Failure(step, text, cause.splitlines()[0], result.stopped == "timeout")
+    timed_out = result.stopped == "timeout"
+    return Failure(step, text, cause, timed_out, killed_interpreter=raised is None)

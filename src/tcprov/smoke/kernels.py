@@ -2,79 +2,81 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from tcprov.engine.job import Job
-from tcprov.process.children import Child
+from tcprov.process.children import Child, Runner
 from tcprov.survey.facts import Gpu
 
-from .failure import Failure, first_failure
+from .failure import Failure, first_failure, wrong_values
 
 REQUIRED = ("add", "softmax")
+CANARIES = ("packed_add",)
 
 
-@dataclass
+@dataclass(frozen=True)
 class KernelResults:
-    failures: dict[str, Failure] = field(default_factory=dict)
-    passed: list[str] = field(default_factory=list)
-    used: str | None = None  # the ptxas that Triton resolved
-    ptx: Sequence[str] | None = None  # the .version and .target that Triton wrote
+    failures: Mapping[str, Failure]
+    passed: Sequence[str]
+    used: str | None  # the ptxas that Triton resolved
+    ptx: Sequence[str] | None  # the .version and .target that Triton wrote
 
     @property
     def fatal(self) -> Failure | None:
         return next((self.failures[n] for n in ("start", *REQUIRED) if n in self.failures), None)
 
-
-def fresh_caches(job: Job) -> dict[str, str]:
-    """Without these, a ptxas that cannot compile anything may pass."""
-    folder = tempfile.mkdtemp(dir=job.runner.scratch)
-    return {"TRITON_CACHE_DIR": f"{folder}/triton", "TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor"}
+    def has_run(self, kernel: str) -> bool:
+        gave_values = kernel in self.failures and self.failures[kernel].wrong_values > 0
+        return kernel in self.passed or gave_values
 
 
 class KernelTest:
-    """Starts at once; `results` waits."""
+    """Starts at once; `results` waits. `stand_in` gives a variable a fake ptxas of some version."""
 
     def __init__(
         self,
-        job: Job,
+        runner: Runner,
         gpu: Gpu,
         kernels: Sequence[str],
-        env: Mapping[str, str] | None = None,
+        env: Mapping[str, str | None],
         launches: bool = False,
-        rehearse: tuple[str, str] | None = None,
+        stand_in: tuple[str, str] | None = None,
     ) -> None:
-        self._job, self._kernels = job, list(kernels)
-        self._env = {**job.repaired_env(), **fresh_caches(job), **(env or {})}
+        self._runner, self._kernels = runner, list(kernels)
+        self._env = {**env, **runner.empty_caches()}
         device = gpu.index if launches else None
-        self._request = {"gpu": gpu.capability, "device": device, "rehearse": rehearse}
-        self.child = self._start()
+        self._request = {"gpu": gpu.capability, "device": device, "stand_in": stand_in}
+        self._child = self._start()
+        self._results: KernelResults | None = None
 
     def _start(self) -> Child:
         request = {**self._request, "kernels": self._kernels}
-        return self._job.runner.probe("try_kernels", request, self._env)
+        return self._runner.probe("try_kernels", request, self._env)
 
     def results(self) -> KernelResults:
-        results = KernelResults()
+        self._results = self._results or self._collect()
+        return self._results
+
+    def _collect(self) -> KernelResults:
+        failures: dict[str, Failure] = {}
+        passed, used, ptx = [], None, None
         while True:
-            result = self.child.result()
+            result = self._child.result()
             for event in result.events:
-                name, wrong = event["event"], event.get("wrong", 0)
-                if wrong:
-                    results.failures[name] = Failure(
-                        name, "", f"{wrong} wrong values", False, wrong
-                    )
+                name = event["event"]
+                if event.get("wrong"):
+                    failures[name] = wrong_values(name, event["wrong"])
                 elif name in self._kernels and "error" not in event:
-                    results.passed.append(name)
-                    results.ptx = event.get("ptx")
+                    passed.append(name)
+                    ptx = event.get("ptx")
                 elif name == "used":
-                    results.used = event["path"]
+                    used = event["path"]
             failure = first_failure(result)
             if failure:
-                results.failures[failure.step] = failure
+                failures[failure.step] = failure
+            results = KernelResults(failures, passed, used, ptx)
             if not failure or results.fatal or failure.step == self._kernels[-1]:
                 return results
             # The failure may have killed the interpreter, so the rest get a new one.
             self._kernels = self._kernels[self._kernels.index(failure.step) + 1 :]
-            self.child = self._start()
+            self._child = self._start()

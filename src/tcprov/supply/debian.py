@@ -1,4 +1,4 @@
-"""Python's headers from Debian's or Ubuntu's own package, fetched and unpacked with no root."""
+"""Files from a package of Debian's or Ubuntu's own, fetched and unpacked with no root."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from tcprov.log import announce
 from tcprov.process.children import Runner
 
 from .errors import SupplyError
@@ -14,8 +13,8 @@ from .errors import SupplyError
 APT_SECONDS = 120
 
 
-def fetch_headers(runner: Runner, package: str, folder: Path) -> int:
-    """Unpack the package's `include` into `folder`; returns the package's size."""
+def fetch(runner: Runner, package: str, part: str, folder: Path) -> int:
+    """Unpack one `part` of the package's /usr into `folder`; returns the package's size."""
     work = Path(tempfile.mkdtemp(dir=runner.scratch))
     for name in ("lists/partial", "cache/archives/partial"):
         (work / name).mkdir(parents=True)
@@ -42,10 +41,9 @@ def fetch_headers(runner: Runner, package: str, folder: Path) -> int:
             # Its output is left out: apt quotes its sources' URLs, logins included.
             raise SupplyError(f"{argv[0]} {result.ending}")
 
-    announce(f"Downloading Python's headers ({package}) with apt-get.")
     runner.run(*apt, "update", env=env, limit=APT_SECONDS)  # one broken source need not matter
     run(*apt, "download", package)
     deb = next(Path(runner.scratch).glob(f"{package}_*.deb"))
     run("dpkg-deb", "-x", str(deb), str(work / "files"))
-    shutil.copytree(work / "files/usr/include", folder / "include")
+    shutil.copytree(work / "files/usr" / part, folder / part)
     return deb.stat().st_size

@@ -7,6 +7,7 @@ import sys
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 from tcprov.manifest import Artifact, Member
@@ -14,6 +15,7 @@ from tcprov.manifest import Artifact, Member
 from . import unpack
 from .errors import SupplyError, public
 from .http import CHUNK_BYTES, Client, cut_short, retrying
+from .recipe import Recipe
 from .sources import Location
 
 _AS_STORED = {"Accept-Encoding": "identity"}
@@ -131,24 +133,27 @@ def fetch_file(
             chunks = pending.pop() if pending else client.body(client.get(source, _AS_STORED))
         _save(_metered(client, chunks, artifact.size, where), path, artifact.sha256, where)
 
-    attempt() if isinstance(source, Path) else retrying(attempt)
+    if isinstance(source, Path):
+        attempt()
+    else:
+        retrying(attempt)
 
 
 def fetch_into(
-    client: Client, source: Location, artifact: Artifact, tool: str, folder: Path
+    client: Client, source: Location, artifact: Artifact, recipe: Recipe, folder: Path
 ) -> None:
     """Put the artifact's part of a tool into `folder`, moving as few bytes as the server allows."""
     begun = None
     if artifact.members and isinstance(source, str):
         try:
             for member in artifact.members:
-                retrying(lambda member=member: _fetch_member(client, source, member, folder))  # type: ignore[misc]
+                retrying(partial(_fetch_member, client, source, member, folder))
             return
         except _RangeUnusable as refusal:
             begun = refusal.whole
     archive = folder / ".archive"
     try:
         fetch_file(client, source, artifact, archive, begun)
-        unpack.unpack(archive, artifact, tool, folder)
+        unpack.unpack(archive, artifact, recipe, folder)
     finally:
         archive.unlink(missing_ok=True)

@@ -11,7 +11,7 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -40,16 +40,10 @@ def short_hash(*values: object) -> str:
     return hashlib.sha256(ascii(values).encode()).hexdigest()[:12]
 
 
-def _is_program(name: str) -> bool:
-    return "bin" in name.split("/")[:-1] or name == "zig"
-
-
-def _state(entry: Path, name: str) -> object:
-    path = entry / name
+def _state(path: Path, is_hashed: bool) -> object:
     if path.is_symlink():
         return {"link": os.readlink(path)}
-    # Hashing is kept to ptxas and scripts: a whole toolkit would take seconds over NFS.
-    if name in ("bin/ptxas", "bin/cc"):
+    if is_hashed:
         return {"sha256": file_hash(path), "runs": bool(path.stat().st_mode & 0o100)}
     return path.stat().st_size
 
@@ -65,12 +59,15 @@ def listed_files(entry: Path) -> dict[str, object] | None:
 def is_whole(entry: Path) -> bool:
     files = listed_files(entry)
     try:
-        return files is not None and all(_state(entry, name) == files[name] for name in files)
+        return files is not None and all(
+            _state(entry / name, is_hashed=isinstance(state, dict)) == state
+            for name, state in files.items()
+        )
     except OSError:
         return False
 
 
-def _seal(entry: Path) -> None:
+def _seal(entry: Path, hashed: Collection[str]) -> None:
     files = {}
     for folder, subfolders, names in os.walk(entry):
         os.chmod(folder, 0o755)
@@ -78,8 +75,9 @@ def _seal(entry: Path) -> None:
             name = path.relative_to(entry).as_posix()
             if path.is_symlink() or path.is_file():
                 if not path.is_symlink():
-                    path.chmod(0o755 if _is_program(name) else 0o644)
-                files[name] = _state(entry, name)
+                    is_program = "bin" in name.split("/")[:-1] or path.stat().st_mode & 0o100
+                    path.chmod(0o755 if is_program else 0o644)
+                files[name] = _state(path, name in hashed)
     (entry / INDEX).write_text(json.dumps({"format": FORMAT, "files": files}))
     (entry / INDEX).chmod(0o644)
 
@@ -106,9 +104,11 @@ class Store:
     def of(cls, settings: Settings) -> Store:
         return cls(list(own_cache.cache_roots(settings)), settings.dry_run, settings.timeout)
 
-    @property
+    def at(self, roots: Sequence[str]) -> Store:
+        return Store(roots, self.only_planned, self.timeout)
+
     def has_lost_entries(self) -> bool:
-        """Whether `cache clean` has come in between."""
+        """Whether `cache clean` has taken one since it was handed out."""
         return not all((entry / INDEX).exists() for entry in self._handed_out)
 
     def find(self, name: str) -> Path | None:
@@ -125,8 +125,17 @@ class Store:
         self._handed_out += whole
         return whole
 
-    def build(self, name: str, fill: Callable[[Path], object], task: str = "") -> Path:
-        """The entry of this name, made by `fill` unless it is there and whole."""
+    def build(
+        self,
+        name: str,
+        fill: Callable[[Path], object],
+        task: str = "",
+        hashed: Collection[str] = (),
+    ) -> Path:
+        """The entry of this name, made by `fill` unless it is there and whole.
+
+        Only the `hashed` files are read to see that: a whole toolkit would take seconds over NFS.
+        """
         entry = self.find(name)
         if entry:
             return entry
@@ -143,21 +152,21 @@ class Store:
                 root, name, task or f"making {name}", lambda: is_whole(entry), self.timeout
             ):
                 if not is_whole(entry):
-                    _install(entry, fill)
+                    _install(entry, fill, hashed)
         except OSError as error:
             raise SupplyError(f"{root} cannot be written ({error.strerror or error})") from None
         self._handed_out.append(entry)
         return entry
 
 
-def _install(entry: Path, fill: Callable[[Path], object]) -> None:
+def _install(entry: Path, fill: Callable[[Path], object], hashed: Collection[str]) -> None:
     for path in abandoned_staging(entry.parent):
         shutil.rmtree(path, ignore_errors=True)
     with tempfile.TemporaryDirectory(prefix=STAGING_PREFIX, dir=entry.parent) as staging:
         draft = Path(staging, "new")
         draft.mkdir()
         fill(draft)
-        _seal(draft)
+        _seal(draft, hashed)
         if entry.exists() and not is_whole(entry):
             with suppress(FileNotFoundError):
                 entry.rename(Path(staging, "damaged"))

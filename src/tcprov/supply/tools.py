@@ -17,39 +17,16 @@ from tcprov.warm.settings import Settings
 from tcprov.wording import megabytes
 
 from .errors import SupplyError, combined
+from .recipe import Recipe
 from .store import Store, file_hash, short_hash
 
 if TYPE_CHECKING:
     from .sources import Location, Sources
 
-# zig builds libc stubs on first use, and must be able to keep them somewhere.
-_ZIG_CC = """#!/bin/sh
-ZIG_GLOBAL_CACHE_DIR=${TRITON_CACHE_DIR:-${TRITON_HOME:-$HOME}/.triton/cache}/zig
-ZIG_GLOBAL_CACHE_DIR=${TCPROV_ZIG_CACHE:-$ZIG_GLOBAL_CACHE_DIR}
-export ZIG_GLOBAL_CACHE_DIR ZIG_LOCAL_CACHE_DIR="$ZIG_GLOBAL_CACHE_DIR"
-exec "${0%/*}/../zig" cc "$@"
-"""
-
 
 def entry_name(tool: Tool) -> str:
     pinned = short_hash(*(part.sha256 for part in tool.options[0]))
     return f"{tool.name}-{dotted(tool.version)}-{tool.machine}-{pinned}"
-
-
-def _complete(tool: Tool, folder: Path) -> None:
-    """Add what the packages leave out."""
-    if tool.name == "cc":
-        (folder / "bin").mkdir()
-        (folder / "bin/cc").write_text(_ZIG_CC)
-    if tool.name == "nvcc" and (folder / "lib").is_dir():
-        (folder / "lib64").symlink_to("lib")
-        for library in list(folder.glob("**/lib*.so.*")):
-            stem, _, version = library.name.partition(".so.")
-            for name in (f"{stem}.so", f"{stem}.so.{version.split('.')[0]}"):
-                if not os.path.lexists(library.with_name(name)):
-                    library.with_name(name).symlink_to(library.name)
-    if not (folder / "bin" / tool.name).is_file():
-        raise SupplyError(f"the download of {tool} holds no bin/{tool.name}")
 
 
 class Supplier:
@@ -75,16 +52,31 @@ class Supplier:
         if "sources" in vars(self):
             self.sources.client.close()
 
-    def install(self, tool: Tool) -> Path:
-        """The tool's executable."""
-        name = entry_name(tool)
-        has_no_source = self.settings.offline and not self.settings.find_links
-        if self.store.only_planned and has_no_source and not self.store.find(name):
-            raise SupplyError("tcprov is offline")
-        entry = self.store.build(name, partial(self._fill, tool), f"downloading {tool}")
-        return entry / "bin" / tool.name
+    @property
+    def has_promised(self) -> bool:
+        """In a dry run, paths are handed out with nothing behind them."""
+        return bool(self.store.planned)
 
-    def _fill(self, tool: Tool, folder: Path) -> None:
+    def is_promise(self, path: Path) -> bool:
+        return any(entry in path.parents for entry in self.store.planned)
+
+    def lasting_or(self, folder: str | None, scratch: str) -> str:
+        """Where a tool may write. In a dry run nothing must stay behind."""
+        return folder if folder and not self.store.only_planned else scratch
+
+    def find(self, recipe: Recipe, tool: Tool) -> Path | None:
+        entry = self.store.find(entry_name(tool))
+        return entry and entry / recipe.program
+
+    def install(self, recipe: Recipe, tool: Tool) -> Path:
+        """The tool's executable."""
+        has_no_source = self.settings.offline and not self.settings.find_links
+        if self.store.only_planned and has_no_source and not self.find(recipe, tool):
+            raise SupplyError("tcprov is offline")
+        fill, task = partial(self._fill, recipe, tool), f"downloading {recipe.name_of(tool)}"
+        return self.store.build(entry_name(tool), fill, task, [recipe.program]) / recipe.program
+
+    def _fill(self, recipe: Recipe, tool: Tool, folder: Path) -> None:
         from .download import fetch_into
 
         def start_afresh() -> None:
@@ -92,12 +84,15 @@ class Supplier:
             folder.mkdir()
 
         def fetch(source: Location, artifact: Artifact) -> None:
-            fetch_into(self.sources.client, source, artifact, tool.name, folder)
+            fetch_into(self.sources.client, source, artifact, recipe, folder)
 
-        self._from_any_option(tool, tool.download_size, fetch, start_afresh)
-        _complete(tool, folder)
+        self._from_any_option(recipe, tool, tool.download_size, fetch, start_afresh)
+        if recipe.finish:
+            recipe.finish(tool, folder)
+        if not (folder / recipe.program).is_file():
+            raise SupplyError(f"the download of {recipe.name_of(tool)} holds no {recipe.program}")
 
-    def download(self, tool: Tool, destination: Path) -> list[Path]:
+    def download(self, recipe: Recipe, tool: Tool, destination: Path) -> list[Path]:
         """Whole files under their own names, as TCPROV_FIND_LINKS and pip both take them."""
         from .download import fetch_file
 
@@ -109,18 +104,19 @@ class Supplier:
                     os.replace(Path(staging, "file"), path)
 
         size = sum(part.size for part in tool.options[0])
-        option = self._from_any_option(tool, size, fetch, lambda: None)
+        option = self._from_any_option(recipe, tool, size, fetch, lambda: None)
         return [destination / artifact.filename for artifact in option]
 
     def _from_any_option(
         self,
+        recipe: Recipe,
         tool: Tool,
         size: int,
         fetch: Callable[[Location, Artifact], None],
         undo: Callable[[], None],
     ) -> tuple[Artifact, ...]:
         errors: list[SupplyError] = []
-        news = [f"Downloading {tool} ({megabytes(size)})."]
+        news = [f"Downloading {recipe.name_of(tool)} ({megabytes(size)})."]
 
         def obtain(artifact: Artifact) -> bool:
             for source in self.sources.locate(artifact, errors):

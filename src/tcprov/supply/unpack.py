@@ -17,10 +17,8 @@ from typing import IO, NamedTuple
 from tcprov.manifest import Artifact
 
 from .errors import SupplyError
+from .recipe import Recipe
 
-_OTHER_SYSTEMS = re.compile(
-    r"lib/(libtsan|docs|libc/(include/[^/]*)?(mingw|windows|darwin|bsd|wasi|freebsd|netbsd|openbsd))"
-)
 _LIBRARY = re.compile(r"lib[\w-]+\.so(\.\d+)*")
 
 
@@ -50,21 +48,17 @@ def _tar_entries(path: Path) -> Iterator[_Entry]:
             yield _Entry(info.name, info.size, reader)
 
 
-def _destination(path: str, artifact: Artifact, tool: str) -> str | None:
+def _destination(path: str, artifact: Artifact, recipe: Recipe) -> str | None:
     """Where a member belongs in the tool's folder; None if it is not needed."""
     if artifact.members:
         return next((member.name for member in artifact.members if member.path == path), None)
     top, _, inner = path.partition("/")
     if top.endswith(".dist-info"):
         return f"licenses/{artifact.package}/{inner}" if "licen" in inner.lower() else None
-    if tool == "ptxas":
-        return inner if inner in ("bin/ptxas", "LICENSE") else None
-    if tool == "cc":
-        return None if _OTHER_SYSTEMS.match(inner) else inner
-    return inner.partition("/")[2] if top == "nvidia" else inner
+    return recipe.place(artifact, path)
 
 
-def unpack(archive: Path, artifact: Artifact, tool: str, folder: Path) -> None:
+def unpack(archive: Path, artifact: Artifact, recipe: Recipe, folder: Path) -> None:
     def refuse(entry: _Entry, why: str) -> SupplyError:
         return SupplyError(f"{artifact.filename} is refused: its member {entry.path!r} {why}")
 
@@ -79,7 +73,7 @@ def unpack(archive: Path, artifact: Artifact, tool: str, folder: Path) -> None:
             if entry.size > min(room, limits.get(entry.path, room)):
                 raise refuse(entry, "is larger than the manifest says")
             room -= entry.size
-            name = _destination(PurePosixPath(entry.path).as_posix(), artifact, tool)
+            name = _destination(PurePosixPath(entry.path).as_posix(), artifact, recipe)
             source = entry.open() if name else None
             if name and source:
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)

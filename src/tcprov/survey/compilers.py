@@ -18,6 +18,7 @@ from tcprov.process.children import Runner
 from .facts import Python
 
 _PATTERNS = ("gcc", "clang", "cc", "*-conda*-linux-gnu-gcc", "gcc-[0-9]*", "clang-[0-9]*")
+CXX_PATTERNS = ("g++", "g++-[0-9]*", "*-conda*-linux-gnu-g++", "clang++", "clang++-[0-9]*")
 _SYSTEM_PATTERNS = ("/usr/bin", "/usr/local/bin", "/opt/rh/*/root/usr/bin")
 _C_SOURCE = "#include <dlfcn.h>\n#include <stdlib.h>\nvoid *grab(void) { return malloc(1); }\n"
 _CXX_SOURCE = "#include <string>\nstd::string name() { return {}; }\n"

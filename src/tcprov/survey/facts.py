@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from tcprov.manifest import Version
 from tcprov.report import Origin
@@ -56,6 +58,12 @@ class Torch:
     other_platform: str | None = None
     wants_triton: tuple[str, str] | None = None  # a distribution's name and a specifier
     has_bytecode: bool = True
+    sends_eager_to_triton: bool = False  # some operations, such as bmm
+
+    @property
+    def own_ptxas(self) -> str:
+        """Some builds have one there, and Inductor then prefers it to Triton's."""
+        return f"{self.folder}/bin/ptxas"
 
 
 @dataclass(frozen=True)
@@ -85,12 +93,55 @@ class Triton:
         return f"Triton {self.version}"
 
 
+class Objection(NamedTuple):
+    code: str
+    reason: str  # follows "ptxas 12.8, which ..."
+    gives_wrong_results: bool = False
+
+
+class PtxasTest(NamedTuple):
+    """What the smoke test showed of one ptxas. With neither objection, it passed."""
+
+    rejection: Objection | None = None
+    flaw: Objection | None = None  # it works, but another should be preferred
+    canaries: frozenset[str] = frozenset()  # those that ran
+
+
+# By version and size, so that a copy or a download of a tested binary is not tested again.
+PtxasTests = Mapping[tuple[Version, int], PtxasTest]
+
+
 @dataclass(frozen=True)
-class Packages:
+class Machine:
+    """What the survey found. A part may hand on a changed one, such as with another driver."""
+
+    kind: str  # as the manifest names it: x86_64, aarch64 or jetson
     python: Python
-    torch: Torch | None
-    triton: Triton | None
+    driver: Driver
+    gpus: tuple[Gpu, ...] = ()  # those to serve; none on the CPU
+    torch: Torch | None = None
+    triton: Triton | None = None
     torch_error: str | None = None
+    # Known only once a part has found out:
+    target_driver: Version = ()
+    can_serve_triton: bool = True
+    has_ptxas: bool = True
+    c_compiler: str | None = None  # one that works, to try headers and libraries with
+    driver_compiles_torch: bool = False
+    ptxas_tests: Mapping[str, PtxasTests] = field(default_factory=dict)  # for each variable
+
+    @property
+    def visible_gpus(self) -> tuple[Gpu, ...]:
+        return tuple(gpu for gpu in self.gpus if gpu.index is not None)
+
+    @property
+    def torch_gpus(self) -> tuple[Gpu, ...]:
+        return self.visible_gpus if self.torch and self.torch.cuda else ()
+
+    @property
+    def serves_triton(self) -> Triton | None:
+        """The Triton whose tools are to be provided, if any."""
+        return self.triton if self.gpus and self.can_serve_triton else None
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ folders that WSL, containers and distributions use.
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from tcprov.process.children import Runner
@@ -64,3 +64,11 @@ def find_driver(runner: Runner) -> Driver:
             fault = first.loader_fault or "its folder is not on the dynamic loader's path"
             driver = replace(real, loader_fault=fault)
     return replace(driver, searched=paths)
+
+
+def to_serve(driver: Driver, archs: Sequence[int]) -> tuple[Gpu, ...]:
+    """One GPU of each compute capability. A visible one that matches --arch stands for it."""
+    visible: dict[int, Gpu] = {}
+    for gpu in driver.gpus:
+        visible.setdefault(gpu.capability, gpu)
+    return tuple(visible.get(capability, Gpu(capability)) for capability in archs or visible)

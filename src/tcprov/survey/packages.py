@@ -8,13 +8,12 @@ from collections.abc import Sequence
 from tcprov.manifest import Version
 from tcprov.process.children import Event, Result, Runner
 
-from .facts import Lookup, Packages, Python, Torch, Triton
+from . import host
+from .facts import Driver, Gpu, Lookup, Machine, Python, Torch, Triton
 
 
-class SurveyFailed(Exception):
-    def __init__(self, result: Result) -> None:
-        super().__init__(result.last_words)
-        self.timed_out = result.stopped == "timeout"
+class SurveyTimedOut(Exception):
+    pass
 
 
 def _release(version: str) -> Version:
@@ -33,6 +32,7 @@ def _torch(found: Event) -> Torch | None:
         found["other_platform"],
         (wants[0], wants[1]) if wants else None,
         found["has_bytecode"],
+        found["sends_eager_to_triton"],
     )
 
 
@@ -66,21 +66,24 @@ def _triton(result: Result, gpus: Sequence[int]) -> Triton | None:
     )
 
 
-def find_packages(runner: Runner, gpus: Sequence[int], variables: Sequence[str]) -> Packages:
-    """Triton is asked how it finds ptxas for `gpus`; `variables` are those it may read."""
-    result = runner.probe("list_packages", {"gpus": gpus, "variables": variables}).result()
+def find_machine(
+    runner: Runner, driver: Driver, gpus: tuple[Gpu, ...], variables: Sequence[str]
+) -> Machine:
+    """Triton is asked how it finds ptxas for `gpus`; `variables` are those that it may read."""
+    capabilities = [gpu.capability for gpu in gpus]
+    result = runner.probe("list_packages", {"gpus": capabilities, "variables": variables}).result()
     python, torch = result.event("python"), result.event("torch")
     if not python or "error" in python or torch is None or result.event("triton") is None:
-        raise SurveyFailed(result)
-    return Packages(
-        Python(
-            tuple(python["version"]),
-            python["abi"],
-            python["prefix"],
-            python["include"],
-            tuple(python["path"]),
-        ),
+        if result.stopped == "timeout":
+            raise SurveyTimedOut
+        raise RuntimeError(f"{runner.python} could not list them: {result.last_words}")
+    version, path = tuple(python["version"]), tuple(python["path"])
+    return Machine(
+        host.machine(),
+        Python(version, python["abi"], python["prefix"], python["include"], path),
+        driver,
+        gpus,
         _torch(torch),
-        _triton(result, gpus),
+        _triton(result, capabilities),
         torch.get("error"),
     )

@@ -11,7 +11,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import NamedTuple
@@ -21,7 +21,7 @@ from tcprov.process.children import Runner
 from tcprov.report import Origin
 
 from . import toolkits
-from .facts import FIRST_VARIABLE, Gpu, Lookup, Packages, Ptxas, Slot, Triton
+from .facts import FIRST_VARIABLE, Gpu, Lookup, Machine, Ptxas, Slot, Triton
 
 MAX_BYTES = 512 << 20
 
@@ -63,22 +63,18 @@ def bundle_folder(triton: Triton) -> str:
     return f"{triton.folder}/{inner}/bin"
 
 
-def torch_copy_path(packages: Packages) -> str | None:
-    return f"{packages.torch.folder}/bin/ptxas" if packages.torch else None
-
-
 def _lookup(triton: Triton, rules: TritonRules, gpu: Gpu) -> tuple[str, str | None, str]:
     """The variable, the default path and the target: Triton's own answers, else the table's."""
     asked = dict(triton.lookups).get(gpu.capability, Lookup())
     second = rules.second
     listed = second.variable if second and gpu.capability >= second.from_gpu else FIRST_VARIABLE
     has_suffix = gpu.capability >= 90 and "no-target-suffix" not in rules.quirks
-    return asked.variable or listed, asked.default, asked.target or gpu.arch + "a" * has_suffix
+    target = f"{gpu.arch}a" if has_suffix else gpu.arch
+    return asked.variable or listed, asked.default, asked.target or target
 
 
-def find_slots(
-    runner: Runner, packages: Packages, triton: Triton, rules: TritonRules, gpus: Sequence[Gpu]
-) -> list[Slot]:
+def find_slots(runner: Runner, machine: Machine, triton: Triton, rules: TritonRules) -> list[Slot]:
+    gpus = machine.gpus
     lookups = {gpu: _lookup(triton, rules, gpu) for gpu in gpus}
     slots = []
     for variable in dict.fromkeys(lookup[0] for lookup in lookups.values()):
@@ -90,7 +86,7 @@ def find_slots(
         listed = rules.bundled if is_first or not rules.second else rules.second.bundled
         bundled = default.version[:2] if default.origin == "triton" and default.version else listed
         slot = Slot(variable, behind, tuple(lookups[gpu][2] for gpu in behind), bundled, default)
-        copy = torch_copy_path(packages)
+        copy = machine.torch.own_ptxas if machine.torch else None
         if variable in runner.environ:
             slot = replace(slot, setting=inspect(runner, runner.environ[variable], "variable"))
         elif is_first and copy and os.access(copy, os.X_OK):
@@ -99,16 +95,14 @@ def find_slots(
     return slots
 
 
-def places(
-    runner: Runner, packages: Packages, cached: Iterable[str], no_system: bool
-) -> list[Place]:
+def places(runner: Runner, machine: Machine, cached: Iterable[str], no_system: bool) -> list[Place]:
     found = []
-    if packages.triton:
-        bundled = glob.glob(f"{glob.escape(bundle_folder(packages.triton))}/ptxas*")
+    if machine.triton:
+        bundled = glob.glob(f"{glob.escape(bundle_folder(machine.triton))}/ptxas*")
         found += [Place(path, "triton") for path in sorted(bundled)]
-    if packages.torch:
-        found.append(Place(f"{packages.torch.folder}/bin/ptxas", "torch"))
-    inside = toolkits.environment_folders(packages.python)
+    if machine.torch:
+        found.append(Place(machine.torch.own_ptxas, "torch"))
+    inside = toolkits.environment_folders(machine.python)
     found += [Place(f"{folder}/ptxas", origin) for folder, origin in inside]
     found += [Place(path, "cache") for path in cached]
     outside = [] if no_system else toolkits.system_folders(runner.environ)

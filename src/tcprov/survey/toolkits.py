@@ -25,13 +25,15 @@ _USUAL_PATTERNS = (
 ANSWER_SECONDS = 20
 
 
+def wheel_folders(python: Python, name: str) -> list[str]:
+    """Such as `bin` or `include`, in each of NVIDIA's wheels."""
+    patterns = (f"{glob.escape(site)}/nvidia/*/{name}" for site in python.path)
+    return [folder for pattern in patterns for folder in sorted(glob.glob(pattern))]
+
+
 def environment_folders(python: Python) -> list[tuple[str, Origin]]:
     """Each folder, with a label for where it came from."""
-    wheels = [
-        folder
-        for site in python.path
-        for folder in sorted(glob.glob(f"{glob.escape(site)}/nvidia/*/bin"))
-    ]
+    wheels = wheel_folders(python, "bin")
     return [*((folder, "wheel") for folder in wheels), (f"{python.prefix}/bin", "conda")]
 
 

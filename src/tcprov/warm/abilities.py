@@ -28,6 +28,7 @@ else:
 class Loss(Frozen):
     ability: Ability
     finding: Finding
+    is_certain: bool = False  # it follows from stamped facts; any other loss is soon forgotten
     is_fatal: bool = False  # trying would kill the interpreter, cannot work, or gives wrong values
     evidence: str | None = None  # words by which to know the error, where no part explains it
     can_be_fetched: bool = False  # the cure is downloaded once a graph needs it

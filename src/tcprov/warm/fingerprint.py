@@ -117,6 +117,18 @@ def kernel_driver(folder: str = DRIVER_FOLDER) -> str | None:
     return next((word for word in words if "." in word and word[0].isdigit()), None)
 
 
+def cards(folder: str = DRIVER_FOLDER, devices: str = "/dev") -> list[dict[str, str]]:
+    """What the kernel says of each GPU that this process may open."""
+    found = []
+    for address in _list(f"{folder}/gpus"):
+        lines = _read(f"{folder}/gpus/{address}/information").splitlines()
+        card = {name: value.strip() for name, _, value in (line.partition(":") for line in lines)}
+        # A container or a job's cgroup sees every card here, but may open only its own.
+        if os.access(f"{devices}/nvidia{card.get('Device Minor')}", os.R_OK | os.W_OK):
+            found.append(card)
+    return found
+
+
 def hardware(
     environ: Mapping[str, str], folder: str = DRIVER_FOLDER, devices: str = "/dev"
 ) -> tuple[object, bool]:
@@ -124,26 +136,20 @@ def hardware(
 
     Where it is not, the answer holds CUDA_VISIBLE_DEVICES itself, so it is never shared too widely.
     """
-    cards = []
-    for address in _list(f"{folder}/gpus"):
-        lines = _read(f"{folder}/gpus/{address}/information").splitlines()
-        card = {name: value.strip() for name, _, value in (line.partition(":") for line in lines)}
-        # A container or a job's cgroup sees every card here, but may open only its own.
-        if os.access(f"{devices}/nvidia{card.get('Device Minor')}", os.R_OK | os.W_OK):
-            cards.append(card)
-    models = [card.get("Model") for card in cards]
+    here = cards(folder, devices)
+    models = [card.get("Model") for card in here]
     visible = environ.get("CUDA_VISIBLE_DEVICES")
     driver = kernel_driver(folder)
     if len(set(models)) == 1 and models[0] not in (None, "Unknown"):
         first = "0" if visible is None else visible.split(",")[0].strip()
-        names = [*map(str, range(len(cards))), *(card.get("GPU UUID") for card in cards)]
+        names = [*map(str, range(len(here))), *(card.get("GPU UUID") for card in here)]
         if first in names:
             return (driver, models[0]), True
     has_nodes = any(map(os.path.exists, _DEVICE_NODES))
-    host = os.uname().nodename if has_nodes and not cards else None
+    host = os.uname().nodename if has_nodes and not here else None
     order = environ.get("CUDA_DEVICE_ORDER")
     container = bool(environ.get("NVIDIA_VISIBLE_DEVICES"))
-    is_exact = not cards and not has_nodes and visible is None
+    is_exact = not here and not has_nodes and visible is None
     return (driver, models, visible, order, host, container), is_exact
 
 

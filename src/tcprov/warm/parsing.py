@@ -130,9 +130,9 @@ def specs(words: tuple[str, ...]) -> list[tuple[str, tuple[int, ...]]]:
     import re
 
     text = _text(" ".join(words)).lower()
-    pattern = r"(ptxas|nvcc|cc)(?:\s*(?:==?|@|-)?\s*v?(\d+(?:\.\d+)*)(?:\.\*)?)?(?:[\s,]+|$)"
+    pattern = r"([a-z][a-z+]*?)(?:\s*(?:==?|@|-)?\s*v?(\d+(?:\.\d+)*)(?:\.\*)?)?(?:[\s,]+|$)"
     if not re.fullmatch(f"(?:{pattern})+", text):
-        raise OptionError(f"{text!r} names no tool: give ptxas==12.9, nvcc==13.0 or cc")
+        raise OptionError(f"{text!r} names no tool: give one such as ptxas==12.9")
     return [
         (name, tuple(map(int, numbers.split("."))) if numbers else ())
         for name, numbers in re.findall(pattern, text)

@@ -88,6 +88,14 @@ def refuses_writes(folder: str) -> bool:
     return False
 
 
+def also_using(needs: FolderNeeds, variable: str, environ: Mapping[str, str]) -> FolderNeeds:
+    """Have every later call check this variable's folder."""
+    folder, refusing = folder_of(variable, environ), list(needs.refusing)
+    if folder and refuses_writes(folder):
+        refusing.append(folder)
+    return needs.replace(used=[*needs.used, variable], refusing=refusing)
+
+
 def _fault(variable: str, folder: str | None, needs: FolderNeeds) -> str | None:
     if folder is None:
         return "needs a user name" if variable == INDUCTOR else "needs a home, and there is none"
@@ -134,7 +142,7 @@ def repair(needs: FolderNeeds, settings: Settings) -> tuple[dict[str, str], list
     if needs.user_name and not _user_name(settings.environ):
         env["LOGNAME"] = f"uid{os.getuid()}"
         problem, remedy = f"{_TITLES[INDUCTOR]} needs a user name.", f"LOGNAME={env['LOGNAME']}"
-        findings.append(fixed("folder-unusable", problem, remedy, settings.dry_run))
+        findings.append(fixed("folder-unusable", problem, remedy))
     for variable in needs.used:
         folder = folder_of(variable, {**settings.environ, **env} if env else settings.environ)
         fault = _fault(variable, folder, needs)
@@ -144,7 +152,7 @@ def repair(needs: FolderNeeds, settings: Settings) -> tuple[dict[str, str], list
             if folder:
                 env[variable] = folder
                 remedy = f"{variable}={folder}"
-                findings.append(fixed("folder-unusable", problem, remedy, settings.dry_run))
+                findings.append(fixed("folder-unusable", problem, remedy))
             else:
                 hint = f"set {variable} to a folder where you can write and run programs."
                 findings.append(error("folder-unusable", problem, hint))
@@ -157,6 +165,6 @@ def repair(needs: FolderNeeds, settings: Settings) -> tuple[dict[str, str], list
             env[variable] = folder = os.path.join(folder, name)
             problem = f"{_TITLES[variable]} holds a damaged file, {damage[0]}."
             remedy = f"a clean folder, {variable}={folder}"
-            findings.append(fixed("cache-corrupt", problem, remedy, settings.dry_run))
+            findings.append(fixed("cache-corrupt", problem, remedy))
             damage = _damage_in(folder, needs)
     return env, findings

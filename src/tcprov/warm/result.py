@@ -6,7 +6,7 @@ import os
 
 from tcprov import activation
 from tcprov.frozen import Frozen, FrozenDict
-from tcprov.report import Report, info
+from tcprov.report import Report, as_planned, info
 
 from . import abilities, choices, own_cache, program_folders, quickjson, undo_record
 from .abilities import Loss
@@ -66,7 +66,7 @@ def fit_to_process(receipt: Receipt, settings: Settings, is_new: bool) -> Result
     elif not is_new:
         findings.append(_RECALLED)
     if settings.dry_run:
-        findings = [f.replace(severity="error") if f.severity == "fixed" else f for f in findings]
+        findings = list(map(as_planned, findings))
 
     orders = _orders(receipt, report, losses, wanted, settings)
     can_help = (

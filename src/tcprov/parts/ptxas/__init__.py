@@ -1,0 +1,18 @@
+"""A ptxas for each of Triton's variables: keep it, point to another, copy one, or download one.
+
+Four words are used in this folder:
+
+    slot       one variable that Triton reads, the GPUs behind it, and what it resolves to now
+    demand     a slot, what its ptxas must satisfy, and what the smoke test has shown so far
+    objection  why a ptxas cannot serve a demand, with a finding's code for it
+    flaw       an objection that is borne where no other ptxas can be had, such as a failing tl.dot
+
+`find` looks around the machine; `fit` and `choose` decide, with no I/O; `obtain` carries a choice
+out; `prove` tests it, and chooses again; `explain` puts the result into words.
+"""
+
+from .obtain import RECIPE
+from .prove import check, rule_out
+from .review import review
+
+__all__ = ["RECIPE", "check", "review", "rule_out"]

@@ -50,7 +50,7 @@ def choose_among(
     def is_acceptable(candidate: Candidate) -> bool:
         is_allowed = not demand.pin or fit.is_pinned(demand, candidate)
         is_sound = allow_flaws or not fit.flaw(demand, candidate)
-        return is_allowed and not fit.misfit(demand, candidate) and is_sound
+        return is_allowed and not fit.objection(demand, candidate) and is_sound
 
     def needs_copy(ptxas: Ptxas) -> bool:
         travels = demand.for_elsewhere and ptxas.is_outside

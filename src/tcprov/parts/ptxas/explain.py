@@ -6,19 +6,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tcprov.manifest import Manifest, Tool, TritonRules, within
-from tcprov.report import WRONG_RESULTS, Finding, error, warning
-from tcprov.survey.facts import Gpu, Ptxas, these_gpus
+from tcprov.parts import hints
+from tcprov.parts.context import Outcome, lost, noted
+from tcprov.report import Finding, error, warning
+from tcprov.survey.facts import Gpu, Objection, Ptxas, these_gpus
 from tcprov.warm.parsing import dotted
 
 from . import fit
-from .fit import Demand, Misfit
+from .fit import Demand
 
-INCURABLE = (
-    *("triton-too-old-for-gpu", "driver-too-old", "no-ptxas-for-gpu", "no-ptxas-works"),
-    *("gpus-need-different-ptxas", "ptxas-pin-unfit"),
-)
-_FIRST_DRIVER = {11: 450, 12: 525, 13: 580}
-_LAST_TORCH = {11: "2.7"}  # the last release with builds for this CUDA major
 _PLACES = {
     "triton": "Triton's own copy",
     "torch": "torch's copy",
@@ -31,16 +27,8 @@ _PLACES = {
 }
 
 
-def update_driver(cuda_major: int) -> str:
-    number = _FIRST_DRIVER.get(cuda_major)
-    return (
-        f"update the NVIDIA driver to {f'{number} or later, for ' * bool(number)}CUDA {cuda_major}"
-    )
-
-
-def torch_for_cuda(cuda_major: int) -> str:
-    last = _LAST_TORCH.get(cuda_major)
-    return f"install a torch built for CUDA {cuda_major}" + f" (torch {last} or older)" * bool(last)
+def _spec(tool: Tool) -> str:
+    return f"ptxas=={dotted(tool.version[:2])}"
 
 
 def described(ptxas: Ptxas) -> str:
@@ -49,7 +37,7 @@ def described(ptxas: Ptxas) -> str:
     return f"{ptxas} from {_PLACES.get(ptxas.origin, ptxas.origin)}"
 
 
-def sentence(demand: Demand, ptxas: Ptxas, why: Misfit) -> str:
+def sentence(demand: Demand, ptxas: Ptxas, why: Objection) -> str:
     variable = demand.slot.variable
     if ptxas.origin == "variable" and ptxas.fault == "is empty":
         return f"{variable} is set, but is empty."
@@ -68,34 +56,31 @@ def sentence(demand: Demand, ptxas: Ptxas, why: Misfit) -> str:
 def problem(demand: Demand) -> tuple[str, str]:
     """The code and the sentence for why what is in use cannot stay."""
     for ptxas in demand.slot.in_use:
-        why = (
-            fit.misfit(demand, ptxas)
-            or fit.flaw(demand, ptxas)
-            or fit.unusable_in_place(demand, ptxas)
-        )
+        why = fit.anything_against(demand, ptxas)
         if why:
             return why.code, sentence(demand, ptxas, why)
-    why = Misfit("ptxas-pinned", f"is not the one asked for ({demand.pin})")
+    why = Objection("ptxas-pinned", f"is not the one asked for ({demand.pin})")
     return why.code, sentence(demand, demand.slot.in_use[0], why)
 
 
-def remaining_flaw(demand: Demand, ptxas: Ptxas, releases: Sequence[Tool]) -> Finding | None:
+def remaining_flaw(demand: Demand, ptxas: Ptxas, releases: Sequence[Tool]) -> Outcome:
     why = fit.flaw(demand, ptxas)
     if not why:
-        return None
-    if why.code != WRONG_RESULTS:
-        return dot_fails(demand.triton.version, demand.slot.gpus, f"{ptxas} {why.reason}")
+        return Outcome()
+    if not why.gives_wrong_results:
+        return noted(dot_fails(demand.triton.version, demand.slot.gpus, f"{ptxas} {why.reason}"))
     anywhere = replace(demand, driver=(99,), pin=None)
-    sound = [t for t in releases if not fit.misfit(anywhere, t) and not fit.flaw(anywhere, t)]
+    sound = [t for t in releases if not fit.objection(anywhere, t) and not fit.flaw(anywhere, t)]
     ways = ["compile with backend='aot_eager', if the program has no Triton kernels of its own"]
     listed = fit.advisories(demand, ptxas, reproduced=True)
     if listed:
         ways.insert(0, f"use a torch whose Triton is older than {dotted(listed[0].triton[0])}")
     if sound and fit.beyond_driver(demand, sound[0]):
-        ways.insert(0, update_driver(sound[0].version[0]))
+        ways.insert(0, hints.update_driver(sound[0].version[0]))
     elif sound:
-        ways.insert(0, f"let tcprov use {sound[0]} (`tcprov install {sound[0].spec}`)")
-    return warning(why.code, sentence(demand, ptxas, why), "; or ".join(ways) + ".")
+        ways.insert(0, f"let tcprov use {sound[0]} (`tcprov install {_spec(sound[0])}`)")
+    risk = warning(why.code, sentence(demand, ptxas, why), "; or ".join(ways) + ".")
+    return lost(risk, "right-results", is_certain=True)
 
 
 def dot_fails(triton: str, gpus: tuple[Gpu, ...], cause: str) -> Finding:
@@ -134,15 +119,7 @@ def unavailable(demand: Demand, tool: Tool, cause: str) -> Finding:
     return error(
         "ptxas-unavailable",
         f"{problem(demand)[1]} No other ptxas here fits, and {tool} cannot be downloaded: {cause}.",
-        air_gap_hint(tool),
-    )
-
-
-def air_gap_hint(tool: Tool) -> str:
-    platform = "" if tool.machine == "x86_64" else f"--platform {tool.machine} "
-    return (
-        f"on a machine with a network, run `tcprov download --dest DIR {platform}{tool.spec}`; "
-        "here, set TCPROV_FIND_LINKS=DIR."
+        hints.air_gap(tool, _spec(tool)),
     )
 
 
@@ -154,7 +131,7 @@ def incurable(
     everything: list[fit.Candidate] = [*slot.in_use, slot.default, *found, *releases]
     if demand.pin:
         pinned = [candidate for candidate in everything if fit.is_pinned(demand, candidate)]
-        why = fit.misfit(demand, pinned[0]) if pinned else None
+        why = fit.objection(demand, pinned[0]) if pinned else None
         message = f"You asked for ptxas {demand.pin}, which {why.reason if why else 'is not here'}."
         return error("ptxas-pin-unfit", message, "leave out --ptxas and TCPROV_PTXAS.")
 
@@ -177,16 +154,18 @@ def incurable(
     accepted = [candidate for candidate in knowing if not fit.refused_by_triton(demand, candidate)]
     if accepted and all(fit.beyond_driver(demand, candidate) for candidate in accepted):
         oldest = min(candidate.version for candidate in accepted)
-        hint = update_driver(oldest[0])
+        hint = hints.update_driver(oldest[0])
         if any(not fit.beyond_driver(demand, candidate) for candidate in knowing):
-            hint += f"; or {torch_for_cuda(demand.driver[0])}, whose Triton takes an older ptxas"
+            hint += (
+                f"; or {hints.torch_for_cuda(demand.driver[0])}, whose Triton takes an older ptxas"
+            )
         message = (
             f"For {gpus}, {demand.triton} needs ptxas {dotted(oldest[:2])} or later, "
             f"whose code a CUDA {dotted(demand.driver)} driver cannot load."
         )
         return error("driver-too-old", message, hint + ".")
 
-    rejections = [verdict.rejection for verdict in demand.verdicts.values() if verdict.rejection]
+    rejections = [test.rejection for test in demand.tests.values() if test.rejection]
     last = f" The last one tried {rejections[-1].reason}." if rejections else ""
     message = f"No ptxas works with {demand.triton} for {gpus}.{last}"
     return error("no-ptxas-works", message, "`tcprov ensure --refresh -v` shows each attempt.")

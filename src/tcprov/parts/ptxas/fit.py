@@ -2,31 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from tcprov.manifest import Advisory, Tool, TritonRules, Version, within
 from tcprov.report import WRONG_RESULTS
-from tcprov.survey.facts import Ptxas, Slot, Triton, these_gpus
+from tcprov.survey.facts import Objection, Ptxas, PtxasTest, PtxasTests, Slot, Triton, these_gpus
 from tcprov.warm import disk, parsing
 from tcprov.warm.parsing import dotted
 
 Candidate = Ptxas | Tool
 OLDEST_PTXAS = (11, 4)  # every Triton needs PTX 7.4
-
-
-class Misfit(NamedTuple):
-    code: str
-    reason: str  # follows "ptxas 12.8, which ..."
-
-
-class Verdict(NamedTuple):
-    """What the smoke test showed. With neither field set, the candidate passed."""
-
-    rejection: Misfit | None = None
-    flaw: Misfit | None = None  # it works, but another should be preferred
-    canaries_ran: bool = False
 
 
 @dataclass(frozen=True)
@@ -42,14 +28,13 @@ class Demand:
     for_elsewhere: bool = False
     can_compile: bool = True  # a smoke test will follow
     can_run: bool = False  # and it will run on these GPUs
-    # By version and size, so that a copy or a download of a tested binary is not tested again.
-    verdicts: Mapping[tuple[Version, int], Verdict] = field(default_factory=dict)
+    tests: PtxasTests = field(default_factory=dict)
 
-    def verdict(self, candidate: Candidate) -> Verdict | None:
-        return self.verdicts.get((candidate.version, candidate.size))
+    def test_of(self, candidate: Candidate) -> PtxasTest | None:
+        return self.tests.get((candidate.version, candidate.size))
 
 
-def unknown_gpu(demand: Demand, candidate: Candidate) -> Misfit | None:
+def unknown_gpu(demand: Demand, candidate: Candidate) -> Objection | None:
     slot = demand.slot
     pairs = zip(slot.gpus, slot.targets, strict=True)
     unknown = {gpu: target for gpu, target in pairs if target not in candidate.targets}
@@ -58,35 +43,35 @@ def unknown_gpu(demand: Demand, candidate: Candidate) -> Misfit | None:
     gpus = these_gpus(tuple(unknown))
     if all(gpu.arch in candidate.targets for gpu in unknown):
         reason = f"lacks {', '.join(unknown.values())}, the target that Triton uses for {gpus}"
-        return Misfit("ptxas-too-old-for-gpu", reason)
+        return Objection("ptxas-too-old-for-gpu", reason)
     if candidate.version >= (13,) and min(gpu.capability for gpu in unknown) < 75:
-        return Misfit("ptxas-too-new-for-gpu", f"no longer supports {gpus}")
-    return Misfit("ptxas-too-old-for-gpu", f"does not know {gpus}")
+        return Objection("ptxas-too-new-for-gpu", f"no longer supports {gpus}")
+    return Objection("ptxas-too-old-for-gpu", f"does not know {gpus}")
 
 
-def beyond_driver(demand: Demand, candidate: Candidate) -> Misfit | None:
+def beyond_driver(demand: Demand, candidate: Candidate) -> Objection | None:
     if candidate.version[0] <= demand.driver[0]:
         return None
     reason = f"makes code that a CUDA {dotted(demand.driver)} driver cannot load"
-    return Misfit("ptxas-too-new-for-driver", reason)
+    return Objection("ptxas-too-new-for-driver", reason)
 
 
-def refused_by_triton(demand: Demand, candidate: Candidate) -> Misfit | None:
+def refused_by_triton(demand: Demand, candidate: Candidate) -> Objection | None:
     low, high = demand.rules.accepts
     if within(candidate.version, low, high):
         return None
     if high and candidate.version > high:
         reason = f"is too new for {demand.triton} (it takes up to {dotted(high)})"
-        return Misfit("ptxas-too-new-for-triton", reason)
+        return Objection("ptxas-too-new-for-triton", reason)
     reason = f"is too old for {demand.triton} (it needs {dotted(low)} or later)"
-    return Misfit("ptxas-too-old-for-triton", reason)
+    return Objection("ptxas-too-old-for-triton", reason)
 
 
 def is_invalid_ptx(header: Sequence[str], releases: Sequence[Tool]) -> bool:
     """Whether the PTX version predates the target, as where Triton caps it. No ptxas takes that."""
     version, target = parsing.version(header[0]) or (), header[1]
     first = min((tool.version for tool in releases if target in tool.targets), default=None)
-    # CUDA 12.8 brought PTX 8.7; the minor never lags by more than one.
+    # PTX's major is CUDA's less four, and its minor at most one lower: 12.8 brought PTX 8.7.
     return first is not None and first >= (12,) and version < (first[0] - 4, first[1] - 1)
 
 
@@ -98,19 +83,19 @@ def is_pinned(demand: Demand, candidate: Candidate) -> bool:
     return isinstance(candidate, Ptxas) and candidate.path == path
 
 
-def misfit(demand: Demand, candidate: Candidate) -> Misfit | None:
+def objection(demand: Demand, candidate: Candidate) -> Objection | None:
     if isinstance(candidate, Ptxas) and candidate.fault:
         code = "ptxas-missing" if candidate.fault == "does not exist" else "ptxas-broken"
         is_setting = candidate.origin == "variable"
-        return Misfit("ptxas-variable-invalid" if is_setting else code, candidate.fault)
-    verdict = demand.verdict(candidate)
+        return Objection("ptxas-variable-invalid" if is_setting else code, candidate.fault)
+    test = demand.test_of(candidate)
     refusal = refused_by_triton(demand, candidate)
     # A vendor's Triton may be patched, so what the user has set up gets a test before the table.
     is_users = candidate in demand.slot.in_use or is_pinned(demand, candidate)
     deserves_test = is_users and demand.can_compile and candidate.version >= OLDEST_PTXAS
-    if verdict and verdict.rejection:
-        refusal = refusal or verdict.rejection
-    elif verdict or deserves_test:
+    if test and test.rejection:
+        refusal = refusal or test.rejection
+    elif test or deserves_test:
         refusal = None
     if candidate.version < OLDEST_PTXAS:
         return refusal
@@ -129,25 +114,32 @@ def advisories(demand: Demand, candidate: Candidate, reproduced: bool) -> list[A
     ]
 
 
-def flaw(demand: Demand, candidate: Candidate) -> Misfit | None:
-    """Why a ptxas that fits should still give way. A canary overrules the table."""
-    verdict = demand.verdict(candidate)
-    if verdict and verdict.flaw and verdict.flaw.code == WRONG_RESULTS:
-        return verdict.flaw
-    awaits_canary = not verdict and demand.can_run and isinstance(candidate, Ptxas)
-    if not awaits_canary and not (verdict and verdict.canaries_ran):
-        for advisory in advisories(demand, candidate, reproduced=True):
+def flaw(demand: Demand, candidate: Candidate) -> Objection | None:
+    """Why a ptxas that fits should still give way. An advisory's own canary overrules it."""
+    test = demand.test_of(candidate)
+    if test and test.flaw and test.flaw.gives_wrong_results:
+        return test.flaw
+    will_be_run = not test and demand.can_run and isinstance(candidate, Ptxas)
+    for advisory in advisories(demand, candidate, reproduced=True):
+        is_overruled = test is not None and advisory.canary in test.canaries
+        if not is_overruled and not (will_be_run and advisory.canary):
             gpus = these_gpus(demand.slot.gpus)
             reason = f"is known to give wrong results on {gpus}: {advisory.summary}"
-            return Misfit(WRONG_RESULTS, f"{reason} ({advisory.source})")
-    return verdict.flaw if verdict else None
+            return Objection(
+                WRONG_RESULTS, f"{reason} ({advisory.source})", gives_wrong_results=True
+            )
+    return test.flaw if test else None
 
 
-def unusable_in_place(demand: Demand, ptxas: Ptxas) -> Misfit | None:
+def unusable_in_place(demand: Demand, ptxas: Ptxas) -> Objection | None:
     """Why the file, though it fits, must be copied into the cache."""
     if not ptxas.is_executable:
-        return Misfit("ptxas-not-executable", "is not executable")
+        return Objection("ptxas-not-executable", "is not executable")
     if "plain-paths" in demand.rules.quirks and not disk.is_plain(ptxas.path):
         reason = f"has a space or a shell character in its path, and {demand.triton} cannot take it"
-        return Misfit("ptxas-path-unsafe", reason)
+        return Objection("ptxas-path-unsafe", reason)
     return None
+
+
+def anything_against(demand: Demand, ptxas: Ptxas) -> Objection | None:
+    return objection(demand, ptxas) or flaw(demand, ptxas) or unusable_in_place(demand, ptxas)

@@ -1,260 +1,232 @@
-"""Carry out the choice of ptxas for each of Triton's variables: keep, point, copy or download."""
+"""Carry out the choice for each demand. A Search belongs to one call of the part."""
 
 from __future__ import annotations
 
 import os
 import shutil
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from tcprov.engine.job import Job
-from tcprov.manifest import Tool
-from tcprov.plan import status
-from tcprov.report import Finding, PtxasUse, error
+from tcprov.manifest import Artifact, Tool
+from tcprov.parts.context import Context, Memory, Outcome, lost, watching
+from tcprov.report import Finding, error
 from tcprov.smoke.kernels import REQUIRED, KernelTest
-from tcprov.smoke.torch_runs import TorchProbe
 from tcprov.supply.errors import SupplyError
-from tcprov.supply.store import Store, file_hash, short_hash
+from tcprov.supply.recipe import Recipe
+from tcprov.supply.store import file_hash, short_hash
 from tcprov.survey import ptxas as survey
-from tcprov.survey.facts import Ptxas, Triton
+from tcprov.survey.facts import Objection, Ptxas, PtxasTest, Triton
 from tcprov.warm import disk, own_cache
 from tcprov.warm.parsing import dotted
 
-from . import choose, explain, fit
+from . import choose, explain, find, fit
 from .choose import Choice, Download, Keep, Use
-from .fit import Demand, Misfit, Verdict
+from .fit import Demand
 
 MAX_DOWNLOADS = 3
 
 
-@dataclass
-class Pick:
-    """What one variable will resolve to. Two binaries: Inductor's, then plain Triton's."""
-
-    demand: Demand
-    binaries: tuple[Ptxas, ...] = ()
-    is_changed: bool = False
-    unavailable: tuple[Tool, SupplyError] | None = None
-
-    def learn(self, ptxas: Ptxas, verdict: Verdict) -> None:
-        """The worst verdict of all the GPUs behind this variable stands."""
-        known = self.demand.verdict(ptxas)
-        if known:
-            ran = known.canaries_ran and verdict.canaries_ran
-            verdict = Verdict(known.rejection or verdict.rejection, known.flaw or verdict.flaw, ran)
-        verdicts = {**self.demand.verdicts, (ptxas.version, ptxas.size): verdict}
-        self.demand = replace(self.demand, verdicts=verdicts)
+def _place(artifact: Artifact, path: str) -> str | None:
+    inner = path.partition("/")[2]
+    return inner if inner in ("bin/ptxas", "LICENSE") else None
 
 
-def everywhere(job: Job) -> list[Ptxas]:
-    cached = [str(entry / "bin/ptxas") for entry in job.store.entries("ptxas-*")]
-    places = survey.places(job.runner, job.packages, cached, job.settings.no_system)
-    if os.path.isabs(job.settings.ptxas or ""):
-        places.insert(
-            0, survey.Place(str(job.settings.ptxas), "option", _is_outside(job, job.settings.ptxas))
-        )
-    return survey.find_all(job.runner, places)
+RECIPE = Recipe("ptxas", "bin/ptxas", _place)
 
 
-def _is_outside(job: Job, path: str | None) -> bool:
-    python = job.packages.python
-    return not any(Path(path or "").is_relative_to(at) for at in (python.prefix, *python.path))
-
-
-class PtxasRepair:
-    def __init__(self, job: Job, triton: Triton, torch_probe: TorchProbe) -> None:
-        self.job, self.triton, self.torch_probe = job, triton, torch_probe
-        self.rules = job.manifest.rules_for(triton.release)
-        self.all_releases = job.manifest.releases("ptxas", job.machine)
-        self.releases = list(self.all_releases)  # those still worth asking for
-        self.downloads = 0
-        self._rehearsals: dict[tuple[int, str], bool] = {}
-        slots = survey.find_slots(job.runner, job.packages, triton, self.rules, job.gpus)
-        self.picks = [
-            Pick(
-                Demand(
-                    slot,
-                    triton,
-                    self.rules,
-                    job.target_driver,
-                    job.manifest.advisories,
-                    job.settings.ptxas,
-                    for_elsewhere=bool(job.settings.arch),
-                    can_compile=job.settings.smoke,
-                    can_run=job.settings.smoke
-                    and job.can_launch
-                    and all(gpu.index is not None for gpu in slot.gpus),
-                )
-            )
-            for slot in slots
-        ]
+class Search:
+    def __init__(self, context: Context, triton: Triton) -> None:
+        self.context, self.triton = context, triton
+        self.rules = context.manifest.rules_for(triton.release)
+        self.all_releases = context.manifest.releases("ptxas", context.machine.kind)
+        self.demands = {demand.slot.variable: demand for demand in find.demands(context, triton)}
+        # What each variable will resolve to. Where there are two: Inductor's, then plain Triton's.
+        self.chosen: dict[str, tuple[Ptxas, ...]] = {}
+        self.env: dict[str, str] = {}
+        self.outcome = Outcome()
+        self.is_incurable = False  # once one variable cannot be served, no other is changed
+        self._releases = list(self.all_releases)  # those still worth asking for
+        self._downloads = 0
+        self._unavailable: dict[str, tuple[Tool, SupplyError]] = {}
+        self._lacks_gpu: dict[tuple[int, str], bool] = {}
 
     @cached_property
     def found(self) -> list[Ptxas]:
         """Looked for only when what is in use will not do."""
-        return everywhere(self.job)
+        return find.everywhere(self.context)
 
     @property
     def is_complete(self) -> bool:
-        return all(pick.binaries for pick in self.picks)
-
-    def _choose(self, demand: Demand) -> Choice | None:
-        if choose.choose_among(demand, [], [], allow_flaws=False) == Keep():
-            return Keep()
-        may_download = self.downloads < MAX_DOWNLOADS and not self._is_past_saving
-        return choose.choose(demand, self.found, self.releases if may_download else [])
+        return len(self.chosen) == len(self.demands)
 
     @property
-    def _is_past_saving(self) -> bool:
-        """Once one variable cannot be served, nothing is downloaded for another."""
-        return any(finding.code in explain.INCURABLE for finding in self.job.findings)
-
     def would_change(self) -> bool:
         """Whether what the smoke test has shown leads to another choice."""
-        return any(not self._stands(pick) for pick in self.picks)
+        return not all(map(self._stands, self.demands))
 
-    def _stands(self, pick: Pick) -> bool:
-        demand = pick.demand
-        if any(fit.misfit(demand, ptxas) for ptxas in pick.binaries):
+    def learn(self, variable: str, ptxas: Ptxas, test: PtxasTest) -> None:
+        """The worst result of all the GPUs behind this variable stands."""
+        demand = self.demands[variable]
+        known = demand.test_of(ptxas)
+        if known:
+            canaries = known.canaries & test.canaries
+            test = PtxasTest(known.rejection or test.rejection, known.flaw or test.flaw, canaries)
+        tests = {**demand.tests, (ptxas.version, ptxas.size): test}
+        self.demands[variable] = replace(demand, tests=tests)
+
+    def give_up(self, finding: Finding, is_certain: bool) -> None:
+        if not self.is_incurable:
+            self.outcome += lost(finding, "triton", is_certain=is_certain, is_fatal=True)
+        self.is_incurable = True
+
+    def give_up_on_triton(self, demand: Demand) -> None:
+        finding = explain.triton_too_old(demand, self.context.manifest, self.all_releases)
+        self.give_up(finding, is_certain=True)
+
+    def _downloadable(self) -> list[Tool]:
+        return self._releases if self._downloads < MAX_DOWNLOADS and not self.is_incurable else []
+
+    def _choose(self, variable: str) -> Choice | None:
+        demand = self.demands[variable]
+        if choose.choose_among(demand, [], [], allow_flaws=False) == Keep():
+            return Keep()
+        return choose.choose(demand, self.found, self._downloadable())
+
+    def _stands(self, variable: str) -> bool:
+        demand, binaries = self.demands[variable], self.chosen.get(variable)
+        if not binaries or any(fit.objection(demand, ptxas) for ptxas in binaries):
             return False
-        if not any(fit.flaw(demand, ptxas) for ptxas in pick.binaries):
-            return bool(pick.binaries)
-        releases = self.releases if self.downloads < MAX_DOWNLOADS else []
-        return choose.choose_among(demand, self.found, releases, allow_flaws=False) is None
+        if not any(fit.flaw(demand, ptxas) for ptxas in binaries):
+            return True
+        return not choose.choose_among(demand, self.found, self._downloadable(), allow_flaws=False)
 
     def propose(self) -> bool:
         """Put the best candidates in place; False where some variable has none."""
         # Those with no candidate come first, so that no download is made in vain.
-        for pick in sorted(self.picks, key=lambda pick: self._choose(pick.demand) is not None):
-            if not self._stands(pick):
-                self.job.env.pop(pick.demand.slot.variable, None)
-                pick.binaries, pick.is_changed = (), False
-                failure = self._realise(pick)
-                if failure and not self._is_past_saving:
-                    self.job.findings.append(failure)
+        for variable in sorted(self.demands, key=lambda name: self._choose(name) is not None):
+            if not self._stands(variable):
+                self.env.pop(variable, None)
+                self.chosen.pop(variable, None)
+                self._fill(variable)
         return self.is_complete
 
-    def _realise(self, pick: Pick) -> Finding | None:
-        while choice := self._choose(pick.demand):
-            demand, slot = pick.demand, pick.demand.slot
-            candidate = choose.candidate_of(choice, demand)
+    def _fill(self, variable: str) -> None:
+        while choice := self._choose(variable):
+            demand = self.demands[variable]
             awaits_test = demand.can_compile and not isinstance(choice, Download)
-            if not awaits_test and self.is_hopeless(demand, candidate):
-                return self.triton_too_old(demand)
+            if not awaits_test and self.triton_lacks_gpu(
+                demand, choose.candidate_of(choice, demand)
+            ):
+                self.give_up_on_triton(demand)
+                return
             if isinstance(choice, Download) and self._torch_cannot_run():
                 code, problem = explain.problem(demand)
-                return error(code, f"{problem} No other is downloaded until torch can run here.")
+                message = f"{problem} No other is downloaded until torch can run here."
+                self.outcome += lost(error(code, message), "triton", is_certain=True, is_fatal=True)
+                return
             if isinstance(choice, Keep):
-                pick.binaries = slot.in_use
-                return None
-            ptxas = self._use(pick, choice) if isinstance(choice, Use) else self._get(pick, choice)
-            if ptxas and not fit.misfit(pick.demand, ptxas):
-                pick.binaries, pick.is_changed = (ptxas,), True
-                self.job.env[slot.variable] = ptxas.path
-                return None
-        if pick.unavailable:
-            return explain.unavailable(pick.demand, pick.unavailable[0], str(pick.unavailable[1]))
-        return explain.incurable(pick.demand, self.found, self.job.manifest, self.all_releases)
+                self.chosen[variable] = demand.slot.in_use
+                return
+            if isinstance(choice, Use):
+                ptxas = self._use(variable, choice)
+            else:
+                ptxas = self._download(variable, choice.tool)
+            if ptxas and not fit.objection(self.demands[variable], ptxas):
+                self.chosen[variable], self.env[variable] = (ptxas,), ptxas.path
+                return
+        demand = self.demands[variable]
+        if variable not in self._unavailable:
+            finding = explain.incurable(
+                demand, self.found, self.context.manifest, self.all_releases
+            )
+            self.give_up(finding, is_certain=not demand.tests)
+        elif not self.is_incurable:
+            tool, failure = self._unavailable[variable]
+            self.outcome += lost(
+                explain.unavailable(demand, tool, str(failure)), "triton", is_fatal=True
+            )
 
     def _torch_cannot_run(self) -> bool:
-        """Importing torch takes seconds, so it is asked only about GPUs newer than its CUDA."""
-        torch = self.job.packages.torch
-        if torch and torch.cuda:
-            its_time = [tool for tool in self.all_releases if tool.version[:2] <= torch.cuda]
-            known = {target for tool in its_time for target in tool.targets}
-            if any(gpu.arch not in known for gpu in self.job.gpus):
-                self.torch_probe.check_build(self.job)
-        return status.eager_fails(self.job.findings)
+        """Importing torch takes seconds, so this waits only for GPUs newer than its CUDA."""
+        torch, gpus = self.context.machine.torch, self.context.machine.gpus
+        if self.context.has_lost("eager"):
+            return True
+        if not torch or not torch.cuda:
+            return False
+        its_time = [tool for tool in self.all_releases if tool.version[:2] <= torch.cuda]
+        known = {target for tool in its_time for target in tool.targets}
+        if all(gpu.arch in known for gpu in gpus):
+            return False
+        build = self.context.torch_build.answer()
+        return any(map(build.lacks_code_for, gpus))
 
-    def is_hopeless(self, demand: Demand, candidate: fit.Candidate) -> bool:
+    def triton_lacks_gpu(self, demand: Demand, candidate: fit.Candidate) -> bool:
         """For a GPU that the table does not vouch for: does Triton fail before it needs ptxas?"""
         version = dotted(candidate.version[:2])
         for gpu in demand.slot.gpus:
             key = (gpu.capability, version)
-            if not self.rules.knows_gpu(gpu.capability) and key not in self._rehearsals:
-                test = KernelTest(self.job, gpu, REQUIRED, rehearse=(demand.slot.variable, version))
-                results = test.results()
-                fails = results.fatal and not results.fatal.inconclusive()
+            if not self.rules.knows_gpu(gpu.capability) and key not in self._lacks_gpu:
+                stand_in = (demand.slot.variable, version)
+                runner, env = self.context.runner, self.context.probe_env
+                results = KernelTest(runner, gpu, REQUIRED, env, stand_in=stand_in).results()
+                fails = results.fatal and not results.fatal.is_inconclusive
                 is_invalid = results.ptx and fit.is_invalid_ptx(results.ptx, self.all_releases)
-                self._rehearsals[key] = bool(fails or is_invalid)
-            if self._rehearsals.get(key):
+                self._lacks_gpu[key] = bool(fails or is_invalid)
+            if self._lacks_gpu.get(key):
                 return True
         return False
 
-    def triton_too_old(self, demand: Demand) -> Finding:
-        return explain.triton_too_old(demand, self.job.manifest, self.all_releases)
+    def _use(self, variable: str, choice: Use) -> Ptxas | None:
+        if not (choice.needs_copy and choice.ptxas.is_outside):
+            self.outcome += watching(choice.ptxas.path)
+        return self._copy(variable, choice.ptxas) if choice.needs_copy else choice.ptxas
 
-    def _use(self, pick: Pick, choice: Use) -> Ptxas | None:
-        ptxas = choice.ptxas
-        self.job.watch(ptxas.path if not (choice.needs_copy and ptxas.is_outside) else None)
-        return self._copy(pick, ptxas) if choice.needs_copy else ptxas
-
-    def _copy(self, pick: Pick, ptxas: Ptxas) -> Ptxas | None:
+    def _copy(self, variable: str, ptxas: Ptxas) -> Ptxas | None:
         def fill(folder: Path) -> None:
             (folder / "bin").mkdir()
-            shutil.copyfile(ptxas.path, folder / "bin/ptxas")
+            shutil.copyfile(ptxas.path, folder / RECIPE.program)
 
-        store = self.job.store
+        store = self.context.supplier.store
         if "plain-paths" in self.rules.quirks and not all(map(disk.is_plain, store.roots)):
-            spare = filter(disk.is_plain, own_cache.spare_folders(self.job.settings.environ))
+            spare = filter(disk.is_plain, own_cache.spare_folders(self.context.settings.environ))
             roots = [f"{folder}/{own_cache.LAYOUT}" for folder in spare]
-            store = Store(
-                [r for r in roots if not disk.folder_fault(r)][:1],
-                store.only_planned,
-                store.timeout,
-            )
+            store = store.at([root for root in roots if not disk.folder_fault(root)][:1])
         content = file_hash(ptxas.path) if os.path.exists(ptxas.path) else ""
-        name = f"ptxas-{dotted(ptxas.version)}-{self.job.machine}-copy-{short_hash(content)}"
+        kind = self.context.machine.kind
+        name = f"ptxas-{dotted(ptxas.version)}-{kind}-copy-{short_hash(content)}"
         try:
-            path = store.build(name, fill) / "bin/ptxas"
+            path = store.build(name, fill, hashed=[RECIPE.program]) / RECIPE.program
         except SupplyError as failure:
-            self.job.may_pass = True
-            pick.learn(ptxas, Verdict(Misfit("ptxas-broken", f"cannot be copied: {failure}")))
+            self.outcome += Outcome(memory=Memory.BRIEF)
+            objection = Objection("ptxas-broken", f"cannot be copied: {failure}")
+            self.learn(variable, ptxas, PtxasTest(objection))
             return None
         return replace(ptxas, path=str(path), origin="cache", is_executable=True)
 
-    def _get(self, pick: Pick, choice: Download) -> Ptxas | None:
-        job, tool = self.job, choice.tool
-        self.releases = [other for other in self.releases if other != tool]
+    def _download(self, variable: str, tool: Tool) -> Ptxas | None:
+        self._releases = [other for other in self._releases if other != tool]
         try:
-            path = str(job.supplier.install(tool))
+            path = self.context.supplier.install(RECIPE, tool)
         except SupplyError as failure:
-            job.may_pass = True
-            pick.unavailable = pick.unavailable or (tool, failure)
+            self.outcome += Outcome(memory=Memory.BRIEF)
+            self._unavailable.setdefault(variable, (tool, failure))
             # A mirror or a folder that lacks this release may have another; a fault will recur.
-            self.releases = self.releases if failure.is_absent else []
+            if not failure.is_absent:
+                self._releases = []
             return None
-        self.downloads += 1
+        self._downloads += 1
         # Its other patches would fare the same.
-        self.releases = [other for other in self.releases if other.version[:2] != tool.version[:2]]
-        if job.settings.dry_run:
-            ptxas = Ptxas(path, "download", tool.version, tool.targets, tool.size)
+        self._releases = [t for t in self._releases if t.version[:2] != tool.version[:2]]
+        if self.context.supplier.is_promise(path):
+            ptxas = Ptxas(str(path), "download", tool.version, tool.targets, tool.size)
         else:
-            ptxas = survey.inspect(job.runner, path, "cache")
+            ptxas = survey.inspect(self.context.runner, str(path), "cache")
         if ptxas.fault:
-            pick.unavailable = (tool, SupplyError(f"it was fetched, but {ptxas.fault}"))
-            self.releases = []
+            self._unavailable[variable] = (tool, SupplyError(f"it was fetched, but {ptxas.fault}"))
+            self._releases = []
             return None
         self.found.append(ptxas)
-        return self._copy(pick, ptxas) if fit.unusable_in_place(pick.demand, ptxas) else ptxas
-
-    def conclude(self) -> None:
-        """Record what was chosen and why."""
-        job, uses = self.job, []
-        job.demands = [pick.demand for pick in self.picks]
-        for pick in self.picks:
-            demand, slot = pick.demand, pick.demand.slot
-            job.watch(*(ptxas.path for ptxas in (*slot.in_use, *pick.binaries)))
-            if self._is_past_saving:
-                job.env.pop(slot.variable, None)
-                continue
-            if pick.is_changed:
-                job.fix(*explain.problem(demand), explain.described(pick.binaries[0]))
-            for ptxas in pick.binaries:
-                job.findings += filter(
-                    None, [explain.remaining_flaw(demand, ptxas, self.all_releases)]
-                )
-                version = dotted(ptxas.version)
-                uses += [PtxasUse(gpu.arch, version, ptxas.path, ptxas.origin) for gpu in slot.gpus]
-        job.ptxas = tuple(uses)
+        if fit.unusable_in_place(self.demands[variable], ptxas):
+            return self._copy(variable, ptxas)
+        return ptxas

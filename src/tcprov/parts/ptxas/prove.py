@@ -1,159 +1,242 @@
-"""The smoke test for GPUs. A ptxas that it rejects gives way to the next."""
+"""The part itself: choose, test, and choose again where the smoke test rejects a ptxas."""
 
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
-from tcprov.engine.job import Job
-from tcprov.manifest import within
-from tcprov.report import WRONG_RESULTS, Finding, error, info
-from tcprov.smoke import error_text
+from tcprov.manifest import Advisory, within
+from tcprov.parts import hints
+from tcprov.parts.context import Context, Memory, Outcome, lost, noted, unchecked, watching
+from tcprov.process.children import NoAnswer
+from tcprov.report import WRONG_RESULTS, PtxasUse, error, fixed, info
+from tcprov.smoke import variables
 from tcprov.smoke.failure import Failure
-from tcprov.smoke.kernels import REQUIRED, KernelResults, KernelTest
-from tcprov.smoke.torch_runs import TorchProbe
-from tcprov.survey.facts import FIRST_VARIABLE, Gpu, Ptxas, these_gpus
+from tcprov.smoke.kernels import CANARIES, REQUIRED, KernelResults, KernelTest
+from tcprov.smoke.torch_runs import TorchRun, TorchTest
+from tcprov.survey.facts import FIRST_VARIABLE, Gpu, Objection, Ptxas, PtxasTest, these_gpus
+from tcprov.warm import program_folders
+from tcprov.warm.parsing import dotted
+from tcprov.wording import no_answer
 
 from . import explain, fit
-from .fit import Misfit, Verdict
-from .obtain import Pick, PtxasRepair
+from .obtain import Search
 
+CACHE_KEY_TAG = "TORCH_COMPILE_CACHE_KEY_TAG"
+FIRST_TORCH_WITH_TAG = (2, 6)
 _EMPTY_KERNEL = ".version 7.0\n.target sm_70\n.address_size 64\n.visible .entry empty() { ret; }\n"
-_SEE_OUTPUT = "`tcprov ensure --refresh -v` shows its whole output."
 
 
-def inductor_fails(failure: Failure) -> Finding:
-    return error("inductor-fails", f"torch.compile failed its test: {failure.cause}.", _SEE_OUTPUT)
+def rule_out(context: Context) -> Outcome:
+    """Before the compilers, so that none is downloaded for a Triton that no ptxas can serve."""
+    triton = context.machine.serves_triton
+    if not triton or not context.settings.smoke:
+        return Outcome()
+    search = Search(context, triton)
+    if search.propose():
+        return Outcome()
+    outcome = _conclude(search)
+    return outcome + Outcome(machine=replace(outcome.machine or context.machine, has_ptxas=False))
 
 
-def prove(job: Job, repair: PtxasRepair, torch: TorchProbe) -> None:
-    if job.settings.smoke and job.store.planned:
+def check(context: Context) -> Outcome:
+    triton = context.machine.serves_triton
+    if not triton or not context.machine.has_ptxas:
+        return Outcome()
+    search = Search(context, triton)
+    try:
+        outcome = _prove(search)
+    except NoAnswer as silence:
+        outcome = unchecked(no_answer(str(silence)), Memory.NONE)  # the choice so far still holds
+    return outcome + _conclude(search)
+
+
+def _prove(search: Search) -> Outcome:
+    context, outcome = search.context, Outcome()
+    while search.propose() and context.can_test:
+        outcome = _test(search)
+        if not outcome.is_checked or outcome.losses or search.is_incurable:
+            return outcome
+        if not search.would_change:
+            has_run = context.can_launch and context.machine.gpus == context.machine.visible_gpus
+            return outcome + Outcome(proof="ran" if has_run else "compiled")
+    if context.settings.smoke and context.supplier.has_promised:
         message = "No kernel was tried, since that needs repairs which only `tcprov ensure` makes."
-        job.findings.append(info("smoke-skipped", message))
-    while repair.is_complete and job.settings.smoke and not job.store.planned:
-        if not _Round(job, repair, torch).run() or not repair.propose():
-            return
-    if repair.is_complete and not job.store.planned:
-        assembles = all(_assembles(job, pick) for pick in repair.picks)
-        job.proof = "assembled" if assembles else "none"
+        return noted(info("smoke-skipped", message))
+    if search.is_complete and not context.supplier.has_promised and _assembles(search):
+        return Outcome(proof="assembled")
+    return Outcome()
 
 
-def _assembles(job: Job, pick: Pick) -> bool:
-    source = Path(job.runner.scratch, "empty.ptx")
+def _assembles(search: Search) -> bool:
+    runner = search.context.runner
+    source = Path(runner.scratch, "empty.ptx")
     source.write_text(_EMPTY_KERNEL)
-    arguments = [(p.path, f"-arch={t}") for p in pick.binaries for t in pick.demand.slot.targets]
-    return all(job.runner.run(*start, str(source), "-o", "empty.cubin").ok for start in arguments)
+    return all(
+        runner.run(ptxas.path, f"-arch={target}", str(source), "-o", "empty.cubin").ok
+        for variable, binaries in search.chosen.items()
+        for ptxas in binaries
+        for target in search.demands[variable].slot.targets
+    )
 
 
-class _Round:
-    """Tests every binary that is picked now, for every GPU behind it, side by side."""
+def _canaries(search: Search) -> dict[str, Advisory]:
+    return {
+        advisory.canary: advisory
+        for advisory in search.context.manifest.advisories
+        if advisory.canary in CANARIES and within(search.triton.release, *advisory.triton)
+    }
 
-    def __init__(self, job: Job, repair: PtxasRepair, torch: TorchProbe) -> None:
-        self.job, self.repair, self.torch = job, repair, torch
-        self.launches = job.can_launch
-        self.is_over = False
-        self.canaries = {
-            advisory.canary: advisory
-            for advisory in job.manifest.advisories
-            if advisory.canary and within(repair.triton.release, *advisory.triton)
-        }
 
-    def run(self) -> bool:
-        """Whether it is worth planning again with what this round has shown."""
-        job = self.job
-        job.proof = "none"
-        takes_turns = any(gpu.is_exclusive for gpu in job.gpus)
-        if job.packages.torch and not self.launches:
-            self.torch.begin_build_check(job)
-        compiling = self.torch.start(job, "inductor") if self.launches else None
-        tests = []
-        for pick in self.repair.picks:
-            for ptxas in pick.binaries:
-                for gpu in pick.demand.slot.gpus:
-                    if takes_turns and job.runner.started:
-                        job.runner.started[-1].result()
-                    tests.append((pick, ptxas, gpu, self._start(pick, ptxas, gpu)))
-        for pick, ptxas, gpu, test in tests:
-            self._judge(pick, ptxas, gpu, test.results())
-        if compiling and (self.is_over or self.repair.would_change()):
-            self.torch.cancel()
-        elif compiling:
-            self._judge_inductor()
-        if self.is_over or self.repair.would_change():
-            return not self.is_over
-        job.proof = "ran" if self.launches and job.gpus == job.visible_gpus else "compiled"
+def _start(search: Search, ptxas: Ptxas, gpu: Gpu, changes: variables.Changes) -> KernelTest:
+    context = search.context
+    launches = context.can_launch and gpu.index is not None
+    kernels = [*REQUIRED, *(_canaries(search) if launches else ()), "dot"]
+    env = {**context.probe_env, **search.env, **changes}
+    if ptxas.origin == "torch" and FIRST_VARIABLE not in search.env:
+        env[FIRST_VARIABLE] = ptxas.path  # as Inductor does
+    return KernelTest(context.runner, gpu, kernels, env, launches=launches)
+
+
+def _test(search: Search) -> Outcome:
+    """Every binary that is chosen now, for every GPU behind it, and Inductor, side by side."""
+    context, machine = search.context, search.context.machine
+    takes_turns = any(gpu.is_exclusive for gpu in machine.gpus)
+    inductor = None
+    if context.can_launch:
+        inductor = TorchTest(
+            context.runner, machine, "inductor", {**context.probe_env, **search.env}
+        )
+        if takes_turns:
+            inductor.result()
+    tests = []
+    for variable, binaries in search.chosen.items():
+        for ptxas in binaries:
+            for gpu in search.demands[variable].slot.gpus:
+                tests.append((variable, ptxas, gpu, _start(search, ptxas, gpu, {})))
+                if takes_turns:
+                    tests[-1][-1].results()
+    outcome = Outcome()
+    for variable, ptxas, gpu, test in tests:
+        if outcome.is_checked and not outcome.losses:
+            outcome += _judge(search, variable, ptxas, gpu, test.results())
+    is_over = not outcome.is_checked or bool(outcome.losses) or search.is_incurable
+    if inductor and (is_over or search.would_change):
+        inductor.cancel()
+    elif inductor and not _rejects_ptxas(search, inductor.result()):
+        outcome += Outcome(inductor_run=inductor.result())
+    return outcome
+
+
+def _judge(
+    search: Search, variable: str, ptxas: Ptxas, gpu: Gpu, results: KernelResults
+) -> Outcome:
+    for failure in results.failures.values():
+        inconclusive = hints.inconclusive(failure)
+        if inconclusive:
+            return inconclusive
+    if results.fatal:
+        return _judge_failure(search, variable, ptxas, gpu, results.fatal)
+    if results.used and os.path.realpath(results.used) != os.path.realpath(ptxas.path):
+        reason = f"{search.triton} passes over in favour of {results.used}"
+        search.learn(variable, ptxas, PtxasTest(Objection("ptxas-ignored", reason)))
+        return Outcome()
+    canaries = _canaries(search)
+    have_run = frozenset(name for name in canaries if results.has_run(name))
+    search.learn(variable, ptxas, PtxasTest(None, _flaw(canaries, gpu, results), have_run))
+    dot = results.failures.get("dot")
+    if dot and not dot.ptxas_could_cure:
+        return noted(explain.dot_fails(search.triton.version, (gpu,), dot.cause))
+    return Outcome()
+
+
+def _judge_failure(
+    search: Search, variable: str, ptxas: Ptxas, gpu: Gpu, fatal: Failure
+) -> Outcome:
+    demand = search.demands[variable]
+    is_curable = fatal.ptxas_could_cure and not search.triton_lacks_gpu(demand, ptxas)
+    if fit.refused_by_triton(demand, ptxas) or is_curable:
+        search.learn(variable, ptxas, _rejected_for(fatal))
+        return Outcome()
+    culprit = variables.culprit(
+        search.context.settings.environ,
+        lambda changes: not _start(search, ptxas, gpu, changes).results().fatal,
+    )
+    if not culprit and (not demand.rules.knows_gpu(gpu.capability) or fatal.llvm_lacks_gpu):
+        search.give_up_on_triton(demand)
+        return Outcome()
+    what = f"{search.triton} failed the {fatal.step} kernel for {these_gpus((gpu,))}"
+    failed = error(
+        "smoke-failed", f"{what}: {fatal.cause}.", hints.unset(culprit) or hints.SEE_OUTPUT
+    )
+    return lost(failed, "triton", is_fatal=fatal.is_fatal, evidence=fatal.evidence)
+
+
+def _flaw(canaries: dict[str, Advisory], gpu: Gpu, results: KernelResults) -> Objection | None:
+    for name, advisory in canaries.items():
+        wrong = results.failures[name].wrong_values if name in results.failures else 0
+        if wrong:
+            reason = (
+                f"gave {wrong} wrong values in a test on {these_gpus((gpu,))}: "
+                f"{advisory.summary} ({advisory.source})"
+            )
+            return Objection(WRONG_RESULTS, reason, gives_wrong_results=True)
+    dot = results.failures.get("dot")
+    if dot and dot.wrong_values:
+        reason = f"gave {dot.cause} in tl.dot on {these_gpus((gpu,))}"
+        return Objection(WRONG_RESULTS, reason, gives_wrong_results=True)
+    if dot and dot.ptxas_could_cure:
+        return Objection("dot-fails", f"fails on tl.dot ({dot.cause})")
+    return None
+
+
+def _rejected_for(failure: Failure) -> PtxasTest:
+    return PtxasTest(Objection("ptxas-rejected", f"failed the smoke test ({failure.cause})"))
+
+
+def _rejects_ptxas(search: Search, run: TorchRun) -> bool:
+    failure = run.failure
+    if not failure or failure.step != "compile" or failure.is_inconclusive:
         return False
+    if not failure.ptxas_could_cure:
+        return False
+    gpu = next(g for g in search.context.machine.visible_gpus if g.capability not in run.gpus_done)
+    variable = next(name for name, demand in search.demands.items() if gpu in demand.slot.gpus)
+    search.learn(variable, search.chosen[variable][0], _rejected_for(failure))
+    return True
 
-    def _start(self, pick: Pick, ptxas: Ptxas, gpu: Gpu) -> KernelTest:
-        launches = self.launches and gpu.index is not None
-        kernels = [*REQUIRED, *(self.canaries if launches else ()), "dot"]
-        is_inductors = ptxas == pick.demand.slot.torch_copy
-        env = {FIRST_VARIABLE: ptxas.path} if is_inductors else {}
-        return KernelTest(self.job, gpu, kernels, env, launches)
 
-    def _end(self, finding: Finding) -> None:
-        if not self.is_over:
-            self.job.findings.append(finding)
-        self.is_over = True
+def _conclude(search: Search) -> Outcome:
+    """What was chosen, and why."""
+    tests = {variable: demand.tests for variable, demand in search.demands.items()}
+    outcome = search.outcome + Outcome(machine=replace(search.context.machine, ptxas_tests=tests))
+    uses = []
+    for variable, demand in search.demands.items():
+        binaries = search.chosen.get(variable, ())
+        outcome += watching(*(ptxas.path for ptxas in (*demand.slot.in_use, *binaries)))
+        if search.is_incurable:
+            continue
+        if variable in search.env:
+            repair = fixed(*explain.problem(demand), explain.described(binaries[0]))
+            outcome += Outcome((repair,), {variable: search.env[variable]})
+        for ptxas in binaries:
+            outcome += explain.remaining_flaw(demand, ptxas, search.all_releases)
+            version = dotted(ptxas.version)
+            uses += [PtxasUse(g.arch, version, ptxas.path, ptxas.origin) for g in demand.slot.gpus]
+    outcome += Outcome(ptxas=tuple(uses))
+    return outcome + _separate_caches(search, uses) if outcome.env else outcome
 
-    def _judge(self, pick: Pick, ptxas: Ptxas, gpu: Gpu, results: KernelResults) -> None:
-        triton, demand, fatal = self.repair.triton, pick.demand, results.fatal
-        for failure in results.failures.values():
-            inconclusive = failure.inconclusive()
-            if inconclusive:
-                return self._end(inconclusive)
-        if fatal:
-            is_refused = fit.refused_by_triton(demand, ptxas)
-            lacks_gpu = not demand.rules.knows_gpu(gpu.capability)
-            if is_refused or (
-                fatal.ptxas_could_cure and not self.repair.is_hopeless(demand, ptxas)
-            ):
-                return self._reject(pick, ptxas, fatal)
-            if lacks_gpu or error_text.llvm_lacks_gpu(fatal.text):
-                return self._end(self.repair.triton_too_old(demand))
-            what = f"{triton} failed the {fatal.step} kernel for {these_gpus((gpu,))}"
-            return self._end(error("smoke-failed", f"{what}: {fatal.cause}.", _SEE_OUTPUT))
-        if results.used and os.path.realpath(results.used) != os.path.realpath(ptxas.path):
-            rejection = Misfit("ptxas-ignored", f"{triton} passes over in favour of {results.used}")
-            return pick.learn(ptxas, Verdict(rejection))
-        pick.learn(ptxas, self._verdict(gpu, results))
 
-    def _verdict(self, gpu: Gpu, results: KernelResults) -> Verdict:
-        for name, advisory in self.canaries.items():
-            wrong = results.failures[name].wrong_values if name in results.failures else 0
-            if wrong:
-                reason = (
-                    f"gave {wrong} wrong values in a test on {these_gpus((gpu,))}: "
-                    f"{advisory.summary} ({advisory.source})"
-                )
-                return Verdict(flaw=Misfit(WRONG_RESULTS, reason), canaries_ran=True)
-        canaries_ran = all(name in results.passed for name in self.canaries)
-        dot = results.failures.get("dot")
-        if dot and dot.wrong_values:
-            reason = f"gave {dot.cause} in tl.dot on {these_gpus((gpu,))}"
-            return Verdict(None, Misfit(WRONG_RESULTS, reason), canaries_ran)
-        if dot and dot.ptxas_could_cure:
-            return Verdict(
-                None, Misfit("dot-fails", f"fails on tl.dot ({dot.cause})"), canaries_ran
-            )
-        if dot:
-            self.job.findings.append(
-                explain.dot_fails(self.repair.triton.version, (gpu,), dot.cause)
-            )
-        return Verdict(canaries_ran=canaries_ran)
-
-    def _reject(self, pick: Pick, ptxas: Ptxas, failure: Failure) -> None:
-        rejection = Misfit("ptxas-rejected", f"failed the smoke test ({failure.cause})")
-        pick.learn(ptxas, Verdict(rejection))
-
-    def _judge_inductor(self) -> None:
-        result, failure = self.torch.finish(self.job)
-        if not failure:
-            self.is_over = result.event("compile") is None  # the probe has said why
-            return
-        done = [event.get("gpu") for event in result.events if event["event"] == "compile"]
-        gpu = next(gpu for gpu in self.job.visible_gpus if gpu.capability not in done)
-        pick = next(pick for pick in self.repair.picks if gpu in pick.demand.slot.gpus)
-        if failure.ptxas_could_cure and not failure.inconclusive():
-            return self._reject(pick, pick.binaries[0], failure)
-        self._end(failure.inconclusive() or inductor_fails(failure))
+def _separate_caches(search: Search, uses: list[PtxasUse]) -> Outcome:
+    """Inductor's cache, and Triton 2.0's, would hand out kernels made by the former ptxas."""
+    context, torch = search.context, search.context.machine.torch
+    tag = "tcprov-ptxas-" + "-".join(sorted({use.version for use in uses}))
+    split = [program_folders.TRITON] if "cache-ignores-ptxas" in search.rules.quirks else []
+    env = {}
+    if torch and torch.release >= FIRST_TORCH_WITH_TAG:
+        former = context.env.get(CACHE_KEY_TAG)
+        env[CACHE_KEY_TAG] = f"{former}-{tag}" if former else tag
+    elif torch:
+        split.append(program_folders.INDUCTOR)
+    return Outcome(env=env, folders=context.folders.replace(split=split, subfolder=tag))

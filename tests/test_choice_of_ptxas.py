@@ -9,8 +9,8 @@ from tcprov import manifest
 from tcprov.parts.ptxas import choose, explain
 from tcprov.parts.ptxas.choose import Download, Keep
 from tcprov.parts.ptxas.fit import Demand
-from tcprov.parts.triton_install import code_for
 from tcprov.smoke import error_text
+from tcprov.smoke.torch_runs import TorchBuild
 from tcprov.survey.facts import FIRST_VARIABLE, Gpu, Ptxas, Slot, Triton
 from tcprov.warm.parsing import dotted
 
@@ -98,7 +98,7 @@ def test_an_unreproduced_advisory_breaks_ties_but_changes_no_healthy_machine():
     ],
 )
 def test_which_code_torch_has_for_a_gpu(gpu, archs, kind):
-    assert code_for(Gpu(gpu), archs.split()) == kind
+    assert TorchBuild(tuple(archs.split())).code_for(Gpu(gpu)) == kind
 
 
 def test_a_failures_cause_is_one_line_out_of_thousands():

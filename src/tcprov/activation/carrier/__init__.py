@@ -1,0 +1,1 @@
+"""The folder that goes on PYTHONPATH. It holds nothing but the sitecustomize."""

@@ -1,0 +1,52 @@
+"""The parts of a cold run, in order. A new repair is one file in parts/, and one line here."""
+
+from __future__ import annotations
+
+from tcprov.parts import (
+    c_compiler,
+    cuda_header,
+    cxx_compiler,
+    driver,
+    fallback,
+    folders,
+    inductor,
+    libcuda,
+    nvcc,
+    old_gpus,
+    platform,
+    ptxas,
+    python_headers,
+    torch_code,
+    torch_install,
+    triton_install,
+)
+from tcprov.parts.context import Part
+
+Parts = tuple[tuple[str, Part], ...]  # each with the name by which a crash is reported
+
+# What is to be served. These are quick, and run again before the extras.
+TARGETS: Parts = (
+    ("the platform", platform.check),
+    ("the driver", driver.check),
+    ("torch", torch_install.check),
+    ("the GPUs", old_gpus.check),
+)
+TOOLCHAIN: Parts = (
+    ("Triton", triton_install.check),
+    ("the cache folders", folders.check),
+    ("ptxas", ptxas.rule_out),
+    ("the C++ compiler", cxx_compiler.check),
+    ("the C compiler", c_compiler.check),
+    ("Python's headers", python_headers.check),
+    ("cuda.h", cuda_header.check),
+    ("libcuda", libcuda.check),
+    ("torch's kernels", torch_code.check),
+    ("ptxas and the test kernels", ptxas.check),
+    ("Inductor", inductor.check),
+    ("the kernel caches", folders.leave_damaged_caches),
+    ("the fallback", fallback.check),
+)
+# Wanted only by some. They are remembered apart, so that their failure expires alone.
+EXTRAS: Parts = (("nvcc", nvcc.check),)
+
+RECIPES = {recipe.tool: recipe for recipe in (ptxas.RECIPE, nvcc.RECIPE, c_compiler.RECIPE)}

@@ -1,0 +1,170 @@
+"""What a part is given, and what it returns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from tcprov.frozen import FrozenDict
+from tcprov.manifest import Manifest
+from tcprov.process.children import Runner
+from tcprov.report import Finding, Proof, PtxasUse
+from tcprov.smoke.torch_runs import TorchBuildProbe, TorchRun
+from tcprov.supply.tools import Supplier
+from tcprov.survey.facts import Machine
+from tcprov.warm import abilities, fingerprint, program_folders, undo_record
+from tcprov.warm.abilities import Ability, Loss
+from tcprov.warm.program_folders import FolderNeeds
+from tcprov.warm.settings import Settings
+
+if TYPE_CHECKING:
+    from tcprov.report import Backend
+    from tcprov.warm.fingerprint import StampKind
+
+NOTHING: Mapping[str, str] = FrozenDict()
+
+
+class Stamp(NamedTuple):
+    kind: StampKind
+    path: str
+    state: object
+
+
+def stamps(*paths: str | Path | None, kind: StampKind = "file") -> tuple[Stamp, ...]:
+    """The result holds only while these stay as they are now."""
+    return tuple(Stamp(kind, str(p), fingerprint.stamp(kind, str(p))) for p in paths if p)
+
+
+class Memory(IntEnum):
+    """For how long, and how widely, a result is remembered. The highest of a run decides."""
+
+    LASTING = 0  # while its stamps stand
+    BRIEF = 1
+    THIS_NODE = 2  # and briefly
+    NONE = 3  # only the ranks that are waiting get it
+
+
+@dataclass(frozen=True)
+class Outcome:
+    findings: tuple[Finding, ...] = ()
+    env: Mapping[str, str] = NOTHING
+    depends_on: tuple[Stamp, ...] = ()
+    losses: tuple[Loss, ...] = ()
+    memory: Memory = Memory.LASTING  # a loss that is not certain makes it brief in any case
+    is_checked: bool = True
+    ends_run: bool = False  # later parts would have nothing to look at
+    suspects: tuple[Finding, ...] = ()  # warnings that become errors if a failure is unexplained
+    probe_env: Mapping[str, str] = NOTHING  # for later probes, and not for the user's program
+    # Each of these, where given, replaces what earlier parts said.
+    machine: Machine | None = None
+    folders: FolderNeeds | None = None
+    proof: Proof | None = None
+    ptxas: tuple[PtxasUse, ...] | None = None
+    inductor_run: TorchRun | None = None
+    fallback: Backend | None = None
+
+    def __add__(self, later: Outcome) -> Outcome:
+        return Outcome(
+            findings=self.findings + later.findings,
+            env={**self.env, **later.env},
+            depends_on=self.depends_on + later.depends_on,
+            losses=self.losses + later.losses,
+            memory=max(self.memory, later.memory),
+            is_checked=self.is_checked and later.is_checked,
+            ends_run=self.ends_run or later.ends_run,
+            suspects=self.suspects + later.suspects,
+            probe_env={**self.probe_env, **later.probe_env},
+            machine=later.machine or self.machine,
+            folders=later.folders or self.folders,
+            proof=later.proof or self.proof,
+            ptxas=self.ptxas if later.ptxas is None else later.ptxas,
+            inductor_run=later.inductor_run or self.inductor_run,
+            fallback=later.fallback or self.fallback,
+        )
+
+
+def noted(*findings: Finding) -> Outcome:
+    return Outcome(findings)
+
+
+def watching(*paths: str | Path | None, kind: StampKind = "file") -> Outcome:
+    return Outcome(depends_on=stamps(*paths, kind=kind))
+
+
+def lost(
+    finding: Finding,
+    *what: Ability,
+    is_certain: bool = False,
+    is_fatal: bool = False,
+    evidence: str | None = None,
+) -> Outcome:
+    """A fault that was not repaired. See Loss for the meaning of the arguments."""
+    losses = (
+        Loss(ability, finding, is_certain=is_certain, is_fatal=is_fatal, evidence=evidence)
+        for ability in what
+    )
+    return Outcome((finding,), losses=tuple(losses))
+
+
+def unchecked(finding: Finding, memory: Memory = Memory.THIS_NODE) -> Outcome:
+    """A check that showed nothing, for or against."""
+    return Outcome((finding,), memory=memory, is_checked=False)
+
+
+@dataclass(frozen=True)
+class Context:
+    """Made anew after each part."""
+
+    settings: Settings
+    manifest: Manifest
+    runner: Runner
+    supplier: Supplier
+    machine: Machine
+    torch_build: TorchBuildProbe  # started first, since importing torch takes seconds
+    so_far: Outcome = Outcome()
+
+    def after(self, outcome: Outcome) -> Context:
+        return replace(self, machine=outcome.machine or self.machine, so_far=self.so_far + outcome)
+
+    @property
+    def env(self) -> Mapping[str, str]:
+        """The user's variables, with the repairs so far."""
+        return {**self.settings.environ, **self.so_far.env}
+
+    @property
+    def folders(self) -> FolderNeeds:
+        return self.so_far.folders or FolderNeeds()
+
+    @property
+    def probe_env(self) -> dict[str, str]:
+        """The changes with which a child sees the machine as the user's program will."""
+        moved, _ = program_folders.repair(self.folders, self.settings)
+        moved.pop(program_folders.TEMPORARY, None)  # children have a scratch folder of their own
+        return {**self.so_far.env, **moved, **self.so_far.probe_env}
+
+    def prepending(self, variable: str, *entries: str) -> dict[str, str]:
+        return {variable: undo_record.prepended(self.env, variable, *entries)}
+
+    def has_lost(self, *what: Ability) -> bool:
+        return abilities.has_lost(self.so_far.losses, *what)
+
+    @property
+    def is_blocked(self) -> bool:
+        """Whether Inductor is already known to fail on the device that is served."""
+        return abilities.blocks_inductor(self.so_far.losses, bool(self.machine.gpus))
+
+    @property
+    def can_test(self) -> bool:
+        """Whether a smoke test is wanted, and the tools that it needs are really there."""
+        return self.settings.smoke and not self.supplier.has_promised
+
+    @property
+    def can_launch(self) -> bool:
+        """Whether kernels can be run, and not only compiled. Their tensors come from torch."""
+        return bool(self.machine.torch_gpus) and not self.is_blocked
+
+
+Part = Callable[[Context], Outcome]

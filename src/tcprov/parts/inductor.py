@@ -1,0 +1,40 @@
+"""torch.compile itself, forward and backward, against eager."""
+
+from __future__ import annotations
+
+from tcprov.report import error
+from tcprov.smoke import variables
+from tcprov.smoke.failure import Failure
+from tcprov.smoke.torch_runs import TorchTest
+
+from . import hints
+from .context import Context, Outcome, lost
+
+
+def check(context: Context) -> Outcome:
+    machine = context.machine
+    run = context.so_far.inductor_run  # on a GPU it ran beside the kernels, to save time
+    is_due = context.can_test and context.so_far.is_checked and not context.is_blocked
+    if not machine.gpus and is_due:
+        run = TorchTest(context.runner, machine, "inductor", context.probe_env).result()
+    if not run:
+        return Outcome()
+    if not run.failure:
+        return Outcome() if machine.gpus else Outcome(proof="ran")
+    outcome = hints.torch_cannot_run(run.failure) or _fails(context, run.failure)
+    return outcome + Outcome(proof="none")
+
+
+def _fails(context: Context, failure: Failure) -> Outcome:
+    def passes_with(changes: variables.Changes) -> bool:
+        env = {**context.probe_env, **changes}
+        return not TorchTest(context.runner, context.machine, "inductor", env).result().failure
+
+    hint = hints.unset(variables.culprit(context.settings.environ, passes_with))
+    message = f"torch.compile failed its test: {failure.cause}."
+    return lost(
+        error("inductor-fails", message, hint or hints.SEE_OUTPUT),
+        "inductor-gpu" if context.machine.gpus else "inductor-cpu",
+        is_fatal=failure.is_fatal,
+        evidence=failure.evidence,
+    )

@@ -1,0 +1,58 @@
+"""Whether there is a torch, and whether it is built for this GPU's driver."""
+
+from __future__ import annotations
+
+import shlex
+from dataclasses import replace
+
+from tcprov.report import error, warning
+from tcprov.survey.facts import Torch, these_gpus
+from tcprov.warm.parsing import dotted
+
+from . import hints
+from .context import Context, Outcome, lost, noted, watching
+
+
+def check(context: Context) -> Outcome:
+    machine, torch = context.machine, context.machine.torch
+    if machine.torch_error:
+        broken = hints.torch_broken(machine.torch_error.splitlines()[0])
+        return lost(broken, "eager") + Outcome(ends_run=True)
+    if not torch and machine.triton and machine.gpus:
+        return Outcome()  # Triton is served by itself
+    if not torch:
+        missing = "torch is not" if machine.triton else "Neither torch nor Triton is"
+        message = f"{missing} installed for {context.settings.interpreter}."
+        hint = "pip install torch, or name another environment with --python."
+        absent = lost(error("torch-missing", message, hint), "eager", is_certain=True)
+        return absent + Outcome(ends_run=True)
+    outcome = watching(f"{torch.folder}/version.py", torch.own_ptxas)
+    if not torch.has_bytecode:
+        message = (
+            "torch has no bytecode and cannot write any, which triples the time of a first compile."
+        )
+        hint = (
+            f"run `python -m compileall {shlex.quote(torch.folder)}` as its owner, "
+            "or set PYTHONPYCACHEPREFIX to a writable folder (and unset PYTHONDONTWRITEBYTECODE)."
+        )
+        outcome += noted(warning("torch-no-bytecode", message, hint))
+    return outcome + _suits_driver(context, torch) if machine.gpus else outcome
+
+
+def _suits_driver(context: Context, torch: Torch) -> Outcome:
+    machine, driver = context.machine, context.machine.target_driver
+    if not torch.cuda:
+        gpus = these_gpus(machine.gpus)
+        message = f"torch {torch.version} is a CPU-only build, so it cannot use {gpus}."
+        hint = f"{hints.torch_for_cuda(driver[0])}: pip install --force-reinstall torch"
+        # With --arch the GPU is still served, for Triton's own sake.
+        on_cpu = None if context.settings.arch else replace(machine, gpus=())
+        return Outcome((warning("torch-cpu-only", message, hint),), machine=on_cpu)
+    if torch.cuda[0] > driver[0]:
+        message = (
+            f"torch {torch.version} is built for CUDA {dotted(torch.cuda)}, "
+            f"and the driver supports only CUDA {dotted(driver)}."
+        )
+        hint = f"{hints.torch_for_cuda(driver[0])}, or {hints.update_driver(torch.cuda[0])}."
+        return lost(error("torch-too-new-for-driver", message, hint), "eager", is_certain=True)
+    return Outcome()

@@ -1,1 +1,0 @@
-"""Pure functions from facts and the manifest to choices and findings. No I/O."""

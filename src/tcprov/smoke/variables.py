@@ -1,0 +1,35 @@
+"""Find the variable that makes a test fail, by running the test without it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+from tcprov.warm import fingerprint
+
+Changes = Mapping[str, str | None]
+
+# These say where things are. Without them a test would be of another toolchain.
+_PLACES = (
+    *("PATH", "PYTHON", "CC", "CXX", "CONDA_PREFIX", "LD_LIBRARY_PATH", "TRITON_PTXAS"),
+    *(
+        "TRITON_LIBCUDA_PATH",
+        "CUDA_DEVICE_ORDER",
+        "CUDA_VERSION",
+        "PYTORCH_VERSION",
+        "PYTORCH_BUILD",
+    ),
+)
+
+
+def culprit(environ: Mapping[str, str], passes_with: Callable[[Changes], bool]) -> str | None:
+    """One name, or several joined by "and". It takes no test where no such variable is set."""
+    names = [n for n in fingerprint.steering_variables(environ) if not n.startswith(_PLACES)]
+    if not names or not passes_with(dict.fromkeys(names)):
+        return None
+    while len(names) > 1:
+        halves = names[: len(names) // 2], names[len(names) // 2 :]
+        guilty = next((half for half in halves if passes_with(dict.fromkeys(half))), None)
+        if not guilty:
+            break
+        names = guilty
+    return " and ".join(names)
