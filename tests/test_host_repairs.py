@@ -88,13 +88,26 @@ def test_no_user_name(machine, mounts, torch, python):
     cured(machine, "folder-unusable", "uid not found", compiling)
 
 
-def test_a_corrupt_cache_is_named_and_left(host):
+def test_a_corrupt_cache_is_named_and_left_for_a_clean_folder(host):
     host.program(BUILD)
     [module] = host.home.glob(".triton/cache/*/*.so")
     module.write_bytes(b"")
     assert "could not be loaded" in host.program(BUILD).stderr
     module.write_bytes(b"")
-    assert str(module) in finding(host.ensure(), "cache-corrupt") and module.exists()
+    report = host.ensure()
+    assert str(module) in finding(report, "cache-corrupt") and module.exists()
+    assert not host.program(BUILD, env=report["env"]).stderr and module.read_bytes() == b""
+
+
+def test_after_the_compiler_check_crashes_the_headers_and_libcuda_are_still_checked(machine):
+    machine.install("3.4.0")
+    machine.add_gpus(80, link_name=False)
+    source = """
+        import tcprov, tcprov.survey.compilers
+        tcprov.survey.compilers.tritons_choice = lambda *arguments: 1 / 0
+        print(*(finding.code for finding in tcprov.activate().findings))
+    """
+    assert machine.program(source).stdout == "check-crashed libcuda-not-found\n"
 
 
 def test_a_broken_cc_gives_way_for_tritons_builds_only(host):
@@ -186,6 +199,8 @@ def test_a_fitting_toolkit_is_kept_and_given_a_host_compiler_that_it_accepts(mac
     report = machine.ensure("--nvcc")
     assert "CUDA_HOME" not in report["env"] and not report["downloaded_bytes"]
     machine.run(nvcc, "-c", "a.cu", env=report["env"])
+    changed = machine.ensure("--nvcc", env={"NVCC_APPEND_FLAGS": "-DNEW"})
+    assert changed["env"]["NVCC_APPEND_FLAGS"].startswith("-DNEW -ccbin")
 
 
 def test_a_missing_nvcc_forces_no_fallback_but_fails_strict(machine):
