@@ -28,10 +28,13 @@ requirements:
   run:
     - python >=3.10
     - click >=8.1
+    - conda-package-streaming >=0.13
     - filelock >=3.13
+    - packageurl-python >=0.17.6
     - packaging >=22
     - platformdirs >=3
     - requests >=2.28
+    - ruamel.yaml >=0.19.1
     - tomli >=2
     - truststore >=0.10
     - unearth >=0.17

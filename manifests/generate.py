@@ -1,6 +1,7 @@
-"""Regenerate manifest.json from rules.json, nvidia-redist.tsv and the package index.
+"""Regenerate manifest.json from rules.json, nvidia-redist.tsv, the package index and conda-forge.
 
-Run it on x86_64 Linux: it starts each ptxas to read its targets. Wheels are kept in --keep.
+Run it on x86_64 Linux, with micromamba on PATH: it starts each ptxas to read its targets.
+Packages are kept in --keep.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ import argparse
 import csv
 import hashlib
 import json
+import os
 import re
 import struct
 import subprocess
@@ -18,6 +20,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
+from conda_package_streaming.package_streaming import stream_conda_component
 from packaging.version import Version
 from unearth import Link, PackageFinder
 
@@ -32,6 +35,15 @@ NVCC_PACKAGES = (
     "nvidia-cuda-cccl",
 )
 ZIG_VERSION = Version("0.17.1")
+CUDA_HEADERS = ("nvidia-cuda-runtime-cu12", Version("12.9.79"))
+CONDA_PLATFORMS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
+# g++ 13 has the C++20 that torch needs, and nvcc takes it from 12.4 on. Its libc is torch's oldest.
+GXX_SPECS = ("gxx_impl_{}=13", "sysroot_{}=2.28")
+GXX_NEEDS_NOT = ("tzdata", "libsanitizer", "libstdcxx", "_openmp_mutex")
+PYTHONS = {
+    "python-headers": [f"3.{minor}" for minor in range(8, 16)],
+    "nogil-headers": ["3.13", "3.14"],
+}
 ARCHIVE_MACHINES = {"linux-x86_64": "x86_64", "linux-sbsa": "aarch64", "linux-aarch64": "jetson"}
 # The archives' listings are not published, so their unpacked size is a generous bound.
 ARCHIVE_EXPANSION = 25
@@ -143,6 +155,54 @@ def add_wheels(index: Index, options: dict[Key, list[Any]], targets: Json) -> No
         zig = dict(index.wheels("ziglang", machine))[ZIG_VERSION]
         options["cc", machine, ZIG_VERSION].append([describe_wheel("ziglang", index.fetch(zig))])
 
+        package, version = CUDA_HEADERS
+        path = index.fetch(dict(index.wheels(package, machine))[version])
+        header = describe_member(path, r"/include/cuda\.h$", "include/cuda.h")
+        licence = describe_member(path, r"(?i)dist-info/.*license[^/]*$", "LICENSE")
+        wheel = {**describe_wheel(package, path), "members": [header, licence]}
+        options["cuda-headers", machine, version].append([wheel])
+
+
+def micromamba(platform: str, *arguments: str) -> Any:
+    command = ["micromamba", *arguments, "--json", "--platform", platform]
+    command += ["--override-channels", "-c", "conda-forge"]
+    env = {**os.environ, "CONDA_OVERRIDE_GLIBC": "2.28"}
+    return json.loads(subprocess.check_output(command, env=env))
+
+
+def describe_conda_package(index: Index, record: Json) -> Json:
+    path = index.fetch(Link(f"{record['url']}#sha256={record['sha256']}"))
+    return {
+        "package": record["name"],
+        "file": f"{record['subdir']}/{record['fn']}",
+        "size": path.stat().st_size,
+        "sha256": record["sha256"],
+        "unpacked": sum(member.size for _, member in stream_conda_component(path)),
+    }
+
+
+def add_conda_packages(index: Index, options: dict[Key, list[Any]]) -> None:
+    for machine, platform in CONDA_PLATFORMS.items():
+        specs = [spec.format(platform) for spec in GXX_SPECS]
+        with tempfile.TemporaryDirectory() as folder:
+            plan = micromamba(platform, "create", "--dry-run", "-y", "-p", f"{folder}/x", *specs)
+        records = [r for r in plan["actions"]["LINK"] if r["name"] not in GXX_NEEDS_NOT]
+        records.sort(key=lambda record: record["name"])
+        (version,) = [r["version"] for r in records if r["name"].startswith("gxx_impl")]
+        packages = [describe_conda_package(index, record) for record in records]
+        options["c++", machine, Version(version)].append(packages)
+
+        pythons = micromamba(platform, "search", "python")["result"]["pkgs"]
+        for name, minors in PYTHONS.items():
+            ending = r"_cp\d+t\.conda" if name == "nogil-headers" else r"_(cpython|cp\d+)\.conda"
+            for minor in minors:
+                pattern = rf"python-{re.escape(minor)}\.\d+-h\w+{ending}"
+                builds = [record for record in pythons if re.fullmatch(pattern, record["fn"])]
+                if builds:
+                    last = max(builds, key=lambda r: (Version(r["version"]), r["build_number"]))
+                    package = describe_conda_package(index, last)
+                    options[name, machine, Version(last["version"])].append([package])
+
 
 def add_archives(options: dict[Key, list[Any]]) -> None:
     kits: dict[tuple[str, tuple[int, ...]], list[Json]] = defaultdict(list)
@@ -169,7 +229,9 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, required=True, help="folder for downloaded wheels")
     options: dict[Key, list[Any]] = defaultdict(list)
     targets: Json = {}
-    add_wheels(Index(parser.parse_args().keep), options, targets)
+    index = Index(parser.parse_args().keep)
+    add_wheels(index, options, targets)
+    add_conda_packages(index, options)
     add_archives(options)
 
     tools = []

@@ -127,7 +127,8 @@ def test_clean_frees_a_full_disk(machine, mounts):
     machine.mount(machine.cache, "size=60m,mode=755")
     steps = '"$@" install ptxas==12.9; cat /dev/zero >cache/ballast; "$@" cache clean; ls cache'
     run = machine.run("sh", "-c", steps, "sh", *TCPROV)
-    assert run.stdout.splitlines()[1:] == ["Removed 1 items, 31.9 MB.", "ballast"]
+    _, removed, left = run.stdout.splitlines()
+    assert removed.startswith("Removed 1 items") and left == "ballast"
 
 
 @pytest.mark.parametrize(

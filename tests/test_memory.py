@@ -131,7 +131,9 @@ def test_a_reproduced_advisory_with_no_canary_stands(machine):
     manifest = json.loads(lab.MANIFEST.read_text())
     manifest["advisories"][0].update(triton=["3.0", None], canary=None)
     (machine.folder / "manifest.json").write_text(json.dumps(manifest))
-    report = machine.ensure("--strict", env={"TCPROV_MANIFEST": "manifest.json"}, code=1)
+    report = machine.ensure(
+        "--strict", "--ptxas", "bundled", env={"TCPROV_MANIFEST": "manifest.json"}, code=1
+    )
     assert codes(report, "warning") == ["wrong-results"]
 
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from .report import OptionError
 from .warm import parsing
@@ -39,12 +39,18 @@ class Member:
 
 @dataclass(frozen=True)
 class Artifact:
-    package: str | None  # None: one of NVIDIA's archives, and `file` is its path there
-    file: str
+    package: str | None  # None: one of NVIDIA's archives
+    file: str  # for an archive or a conda package, its path within the source
     size: int
     sha256: str
     unpacked: int
     members: tuple[Member, ...] = ()  # where given, nothing else is needed from it
+
+    @property
+    def kind(self) -> Literal["wheel", "archive", "conda"]:
+        if self.file.endswith(".conda"):
+            return "conda"
+        return "wheel" if self.package else "archive"
 
     @property
     def filename(self) -> str:

@@ -18,7 +18,7 @@ from tcprov.warm import receipts
 from . import store
 
 _RECEIPT = re.compile(r"[0-9a-f]{16}\.(json|\w+\.part)")
-_ENTRY = re.compile(r"[a-z-]+-.*[0-9a-f]{12}")
+_ENTRY = re.compile(r"[a-z+-]+-.*[0-9a-f]{12}")
 _ENTRY_IN_PATH = r"[\w.+-]+"
 _LOCK = re.compile(rf"([0-9a-f]{{16}}|{_ENTRY.pattern})\.(lock|held)")
 

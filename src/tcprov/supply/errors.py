@@ -7,7 +7,9 @@ import re
 
 def public(url: str) -> str:
     """A URL without its credentials, its query (which may be a signed token) or its fragment."""
-    return re.sub(r"[?#].*", "", re.sub(r"://.*@", "://", url, flags=re.S), flags=re.S)
+    url = re.sub(r"://.*@", "://", url, flags=re.S)
+    url = re.sub(r"/t/[^/]+/", "/t/.../", url)  # where conda channels carry a token
+    return re.sub(r"[?#].*", "", url, flags=re.S)
 
 
 class SupplyError(Exception):

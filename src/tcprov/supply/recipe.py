@@ -17,6 +17,7 @@ class Recipe:
     place: Callable[[Artifact, str], str | None]  # where a member belongs; None leaves it out
     finish: Callable[[Tool, Path], None] | None = None  # adds what the packages leave out
     title: str | None = None  # for messages, where it is not the tool's name
+    needs_plain_path: bool = False  # with no space or shell character
 
     def name_of(self, tool: Tool) -> str:
         return f"{self.title or self.tool} {dotted(tool.version)}"

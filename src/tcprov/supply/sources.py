@@ -1,7 +1,7 @@
 """Where a pinned file can be had.
 
 Sources named by TCPROV_* variables are exclusive. Otherwise: pip's and uv's folders and indexes,
-the default index unless they replace it, and NVIDIA's archives.
+the default index unless they replace it, NVIDIA's archives, and conda-forge or the user's mirror.
 """
 
 from __future__ import annotations
@@ -51,25 +51,59 @@ def _links(url: str, content: bytes, kind: str) -> dict[str, str]:
 class Sources:
     def __init__(self, settings: Settings, prefix: str) -> None:
         self.offline = settings.offline
+        self._settings, self._prefix = settings, prefix
         self.config = config = installers.read(settings.environ, prefix)
         self.client = Client(config, settings.timeout)
+        self._clients = [self.client]
         self._pages: dict[Location, dict[str, str] | SupplyError] = {}
         named = (settings.find_links, settings.index_url, settings.redist_url)
-        self._uses_default = not any(named) and not config.no_index and not config.main_indexes
-        if any(named):
+        is_named = any(named) or bool(settings.conda_channel)
+        self._uses_conda_settings = not is_named and not config.no_index
+        self._uses_default = self._uses_conda_settings and not config.main_indexes
+        if is_named:
             folders, indexes, archives = ([text] if text else [] for text in named)
         elif config.no_index:
             folders, indexes, archives = config.find_links, [], []
         else:
             folders, archives = config.find_links, [NVIDIA_ARCHIVES]
             indexes = config.main_indexes + config.extra_indexes
-        self._folders, self._indexes, self._archives = map(
-            self._usable, (folders, indexes, archives)
+        self._folders, self._indexes, self._archives = (
+            self._usable(self.client, texts) for texts in (folders, indexes, archives)
         )
 
-    def _usable(self, texts: list[str]) -> list[Location]:
-        places = (_location(self.client.without_login(text)) for text in dict.fromkeys(texts))
+    def _usable(self, client: Client, texts: list[str]) -> list[Location]:
+        places = (_location(client.without_login(text)) for text in dict.fromkeys(texts))
         return [place for place in places if isinstance(place, Path) or not self.offline]
+
+    @cached_property
+    def _conda(self) -> tuple[Client, list[Location]]:
+        """A client of its own, since conda's proxy and certificates may not be pip's."""
+        from .conda import CondaConfig
+
+        config = CondaConfig.of(self._settings.environ, self._prefix)
+        urls = [self._settings.conda_channel] if self._settings.conda_channel else []
+        if self._uses_conda_settings:
+            urls = [
+                url for url in config.channels() if not config.is_offline or "http" not in url[:4]
+            ]
+        hosts = [public(url).split("/")[2] for url in urls if "://" in url]
+        client = Client(config.network(self.config, hosts), self._settings.timeout)
+        self._clients.append(client)
+        return client, self._usable(client, urls)
+
+    def client_for(self, artifact: Artifact, source: Location) -> Client:
+        if artifact.kind != "conda":
+            return self.client
+        client, channels = self._conda
+        return client if any(source == _join(c, artifact.file) for c in channels) else self.client
+
+    @property
+    def received_bytes(self) -> int:
+        return sum(client.received_bytes for client in self._clients)
+
+    def close(self) -> None:
+        for client in self._clients:
+            client.close()
 
     @cached_property
     def _default_index(self) -> str:
@@ -79,7 +113,7 @@ class Sources:
 
     def _pages_for(self, artifact: Artifact) -> Iterator[Location]:
         yield from self._folders
-        if artifact.package:
+        if artifact.kind == "wheel":
             yield from (_join(index, f"{artifact.package}/") for index in self._indexes)
             if self._uses_default and not self.offline:
                 yield _join(self._default_index, f"{artifact.package}/")
@@ -91,8 +125,9 @@ class Sources:
                 yield self._look_up(page, artifact)
             except SupplyError as error:
                 errors.append(error)
-        if not artifact.package:
-            yield from (_join(base, artifact.file) for base in self._archives)
+        if artifact.kind != "wheel":
+            bases = self._conda[1] if artifact.kind == "conda" else self._archives
+            yield from (_join(base, artifact.file) for base in bases)
 
     def _look_up(self, page: Location, artifact: Artifact) -> Location:
         if isinstance(page, Path) and (page / artifact.filename).is_file():
@@ -125,7 +160,7 @@ class Sources:
                 raise SupplyError(f"{public(page)} is too large to be an index page")
         kind = response.headers.get("Content-Type", "")
         links = _links(response.url, bytes(content), kind)
-        lists_files = any(name.endswith((".whl", ".tar.gz", ".tar.xz")) for name in links)
+        lists_files = any(name.endswith((".whl", ".tar.gz", ".tar.xz", ".conda")) for name in links)
         if not lists_files and (b"<form" in content.lower() or links or "json" not in kind):
             message = f"{public(page)} sent a page that lists no packages: is it a sign-in page?"
             raise SupplyError(message, attempts=2, is_absent=not links)

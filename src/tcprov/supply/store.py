@@ -5,6 +5,7 @@ Its `entry.json` lists every file, so damage is noticed and only tcprov's own fi
 
 from __future__ import annotations
 
+import copy
 import hashlib
 import json
 import os
@@ -105,7 +106,10 @@ class Store:
         return cls(list(own_cache.cache_roots(settings)), settings.dry_run, settings.timeout)
 
     def at(self, roots: Sequence[str]) -> Store:
-        return Store(roots, self.only_planned, self.timeout)
+        """Another place, whose promises and entries count as this store's."""
+        other = copy.copy(self)
+        other.roots = roots
+        return other
 
     def has_lost_entries(self) -> bool:
         """Whether `cache clean` has taken one since it was handed out."""
@@ -122,7 +126,7 @@ class Store:
             entry for root in self.roots for entry in sorted(Path(root, "tools").glob(pattern))
         )
         whole = list(filter(is_whole, found))
-        self._handed_out += whole
+        self._handed_out.extend(whole)
         return whole
 
     def build(
@@ -157,6 +161,15 @@ class Store:
             raise SupplyError(f"{root} cannot be written ({error.strerror or error})") from None
         self._handed_out.append(entry)
         return entry
+
+    def script(self, name: str, program: str, text: str) -> Path:
+        """An entry that holds one script."""
+
+        def fill(folder: Path) -> None:
+            (folder / program).parent.mkdir()
+            (folder / program).write_text(text, errors="surrogateescape")
+
+        return self.build(f"{name}-{short_hash(text)}", fill, hashed=[program]) / program
 
 
 def _install(entry: Path, fill: Callable[[Path], object], hashed: Collection[str]) -> None:

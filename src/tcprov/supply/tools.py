@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from tcprov.log import announce
 from tcprov.manifest import Artifact, Tool
+from tcprov.warm import disk, own_cache
 from tcprov.warm.parsing import dotted
 from tcprov.warm.settings import Settings
 from tcprov.wording import megabytes
@@ -43,14 +44,14 @@ class Supplier:
     @property
     def downloaded_bytes(self) -> int:
         has_begun = "sources" in vars(self)
-        return self._other_bytes + (self.sources.client.received_bytes if has_begun else 0)
+        return self._other_bytes + (self.sources.received_bytes if has_begun else 0)
 
     def count(self, size: int) -> None:
         self._other_bytes += size
 
     def close(self) -> None:
         if "sources" in vars(self):
-            self.sources.client.close()
+            self.sources.close()
 
     @property
     def has_promised(self) -> bool:
@@ -64,17 +65,36 @@ class Supplier:
         """Where a tool may write. In a dry run nothing must stay behind."""
         return folder if folder and not self.store.only_planned else scratch
 
+    @cached_property
+    def plain_store(self) -> Store:
+        """For a program whose path will be pasted, unquoted, into a command."""
+        if all(map(disk.is_plain, self.store.roots)):
+            return self.store
+        spare = filter(disk.is_plain, own_cache.spare_folders(self.settings.environ))
+        roots = [f"{folder}/{own_cache.LAYOUT}" for folder in spare]
+        return self.store.at([root for root in roots if own_cache.is_writable(root)][:1])
+
+    def _store_for(self, recipe: Recipe) -> Store:
+        return self.plain_store if recipe.needs_plain_path else self.store
+
+    def path_of(self, recipe: Recipe, tool: Tool) -> list[Path]:
+        """Wherever the tool is, or would be put."""
+        roots = self._store_for(recipe).roots
+        return [Path(root, "tools", entry_name(tool), recipe.program) for root in roots]
+
     def find(self, recipe: Recipe, tool: Tool) -> Path | None:
-        entry = self.store.find(entry_name(tool))
+        entry = self._store_for(recipe).find(entry_name(tool))
         return entry and entry / recipe.program
 
     def install(self, recipe: Recipe, tool: Tool) -> Path:
         """The tool's executable."""
-        has_no_source = self.settings.offline and not self.settings.find_links
+        is_local = "://" not in (self.settings.conda_channel or "://")
+        has_no_source = self.settings.offline and not self.settings.find_links and not is_local
         if self.store.only_planned and has_no_source and not self.find(recipe, tool):
             raise SupplyError("tcprov is offline")
         fill, task = partial(self._fill, recipe, tool), f"downloading {recipe.name_of(tool)}"
-        return self.store.build(entry_name(tool), fill, task, [recipe.program]) / recipe.program
+        entry = self._store_for(recipe).build(entry_name(tool), fill, task, [recipe.program])
+        return entry / recipe.program
 
     def _fill(self, recipe: Recipe, tool: Tool, folder: Path) -> None:
         from .download import fetch_into
@@ -84,7 +104,7 @@ class Supplier:
             folder.mkdir()
 
         def fetch(source: Location, artifact: Artifact) -> None:
-            fetch_into(self.sources.client, source, artifact, recipe, folder)
+            fetch_into(self.sources.client_for(artifact, source), source, artifact, recipe, folder)
 
         self._from_any_option(recipe, tool, tool.download_size, fetch, start_afresh)
         if recipe.finish:
@@ -100,7 +120,12 @@ class Supplier:
             path = destination / artifact.filename
             if not (path.is_file() and file_hash(path) == artifact.sha256):
                 with tempfile.TemporaryDirectory(prefix=".part-", dir=destination) as staging:
-                    fetch_file(self.sources.client, source, artifact, Path(staging, "file"))
+                    fetch_file(
+                        self.sources.client_for(artifact, source),
+                        source,
+                        artifact,
+                        Path(staging, "file"),
+                    )
                     os.replace(Path(staging, "file"), path)
 
         size = sum(part.size for part in tool.options[0])

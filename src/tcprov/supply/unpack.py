@@ -1,8 +1,12 @@
-"""Take a tool's files out of a wheel or one of NVIDIA's archives. No link is ever extracted."""
+"""Take a tool's files out of a wheel, one of NVIDIA's archives or a conda package.
+
+Only a conda package may hold links, and only such as stay within the tool's folder.
+"""
 
 from __future__ import annotations
 
 import lzma
+import os
 import re
 import shutil
 import stat
@@ -26,6 +30,8 @@ class _Entry(NamedTuple):
     path: str
     size: int
     open: Callable[[], IO[bytes] | None] | None  # None: a link or a device
+    link: str | None = None  # where a link that may be made points
+    is_program: bool = False
 
 
 def _zip_entries(path: Path) -> Iterator[_Entry]:
@@ -48,6 +54,27 @@ def _tar_entries(path: Path) -> Iterator[_Entry]:
             yield _Entry(info.name, info.size, reader)
 
 
+def _conda_entries(path: Path, filename: str) -> Iterator[_Entry]:
+    from conda_package_streaming.package_streaming import stream_conda_component
+
+    with path.open("rb") as file:
+        for archive, info in stream_conda_component(filename, file):
+            if info.issym():
+                yield _Entry(info.name, 0, None, info.linkname)
+            elif info.islnk():
+                target = os.path.relpath(f"/{info.linkname}", os.path.dirname(f"/{info.name}"))
+                yield _Entry(info.name, 0, None, target)
+            elif not info.isdir():
+                reader = partial(archive.extractfile, info) if info.isfile() else None
+                yield _Entry(info.name, info.size, reader, is_program=bool(info.mode & 0o100))
+
+
+def _entries(archive: Path, artifact: Artifact) -> Iterator[_Entry]:
+    if artifact.kind == "conda":
+        return _conda_entries(archive, artifact.filename)
+    return _zip_entries(archive) if artifact.kind == "wheel" else _tar_entries(archive)
+
+
 def _destination(path: str, artifact: Artifact, recipe: Recipe) -> str | None:
     """Where a member belongs in the tool's folder; None if it is not needed."""
     if artifact.members:
@@ -58,6 +85,19 @@ def _destination(path: str, artifact: Artifact, recipe: Recipe) -> str | None:
     return recipe.place(artifact, path)
 
 
+def _write(entry: _Entry, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.unlink(missing_ok=True)  # a later package replaces a file, and never writes through a link
+    source = entry.open() if entry.open else None
+    if entry.link:
+        path.symlink_to(entry.link)
+    elif source:
+        with source, path.open("wb") as file:
+            shutil.copyfileobj(source, file)
+        if entry.is_program:
+            path.chmod(0o755)
+
+
 def unpack(archive: Path, artifact: Artifact, recipe: Recipe, folder: Path) -> None:
     def refuse(entry: _Entry, why: str) -> SupplyError:
         return SupplyError(f"{artifact.filename} is refused: its member {entry.path!r} {why}")
@@ -65,19 +105,28 @@ def unpack(archive: Path, artifact: Artifact, recipe: Recipe, folder: Path) -> N
     limits = {member.path: member.size for member in artifact.members}
     room = artifact.unpacked
     try:
-        for entry in (_zip_entries if artifact.package else _tar_entries)(archive):
+        for entry in _entries(archive, artifact):
             if entry.path.startswith("/") or ".." in PurePosixPath(entry.path).parts:
                 raise refuse(entry, "has a path that leaves its folder")
-            if entry.open is None:
+            if entry.open is None and not entry.link:
                 raise refuse(entry, "is a link or a device")
             if entry.size > min(room, limits.get(entry.path, room)):
                 raise refuse(entry, "is larger than the manifest says")
             room -= entry.size
             name = _destination(PurePosixPath(entry.path).as_posix(), artifact, recipe)
-            source = entry.open() if name else None
-            if name and source:
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                with source, (folder / name).open("wb") as file:
-                    shutil.copyfileobj(source, file)
-    except (zipfile.BadZipFile, tarfile.TarError, lzma.LZMAError, zlib.error, EOFError) as error:
+            if not name:
+                continue
+            path = folder / name
+            reached = [path.parent, path.parent / (entry.link or "")]
+            if not all(Path(os.path.realpath(p)).is_relative_to(folder.resolve()) for p in reached):
+                raise refuse(entry, "is a link that leaves its folder")
+            _write(entry, path)
+    except (
+        zipfile.BadZipFile,
+        tarfile.TarError,
+        lzma.LZMAError,
+        zlib.error,
+        EOFError,
+        LookupError,
+    ) as error:
         raise SupplyError(f"{artifact.filename} cannot be unpacked ({error})") from None

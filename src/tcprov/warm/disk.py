@@ -36,6 +36,10 @@ def nearest_existing(path: str) -> str:
     return path
 
 
+def is_readable_folder(path: str) -> bool:
+    return os.path.isdir(path) and os.access(path, os.R_OK | os.X_OK)
+
+
 def folder_fault(path: str) -> str | None:
     """Why programs cannot be written to and run from `path`, which need not exist yet."""
     existing = nearest_existing(path)

@@ -79,15 +79,17 @@ def circumstances(settings: Settings) -> str:
     names = steering_variables(environ) + sorted(
         name
         for name in environ
-        if name.upper().startswith(("PIP_", "UV_", "SSL_", "REQUESTS_", "NETRC"))
+        if name.upper().startswith(
+            ("PIP_", "UV_", "SSL_", "REQUESTS_", "NETRC", "CONDA_CHANNEL", "CONDARC")
+        )
         or name.upper().endswith("_PROXY")
     )
     variables = [(name, environ[name]) for name in names]
-    sources = (settings.offline, settings.index_url, settings.redist_url, settings.find_links)
+    named = (settings.index_url, settings.redist_url, settings.find_links, settings.conda_channel)
     # Without the program's own folder, so that a command and the script that it starts agree.
     path = None if settings.python else disk.absolute((settings.path or sys.path)[1:])
     path = path and [folder for folder in path if folder != CARRIER_FOLDER]
-    text = ascii((settings.fallback, settings.timeout, sources, variables, path))
+    text = ascii((settings.fallback, settings.timeout, settings.offline, named, variables, path))
     return hashlib.sha256(text.encode()).hexdigest()
 
 

@@ -129,8 +129,11 @@ def specs(words: tuple[str, ...]) -> list[tuple[str, tuple[int, ...]]]:
     """Tools and versions, from `ptxas==12.9`, `ptxas 12.9`, `nvcc@13` or `cc`."""
     import re
 
-    text = _text(" ".join(words)).lower()
-    pattern = r"([a-z][a-z+]*?)(?:\s*(?:==?|@|-)?\s*v?(\d+(?:\.\d+)*)(?:\.\*)?)?(?:[\s,]+|$)"
+    text = _text(" ".join(words)).lower().replace("_", "-")
+    text = re.sub(r"\b(cxx|g\+\+)", "c++", text)
+    pattern = (
+        r"([a-z][a-z+]*?(?:-headers)?)(?:\s*(?:==?|@|-)?\s*v?(\d+(?:\.\d+)*)(?:\.\*)?)?(?:[\s,]+|$)"
+    )
     if not re.fullmatch(f"(?:{pattern})+", text):
         raise OptionError(f"{text!r} names no tool: give one such as ptxas==12.9")
     return [

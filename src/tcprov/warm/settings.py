@@ -33,6 +33,7 @@ _PARSERS: dict[str, Callable[[object], object]] = {
     "index_url": parsing.url_or_path,
     "redist_url": parsing.url_or_path,
     "find_links": parsing.url_or_path,
+    "conda_channel": parsing.url_or_path,
 }
 
 
@@ -56,6 +57,7 @@ class Settings(Frozen):
     index_url: str | None = None
     redist_url: str | None = None
     find_links: str | None = None
+    conda_channel: str | None = None
     path: Sequence[str] | None = None  # the served program's sys.path, where there is a program
     choices: Mapping[str, Sequence[str]] | None = None  # to hand on to children: see choices.py
     # From the guard, after a compile has failed:

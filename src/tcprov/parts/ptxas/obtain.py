@@ -17,7 +17,6 @@ from tcprov.supply.recipe import Recipe
 from tcprov.supply.store import file_hash, short_hash
 from tcprov.survey import ptxas as survey
 from tcprov.survey.facts import Objection, Ptxas, PtxasTest, Triton
-from tcprov.warm import disk, own_cache
 from tcprov.warm.parsing import dotted
 
 from . import choose, explain, find, fit
@@ -187,11 +186,8 @@ class Search:
             (folder / "bin").mkdir()
             shutil.copyfile(ptxas.path, folder / RECIPE.program)
 
-        store = self.context.supplier.store
-        if "plain-paths" in self.rules.quirks and not all(map(disk.is_plain, store.roots)):
-            spare = filter(disk.is_plain, own_cache.spare_folders(self.context.settings.environ))
-            roots = [f"{folder}/{own_cache.LAYOUT}" for folder in spare]
-            store = store.at([root for root in roots if not disk.folder_fault(root)][:1])
+        supplier = self.context.supplier
+        store = supplier.plain_store if "plain-paths" in self.rules.quirks else supplier.store
         content = file_hash(ptxas.path) if os.path.exists(ptxas.path) else ""
         kind = self.context.machine.kind
         name = f"ptxas-{dotted(ptxas.version)}-{kind}-copy-{short_hash(content)}"
