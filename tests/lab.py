@@ -151,6 +151,20 @@ def wheel(filename):
     return kept(f"wheels/{filename}", download)
 
 
+def conda_package(path):
+    """A package that the manifest names, such as noarch/NAME.conda, from conda-forge."""
+
+    def download(destination):
+        import httpx
+
+        from tcprov.supply.conda import default_channel
+
+        response = httpx.get(f"{default_channel()}/{path}", follow_redirects=True, timeout=180)
+        destination.write_bytes(response.raise_for_status().content)
+
+    return kept(f"wheels/{path.rsplit('/', 1)[-1]}", download)
+
+
 def wheels_of(name, version="", machine="x86_64"):
     return [wheel(part["file"]) for part in tool(name, version, machine)["options"][0]]
 

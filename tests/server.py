@@ -1,4 +1,4 @@
-"""A package index and an archive mirror on loopback, with the faults that real ones have."""
+"""An index, an archive mirror and a conda channel on loopback, with the faults of real ones."""
 
 import json
 import re
@@ -63,9 +63,15 @@ class Handler(BaseHTTPRequestHandler):
 
     def send_file(self, name, fault):
         index = self.server
-        if name not in index.files and name not in index.wheels:
+        in_channel = "/".join(self.path.split("/")[-2:])
+        if name in index.files:
+            content = index.files[name].read_bytes()
+        elif name in index.wheels:
+            content = lab.wheel(name).read_bytes()
+        elif in_channel in index.wheels:
+            content = lab.conda_package(in_channel).read_bytes()
+        else:
             return self.answer(404)
-        content = (index.files.get(name) or lab.wheel(name)).read_bytes()
         span = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
         if span and index.ranges == "refused":
             return self.answer(416)
@@ -91,7 +97,7 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class Index(ThreadingHTTPServer):
-    """Serves the manifest's real wheels, and `files` by name. A request uses up a fault."""
+    """Serves the manifest's real packages, and `files` by name. A request uses up a fault."""
 
     daemon_threads = True
     request_queue_size = 128
@@ -107,7 +113,7 @@ class Index(ThreadingHTTPServer):
             certificate.configure_cert(context)
             self.socket = context.wrap_socket(self.socket, server_side=True)
         self.origin = f"http{'s' * bool(certificate)}://127.0.0.1:{self.server_port}"
-        self.url = f"{self.origin}/simple"
+        self.url, self.channel = f"{self.origin}/simple", f"{self.origin}/conda-forge"
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
     def handle_error(self, request, client_address):

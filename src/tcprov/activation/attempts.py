@@ -30,10 +30,10 @@ def compile_forward(attempt: Attempt, graph: Any, inputs: Any, patches: dict[str
     has_lazy_backward = graphs.needs_gradients(graph) and not _can_lower_backward_now()
     if (has_one_try or has_lazy_backward) and graphs.computes_on(graph, "cpu"):
         recheck.fetch_cpp_compiler(patches)
-    known_beforehand = {fault["message"] for fault in recheck.known_faults()}
+    known_beforehand = {fault["ability"] for fault in recheck.known_faults()}
 
     def may_divert_for(fault: Fault) -> bool:
-        is_shared = fault["message"] in known_beforehand or not graphs.has_several_ranks()
+        is_shared = fault["ability"] in known_beforehand or not graphs.has_several_ranks()
         return may_divert and is_shared
 
     repairs_left = MAX_REPAIRS

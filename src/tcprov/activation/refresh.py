@@ -21,6 +21,8 @@ _MODULES_WITH_MEMOS = (
     *("torch._inductor.cpp_builder", "torch._inductor.cpu_vec_isa"),
 )
 _SLOW_AND_UNAFFECTED = ("triton_key", "torch_key")
+_INDUCTOR_CONFIG = "torch._inductor.config"
+_PRECOMPILE_HEADERS = "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS"
 CHANGE_NO_KERNEL = {"PYTHONPATH", "TORCH_CUSTOM_PYTHONPATH", "TORCH_DISABLE_NATIVE_JIT"}
 _retired_kernels: list[Any] = []  # freeing one unloads it, and a CUDA graph may still launch it
 
@@ -44,6 +46,11 @@ def after_change(changed: set[str], in_compile: bool) -> None:
     if "TORCH_COMPILE_CACHE_KEY_TAG" in changed:
         tag = os.environ.get("TORCH_COMPILE_CACHE_KEY_TAG", "")
         _set_config("torch.compiler.config", "cache_key_tag", tag)
+    if "CXX" in changed:
+        _set_config(_INDUCTOR_CONFIG, "cpp.cxx", (None, os.environ.get("CXX", "g++")))
+    if _PRECOMPILE_HEADERS in changed:
+        is_on = os.environ.get(_PRECOMPILE_HEADERS, "1") == "1"
+        _set_config(_INDUCTOR_CONFIG, "cpp_cache_precompile_headers", is_on)
     if "TORCHINDUCTOR_CACHE_DIR" in changed and "TRITON_CACHE_DIR" not in changed:
         _release_tritons_cache()
     if any(name.startswith("TRITON_PTXAS") for name in changed):

@@ -48,7 +48,7 @@ def _supplier(settings: Settings) -> Iterator[Supplier]:
 @options.offline
 @options.verbose
 def install(specs: tuple[str, ...], **chosen: Any) -> None:
-    """Put a tool in the cache and print its path: ptxas==12.9, nvcc==13.0 or cc."""
+    """Put a tool in the cache and print its path: ptxas==12.9, nvcc==13.0, cc or c++."""
     settings = options.read(chosen)
     with _supplier(settings) as supplier:
         for recipe, tool in _tools(settings, specs, host.machine()):

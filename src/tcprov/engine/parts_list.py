@@ -42,11 +42,15 @@ TOOLCHAIN: Parts = (
     ("libcuda", libcuda.check),
     ("torch's kernels", torch_code.check),
     ("ptxas and the test kernels", ptxas.check),
+    ("the C++ compiler under Inductor", cxx_compiler.prove_on_cpu),
     ("Inductor", inductor.check),
     ("the kernel caches", folders.leave_damaged_caches),
     ("the fallback", fallback.check),
 )
 # Wanted only by some. They are remembered apart, so that their failure expires alone.
-EXTRAS: Parts = (("nvcc", nvcc.check),)
+EXTRAS: Parts = (("the C++ compiler", cxx_compiler.for_a_graph), ("nvcc", nvcc.check))
 
-RECIPES = {recipe.tool: recipe for recipe in (ptxas.RECIPE, nvcc.RECIPE, c_compiler.RECIPE)}
+RECIPES = {
+    recipe.tool: recipe
+    for recipe in (ptxas.RECIPE, nvcc.RECIPE, c_compiler.RECIPE, cxx_compiler.RECIPE)
+}

@@ -57,6 +57,7 @@ class Outcome:
     is_checked: bool = True
     ends_run: bool = False  # later parts would have nothing to look at
     suspects: tuple[Finding, ...] = ()  # warnings that become errors if a failure is unexplained
+    cured: tuple[Loss, ...] = ()  # earlier losses that no longer hold, with their findings
     probe_env: Mapping[str, str] = NOTHING  # for later probes, and not for the user's program
     # Each of these, where given, replaces what earlier parts said.
     machine: Machine | None = None
@@ -67,11 +68,13 @@ class Outcome:
     fallback: Backend | None = None
 
     def __add__(self, later: Outcome) -> Outcome:
+        outdated = [loss.finding for loss in later.cured]
         return Outcome(
-            findings=self.findings + later.findings,
+            findings=(*(f for f in self.findings if f not in outdated), *later.findings),
             env={**self.env, **later.env},
             depends_on=self.depends_on + later.depends_on,
-            losses=self.losses + later.losses,
+            losses=(*(loss for loss in self.losses if loss not in later.cured), *later.losses),
+            cured=self.cured + later.cured,
             memory=max(self.memory, later.memory),
             is_checked=self.is_checked and later.is_checked,
             ends_run=self.ends_run or later.ends_run,

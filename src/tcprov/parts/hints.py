@@ -1,7 +1,8 @@
-"""Cures and findings that several parts name."""
+"""Cures, findings and stamps that several parts have in common."""
 
 from __future__ import annotations
 
+import os
 import shlex
 from typing import Literal
 
@@ -12,7 +13,7 @@ from tcprov.survey import host
 from tcprov.survey.facts import Torch
 from tcprov.warm.parsing import dotted
 
-from .context import Outcome, lost, unchecked
+from .context import Context, Outcome, Stamp, lost, stamps, unchecked
 
 SEE_OUTPUT = "`tcprov ensure --refresh -v` shows its whole output."
 _FIRST_DRIVER = {11: 450, 12: 525, 13: 580}
@@ -33,6 +34,18 @@ def install_from_system(part: Literal["c", "c++", "headers"], python: str = "") 
     command, *packages = _SYSTEM_PACKAGES[host.distribution_family()]
     package = packages[_SYSTEM_PARTS.index(part)]
     return f"{command} {package.format(version=python, digits=python.replace('.', ''))}"
+
+
+def lookup_stamps(context: Context, program: str) -> tuple[Stamp, ...]:
+    """The program that PATH leads to, and each place where another would come before it."""
+    if os.sep in program:
+        return stamps(program)
+    found: tuple[Stamp, ...] = ()
+    for folder in dict.fromkeys(context.env.get("PATH", os.defpath).split(os.pathsep)):
+        found += stamps(os.path.join(folder, program) if os.path.isabs(folder) else None)
+        if found and found[-1].state:
+            break
+    return found
 
 
 def air_gap(tool: Tool, spec: str) -> str:

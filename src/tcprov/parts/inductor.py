@@ -13,10 +13,7 @@ from .context import Context, Outcome, lost
 
 def check(context: Context) -> Outcome:
     machine = context.machine
-    run = context.so_far.inductor_run  # on a GPU it ran beside the kernels, to save time
-    is_due = context.can_test and context.so_far.is_checked and not context.is_blocked
-    if not machine.gpus and is_due:
-        run = TorchTest(context.runner, machine, "inductor", context.probe_env).result()
+    run = context.so_far.inductor_run  # made by the part that chooses again if it fails
     if not run:
         return Outcome()
     if not run.failure:

@@ -61,7 +61,12 @@ def torch() -> dict[str, Any]:
         nearest = os.path.dirname(nearest)
     can_cache = os.access(nearest, os.W_OK) and not sys.dont_write_bytecode
     other = "ROCm" if build.get("hip") else "XPU" if "+xpu" in build["__version__"] else None
+    # Read from the source, since importing Inductor takes seconds.
+    standard = re.search(r'std_num: str = "(.+?)"', read(f"{folder}/_inductor/cpp_builder.py"))
     return {
+        "cpp_standard": standard[1] if standard else "c++17",
+        "runs_openssl": '"openssl"' in read(f"{folder}/_inductor/codecache.py"),
+        "needs_user_name": "KeyError" not in read(f"{folder}/_inductor/runtime/cache_dir_utils.py"),
         "folder": folder,
         "version": build["__version__"],
         "cuda": build.get("cuda"),

@@ -10,6 +10,8 @@ _PTXAS_COULD_CURE = re.compile(
     r"|kernel image is invalid|unsupported toolchain",
     re.I,
 )
+# The last: a library that Inductor has just built, and that does not load.
+_CPP_COMPILERS = re.compile(r"CppCompileError|InvalidCxxCompiler|/inductor/\S+\.so\b")
 _GPU_IS_BUSY = re.compile(r"out of memory|busy or unavailable|OutOfMemoryError", re.I)
 _LLVM_LACKS_GPU = re.compile(r"Cannot select|is not a recognized processor")
 # The most telling words come first. An exception's message may begin on the line after its name.
@@ -26,6 +28,10 @@ _KEPT_START, _KEPT_END = 100, 200
 
 def ptxas_could_cure(text: str) -> bool:
     return bool(_PTXAS_COULD_CURE.search(text))
+
+
+def is_cpp_compilers(text: str) -> bool:
+    return bool(_CPP_COMPILERS.search(text))
 
 
 def gpu_is_busy(text: str) -> bool:

@@ -31,6 +31,10 @@ class Failure:
         return error_text.llvm_lacks_gpu(self.text)
 
     @property
+    def is_cpp_compilers(self) -> bool:
+        return error_text.is_cpp_compilers(self.text)
+
+    @property
     def is_inconclusive(self) -> bool:
         return self.timed_out or self.gpu_is_busy
 

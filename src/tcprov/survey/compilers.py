@@ -21,7 +21,6 @@ _PATTERNS = ("gcc", "clang", "cc", "*-conda*-linux-gnu-gcc", "gcc-[0-9]*", "clan
 CXX_PATTERNS = ("g++", "g++-[0-9]*", "*-conda*-linux-gnu-g++", "clang++", "clang++-[0-9]*")
 _SYSTEM_PATTERNS = ("/usr/bin", "/usr/local/bin", "/opt/rh/*/root/usr/bin")
 _C_SOURCE = "#include <dlfcn.h>\n#include <stdlib.h>\nvoid *grab(void) { return malloc(1); }\n"
-_CXX_SOURCE = "#include <string>\nstd::string name() { return {}; }\n"
 
 
 def on_path(name: str, environ: Mapping[str, str]) -> str | None:
@@ -55,7 +54,7 @@ def candidates(folders: list[str], patterns: tuple[str, ...] = _PATTERNS) -> Ite
 
 def build_fault(
     runner: Runner,
-    compiler: str,
+    compiler: str | list[str],
     *flags: str,
     source: str = _C_SOURCE,
     suffix: str = ".c",
@@ -66,12 +65,9 @@ def build_fault(
     path.write_text(source)
     library = path.with_suffix(".so")
     arguments = (str(path), "-O3", "-shared", "-fPIC", "-o", str(library), *flags)
-    result = runner.run(compiler, *arguments, env=env)
+    command = [compiler] if isinstance(compiler, str) else compiler
+    result = runner.run(*command, *arguments, env=env)
     if result.ok:
         return None if library.exists() else "it writes no output"
     errors = [line for line in result.output.splitlines() if "error" in line or "cannot" in line]
-    return errors[0].replace(f"{path}:", "line ").strip()[:200] if errors else result.last_words
-
-
-def cxx_fault(runner: Runner, compiler: str) -> str | None:
-    return build_fault(runner, compiler, source=_CXX_SOURCE, suffix=".cpp")
+    return errors[0].replace(f"{path}:", "line ").strip()[-200:] if errors else result.last_words

@@ -59,6 +59,9 @@ class Torch:
     wants_triton: tuple[str, str] | None = None  # a distribution's name and a specifier
     has_bytecode: bool = True
     sends_eager_to_triton: bool = False  # some operations, such as bmm
+    cpp_standard: str = "c++17"
+    runs_openssl: bool = False
+    needs_user_name: bool = False
 
     @property
     def own_ptxas(self) -> str:

@@ -33,6 +33,9 @@ def _torch(found: Event) -> Torch | None:
         (wants[0], wants[1]) if wants else None,
         found["has_bytecode"],
         found["sends_eager_to_triton"],
+        found["cpp_standard"],
+        found["runs_openssl"],
+        found["needs_user_name"],
     )
 
 
