@@ -5,7 +5,7 @@ TOOLS := build/conda-tools
 # The device that runs `test-gpu` brings its own torch, so its interpreter is named.
 GPU_PYTHON ?= python3
 
-.PHONY: run test test-all test-gpu lint conda matrix bench
+.PHONY: run test-quick test test-all test-gpu lint conda matrix bench
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -16,6 +16,9 @@ run: $(READY)
 	-$(BIN)/tcprov ensure
 	$(BIN)/python tests/demo.py
 
+test-quick: $(READY)
+	$(BIN)/pytest -q tests/unit
+
 test: $(READY)
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadgroup -m 'not slow and not gpu'
 
@@ -23,7 +26,7 @@ test-all: $(READY)
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadgroup -m 'not gpu'
 
 test-gpu:
-	$(GPU_PYTHON) -m pytest -q -n 4 -m gpu tests/gpu
+	$(GPU_PYTHON) -m pytest -q -n auto --maxprocesses 10 -m gpu tests/gpu
 
 lint: $(READY)
 	$(BIN)/ruff check .

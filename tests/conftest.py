@@ -1,9 +1,19 @@
+import os
 import shutil
 import subprocess
 
 import pytest
 from machine import Machine
 from server import Index
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """CI installs all that the tests need, so a skip there would hide a hole."""
+    report = yield
+    if report.skipped and os.environ.get("CI") and not item.get_closest_marker("gpu"):
+        report.outcome, report.longrepr = "failed", f"skipped in CI: {report.longrepr[-1]}"
+    return report
 
 
 @pytest.fixture
@@ -29,6 +39,14 @@ def spark(machine):
     """Triton 3.4.0 for sm_121: broken until ptxas 12.9 is downloaded."""
     machine.install("3.4.0")
     machine.target("sm_121", "13.0")
+    return machine
+
+
+@pytest.fixture
+def host(machine):
+    """A healthy Triton 3.4.0, with a stand-in for the driver."""
+    machine.install("3.4.0")
+    machine.add_gpus(80)
     return machine
 
 

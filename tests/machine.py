@@ -15,6 +15,8 @@ import lab
 TCPROV = [sys.executable, "-m", "tcprov"]
 # Spares Inductor half a minute of trial builds on the CPU.
 QUICKER = {"TORCHINDUCTOR_VEC_ISA_OK": "1", "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS": "0"}
+# What every first launch does before any kernel: build Triton's C module, and load it.
+BUILD = "from triton.backends.nvidia.driver import CudaUtils; CudaUtils()"
 _LIBCUDA = r"""
 #include <stdio.h>
 #include <stdlib.h>
@@ -56,6 +58,23 @@ def script(path, text):
 
 def files_under(folder):
     return sorted(path for path in Path(folder).rglob("*") if not path.is_dir())
+
+
+def cured(machine, code, error, build=BUILD):
+    """First the real failure, then the same program after activate()."""
+    assert error in machine.program(build, code=1).stderr
+    run = machine.program(f"import tcprov; tcprov.activate(strict=True)\n{build}")
+    report = machine.ensure()
+    assert report["status"] == "repaired" and code in codes(report, "fixed"), run.stderr
+    return report
+
+
+def hide_headers(machine, python):
+    ask = "import sysconfig; print(sysconfig.get_paths('posix_prefix')['include'])"
+    include = Path(machine.run(python, "-c", ask).stdout.strip())
+    if include.exists():
+        machine.mount(include, "ro")
+    return include
 
 
 class Machine:

@@ -71,7 +71,7 @@ def test_no_choice_means_that_no_release_fits_and_has_a_named_cause():
     for demand, found, choice in machines():
         if choice is None:
             assert not any(fits(demand, tool) for tool in RELEASES)
-            cause = explain.incurable(demand, found, KNOWN, RELEASES)
+            cause = explain.incurable(demand, found, KNOWN, RELEASES, str)
             assert cause.code in ("driver-too-old", "triton-too-old-for-gpu")
 
 

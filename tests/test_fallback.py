@@ -1,9 +1,5 @@
 """Under a fallback, a program computes and saves what it does on a healthy machine."""
 
-import json
-import zlib
-
-import lab
 import pytest
 import ways
 from machine import codes, finding
@@ -17,17 +13,6 @@ OTHERS = {
     "2.8": {"triton": "3.4.0", "torch": "2.8.0"},
     "2.16": {"triton": "3.9.0", "torch": "2.16.0"},
 }
-
-
-def healthy(machine, torch):
-    """Inductor's own results, with no tcprov. They take minutes, so they are kept."""
-
-    def train(path):
-        env = {"PATH": "/usr/bin:/bin", "TORCHINDUCTOR_CACHE_DIR": machine.folder / "healthy"}
-        path.write_text(machine.run(machine.python, ways.TRAINING, "cpu", env=env).stdout)
-
-    name = f"healthy/{torch}-{zlib.crc32(ways.TRAINING.read_bytes())}"
-    return json.loads(lab.kept(name, train).read_text().splitlines()[-1])
 
 
 def combinations():
@@ -44,7 +29,7 @@ def combinations():
 @pytest.mark.parametrize(("releases", "fallback", "way"), list(combinations()))
 def test_training_equals_a_healthy_machines(machine, releases, fallback, way):
     machine.install(**releases)
-    expected = healthy(machine, releases["torch"])
+    expected = ways.healthy(machine, releases["torch"])
     assert expected["inductor"]
     machine.env.update(PATH="/nowhere", TCPROV_FALLBACK=fallback)  # no C++ compiler
     run = ways.start(machine, way, ways.TRAINING, "cpu")

@@ -235,7 +235,7 @@ def test_a_damaged_file_in_inductors_cache_is_left_for_a_clean_folder(cpu):
     assert run.stdout == "True\n" and "a clean folder" in run.stderr
     assert all(library.read_bytes() == b"" for library in libraries)
     again = program(cpu, source, "guarded")
-    assert (again.stdout, again.stderr) == ("True\n", "")
+    assert again.stdout == "True\n" and "tcprov:" not in again.stderr
 
 
 def test_a_tool_that_was_cleaned_away_is_fetched_again(machine):

@@ -6,25 +6,7 @@ from pathlib import Path
 
 import lab
 import pytest
-from machine import codes, finding, script
-
-# What every first launch does before any kernel: build Triton's C module, and load it.
-BUILD = "from triton.backends.nvidia.driver import CudaUtils; CudaUtils()"
-
-
-@pytest.fixture
-def host(machine):
-    machine.install("3.4.0")
-    machine.add_gpus(80)
-    return machine
-
-
-def cured(machine, code, error, build=BUILD):
-    assert error in machine.program(build, code=1).stderr
-    run = machine.program(f"import tcprov; tcprov.activate(strict=True)\n{build}")
-    report = machine.ensure()
-    assert report["status"] == "repaired" and code in codes(report, "fixed"), run.stderr
-    return report
+from machine import BUILD, QUICKER, codes, cured, finding, hide_headers, script
 
 
 @pytest.mark.parametrize(
@@ -80,10 +62,13 @@ def test_folders_that_cannot_serve(host, mounts, variable, options, error):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("torch", "python"), [("2.0.1", "3.10"), ("2.5.1", lab.OWN_PYTHON)])
+@pytest.mark.parametrize(
+    ("torch", "python"), [("2.0.1", "3.10"), ("2.5.1", lab.OWN_PYTHON), ("2.8.0", lab.OWN_PYTHON)]
+)
 def test_no_user_name(machine, mounts, torch, python):
     machine.install(torch=torch, python=python)
     machine.prefix = ["unshare", "--map-user=4242", "--map-group=4242"]
+    machine.env.update(QUICKER)
     compiling = "import torch; torch.compile(lambda x: x + 1)(torch.ones(2))"
     cured(machine, "folder-unusable", "uid not found", compiling)
 
@@ -137,14 +122,6 @@ def test_with_no_compiler_zig_is_downloaded_at_image_build_and_serves_offline(ho
     host.env["TCPROV_OFFLINE"] = "1"
     cured(host, "compiler-missing", "Failed to find C compiler")
     assert host.tcprov("install", "cc").stdout.endswith("/bin/cc\n")
-
-
-def hide_headers(machine, python):
-    ask = "import sysconfig; print(sysconfig.get_paths('posix_prefix')['include'])"
-    include = Path(machine.run(python, "-c", ask).stdout.strip())
-    if include.exists():
-        machine.mount(include, "ro")
-    return include
 
 
 def test_python_h_is_borrowed_from_an_installation_of_the_same_version(host, mounts):

@@ -103,8 +103,7 @@ def test_the_conda_package_from_creation_to_removal(machine, channel, manager):
     assert "installed yet" in manage("create", *channels, "tcprov", "python=3.13")
     manage("install", *channels, "triton=3.6.0=cuda129*")
     inside = [program, "run", "-p", prefix]
-    assert "cuda-cudart-dev" in machine.run(*inside, "tcprov", "ensure", code=1).stdout
-    manage("install", *channels, "cuda-cudart-dev")
+    assert "Now using cuda.h" in machine.run(*inside, "tcprov", "ensure").stdout
     witness = ["python", lab.ROOT / "tests/witness.py", "110"]
     machine.run(*inside, *witness, env={"TCPROV_DISABLE": "1"}, code=1)
     assert str(machine.cache) in machine.run(*inside, *witness).stdout

@@ -14,6 +14,14 @@ from machine import codes
 from tcprov.warm import fingerprint, undo_record
 
 ACTIVATE = "import tcprov, json; print(json.dumps(tcprov.activate().to_dict()))"
+# Every program pays for each of these at its start. Add one only with `make bench` in hand.
+WARM_MODULES = [
+    *("tcprov", "tcprov._version", "tcprov.api", "tcprov.frozen", "tcprov.report"),
+    *("tcprov.activation", "tcprov.activation.imports", "tcprov.warm"),
+    *(f"tcprov.warm.{name}" for name in ("abilities", "choices", "disk", "fingerprint")),
+    *(f"tcprov.warm.{name}" for name in ("own_cache", "parsing", "program_folders", "quickjson")),
+    *(f"tcprov.warm.{name}" for name in ("receipts", "result", "settings", "undo_record")),
+]
 NO_FLOCK = """
 import errno, fcntl
 def flock(*arguments): raise OSError(errno.ENOSYS, "Function not implemented")
@@ -25,14 +33,16 @@ def test_a_warm_call_starts_nothing_and_imports_nothing_heavy(spark):
     spark.ensure()
     run = spark.program("""
         import os, sys
-        events = set()
+        events, before = set(), set(sys.modules)
         sys.addaudithook(lambda event, _: events.add(event.split(".")[0] + ("exec" in event) * "!"))
         import tcprov
         print(tcprov.activate().status, os.path.basename(os.environ["TRITON_PTXAS_PATH"]))
         print(events & {"subprocess", "socket", "os!"})
-        print({"torch", "triton", "requests", "click", "json", "logging"} & set(sys.modules))
+        print(*sorted(set(sys.modules) - before))
     """)
-    assert (run.stdout, run.stderr) == ("repaired ptxas\nset()\nset()\n", "")
+    status, events, imported = run.stdout.splitlines()
+    assert (status, events, run.stderr) == ("repaired ptxas", "set()", "")
+    assert set(imported.split()) - {"__future__", "_json", "zlib"} == set(WARM_MODULES)
 
 
 def test_each_change_that_matters_makes_it_cold(machine):

@@ -22,6 +22,8 @@ def fake_torch(
     (site / "torch/version.py").write_text(
         f"__version__ = {version!r}\ncuda = {cuda!r}\nhip = {hip!r}"
     )
+    (site / "torch/_inductor").mkdir()
+    (site / "torch/_inductor/compile_fx.py").touch()
     (site / "torch/__init__.py").write_text(
         "from unittest.mock import MagicMock\n"
         "_C, manual_seed, randn = MagicMock(), MagicMock(), MagicMock()\n"
@@ -153,14 +155,12 @@ def test_the_drivers_jit_cache_is_repaired_where_it_will_be_needed(machine):
 
 
 def test_a_wait_for_the_drivers_jit_is_not_a_hang(machine):
-    machine.install("3.4.0")
+    machine.install()  # with no Triton, whose kernels this stand-in cannot run
     machine.add_gpus(80)
     fake_torch(machine, archs="compute_75")
     with (lab.site_packages(machine.python) / "torch/__init__.py").open("a") as file:
         file.write("import time; manual_seed = lambda seed: time.sleep(9)\n")
-    # A missing Triton keeps the kernels, which this stand-in cannot run, out of the test.
-    (lab.site_packages(machine.python) / "triton.py").touch()
-    report = machine.ensure(env={"TCPROV_TIMEOUT": "6"})
+    report = machine.ensure("--fallback", "eager", env={"TCPROV_TIMEOUT": "6"})
     assert "torch-ptx-only" in codes(report) and "probe-timeout" not in codes(report)
 
 
@@ -194,7 +194,7 @@ def test_two_owners_of_triton_and_a_missing_cuda_h(machine):
     (triton / "backends/nvidia/include/cuda.h").unlink()
     report = machine.ensure("--dry-run")
     assert "pip uninstall -y pytorch-triton triton" in finding(report, "triton-owned-twice")
-    assert "--force-reinstall" in finding(report, "cuda-header-missing")
+    assert "will use cuda.h" in finding(report, "cuda-header-missing")
 
 
 def test_an_old_triton_without_setuptools(machine):

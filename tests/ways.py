@@ -1,6 +1,7 @@
 """The five ways in which tcprov reaches a program, and how a training program is judged."""
 
 import json
+import zlib
 
 import lab
 import pytest
@@ -27,6 +28,17 @@ def start(machine, way, program, *arguments, **named):
     elif way == "report.env":
         named["env"] = machine.ensure()["env"]
     return machine.run(*command, **named)
+
+
+def healthy(machine, torch):
+    """Inductor's own results, with no tcprov. They take minutes, so they are kept."""
+
+    def train(path):
+        env = {"PATH": "/usr/bin:/bin", "TORCHINDUCTOR_CACHE_DIR": machine.folder / "healthy"}
+        path.write_text(machine.run(machine.python, TRAINING, "cpu", env=env).stdout)
+
+    name = f"healthy/{torch}-{zlib.crc32(TRAINING.read_bytes())}"
+    return json.loads(lab.kept(name, train).read_text().splitlines()[-1])
 
 
 def outcome(run):

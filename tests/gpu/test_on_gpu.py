@@ -1,61 +1,16 @@
 """Every check that needs a real GPU: Hopper, a CUDA 13 driver, and this interpreter's torch."""
 
-import importlib.util
 import json
-import os
 from pathlib import Path
 
 import lab
 import pytest
+from gpu_lab import folder_of, import_first
 from machine import codes, finding
 
 pytestmark = pytest.mark.gpu
 PROGRAMS = Path(__file__).parent / "programs"
 ACTIVATE = "import tcprov; print(tcprov.activate().status)"
-
-
-def folder_of(package):
-    return Path(importlib.util.find_spec(package).origin).parent
-
-
-def linked_copy(source, destination, without):
-    """A tree of links that lacks one file or folder."""
-    first, _, rest = without.partition("/")
-    destination.mkdir(parents=True)
-    for path in source.iterdir():
-        if path.name != first:
-            (destination / path.name).symlink_to(path)
-        elif rest:
-            linked_copy(path, destination / first, rest)
-
-
-def make_stripped(folder):
-    linked_copy(folder_of("triton"), folder / "triton", "backends/nvidia/bin")
-    linked_copy(folder_of("torch"), folder / "torch", "bin/ptxas")
-
-
-@pytest.fixture
-def gpu(machine):
-    inherited = ("LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONPYCACHEPREFIX")
-    machine.env.update({name: os.environ[name] for name in inherited if name in os.environ})
-    return machine
-
-
-def import_first(machine, folder):
-    machine.env["PYTHONPATH"] = os.pathsep.join([str(folder), machine.env.get("PYTHONPATH", "")])
-
-
-@pytest.fixture
-def stripped(gpu):
-    """No ptxas anywhere."""
-    import_first(gpu, lab.kept(f"stripped/{folder_of('torch').stat().st_ino}", make_stripped))
-    return gpu
-
-
-@pytest.fixture
-def outdated(gpu):
-    gpu.env["TRITON_PTXAS_PATH"] = str(lab.ptxas("11.8"))
-    return gpu
 
 
 def trained(run):
@@ -98,7 +53,7 @@ def test_offline_it_trains_on_the_fallback(stripped, backend):
     run = train_after(stripped, ACTIVATE, env={"TCPROV_OFFLINE": "1", "TCPROV_FALLBACK": backend})
     result = trained(run)
     assert run.stdout.startswith("fallback") and not result["kernels"]
-    assert bool(result["aot_graphs"]) == (backend != "eager")
+    assert result["aot_graphs"]
     assert "launches Triton kernels itself" in run.stderr
 
 
@@ -179,7 +134,6 @@ def test_a_canary_overrules_the_table(gpu):
 
 def test_an_unchanged_script_is_served_by_run_and_by_the_hook(stripped):
     program = PROGRAMS / "train.py"
-    stripped.python = str(lab.environment(stripped.folder / "env", [], with_tcprov=True))
     assert "ptxas" in stripped.run(stripped.python, program, code=1).stderr
     stripped.tcprov("ensure", "--persist", "--arch", "80")  # as in an image built elsewhere
     assert trained(stripped.run(stripped.python, program))["kernels"]
@@ -191,7 +145,6 @@ def test_an_unchanged_script_is_served_by_run_and_by_the_hook(stripped):
 @pytest.mark.parametrize("name", ["gpt2", "liger"])
 def test_other_peoples_programs(outdated, name):
     import_first(outdated, lab.layer("liger-kernel"))
-    outdated.python = str(lab.environment(outdated.folder / "env", [], with_tcprov=True))
     program = [outdated.python, PROGRAMS / f"{name}.py"]
     assert "sm_90a" in outdated.run(*program, code=1).stderr
     outdated.tcprov("hook", "install")

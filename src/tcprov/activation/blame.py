@@ -6,6 +6,7 @@ import errno
 import os
 import re
 import traceback
+from types import FrameType
 from typing import NamedTuple
 
 TYPE_CHECKING = False
@@ -30,10 +31,11 @@ _CPP = re.compile(
 _TRITON = re.compile(r"triton|ptxas", re.I)
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES)
 _PATH = re.compile(r"/[^\s'\":,()]+")
-_SUFFIXES = (".so", ".json", ".cubin", ".py", ".best_config")
+_READ_FILES = (".json", ".cubin", ".py", ".best_config")
 _DAMAGE = re.compile(
     r"JSONDecodeError|UnicodeDecodeError|UnpicklingError|EOFError|SyntaxError|image is invalid"
-    r"|file too short|invalid ELF|undefined symbol|has no attribute|cannot open shared object"
+    r"|file too short|invalid ELF|undefined symbol|' not found \(required by"
+    r"|cannot open shared object|has no attribute"
 )
 MAX_SUSPECTS = 50
 
@@ -75,6 +77,16 @@ def passes_through(error: BaseException) -> bool:
     return is_fake or bool(names & _NOT_THE_TOOLCHAIN) or "out of memory" in str(error)
 
 
+def _suspects(text: str, frames: list[FrameType]) -> list[str]:
+    """A library that did not load is named in the error; a bad JSON file only in a frame."""
+    files = [path for path in _PATH.findall(text) if path.endswith((".so", *_READ_FILES))]
+    for frame in reversed(frames):
+        values = list(frame.f_locals.values())
+        paths = (str(value) for value in values if issubclass(type(value), (str, os.PathLike)))
+        files += [path for path in paths if len(path) < 4096 and path.endswith(_READ_FILES)]
+    return list(dict.fromkeys(files))[:MAX_SUSPECTS]
+
+
 def of(error: BaseException) -> Blame:
     chain = _chain(error)
     frames = [frame for link in chain for frame, _ in traceback.walk_tb(link.__traceback__)]
@@ -84,12 +96,6 @@ def of(error: BaseException) -> Blame:
     is_cpp = bool(_CPP.search(f"{text} {places}"))
     is_triton = not is_cpp and bool(_TRITON.search(f"{text} {places}"))
 
-    # A JSON error names no file, but the frame that was reading one holds its path.
-    values = [value for frame in reversed(frames) for value in list(frame.f_locals.values())]
-    named = _PATH.findall(text) + [
-        str(value) for value in values if issubclass(type(value), (str, os.PathLike))
-    ]
-    files = [path for path in named if len(path) < 4096 and path.endswith(_SUFFIXES)]
-    suspects = list(dict.fromkeys(files))[:MAX_SUSPECTS] if _DAMAGE.search(text) else None
+    suspects = _suspects(text, frames) if _DAMAGE.search(text) else None
     kind = f"{type(chain[-1]).__name__} {is_cpp} {is_triton}"
     return Blame(kind, text, is_cpp or is_disk, is_triton or is_disk, suspects)

@@ -44,7 +44,11 @@ def _make_inductors_folder() -> None:
     import getpass
     import tempfile
 
-    with suppress(OSError, KeyError):
+    try:
+        getpass.getuser()
+    except (OSError, KeyError):
+        os.environ["LOGNAME"] = f"uid{os.getuid()}"
+    with suppress(OSError):
         named = os.environ.get("TORCHINDUCTOR_CACHE_DIR")
         folder = named or f"{tempfile.gettempdir()}/torchinductor_{getpass.getuser()}"
         return os.makedirs(folder, exist_ok=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import platform
 import sys
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -40,6 +41,7 @@ def doctor(as_json: bool, smoke: bool, **chosen: Any) -> None:
 
     unserved = api.disabled_report() if is_disabled() else api.unserved(settings)
     diagnosis = Diagnosis(unserved) if unserved else diagnose(settings)
+    diagnosis = replace(diagnosis, report=options.noting_what_hides_triton(diagnosis.report))
     if as_json:
         details = {name: value for name, value in vars(diagnosis).items() if name != "report"}
         options.print_json({**diagnosis.report.to_dict(), **details})

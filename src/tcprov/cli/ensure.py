@@ -45,7 +45,8 @@ def ensure(as_json: bool, persist: bool, **chosen: Any) -> None:
         )
     settings = options.read(chosen)
     result = api.resolve(settings)
-    report = result.report
+    report = options.noting_what_hides_triton(result.report)
+    result = result.replace(report=report)
     if as_json:
         options.print_json(report.to_dict())
     else:
@@ -60,14 +61,19 @@ def ensure(as_json: bool, persist: bool, **chosen: Any) -> None:
         click.echo(_HOW_TO_USE)
 
 
-def _for_another_program(chosen: dict[str, Any]) -> tuple[Result, Settings]:
-    settings = options.read(chosen, choices.OPERATOR)
+def _program_folder(command: tuple[str, ...]) -> str:
+    """Python searches a script's own folder first, and otherwise the working folder."""
+    script = next((word for word in command if word.endswith(".py") and os.path.isfile(word)), "")
+    return os.path.dirname(os.path.realpath(script)) if script else os.curdir
+
+
+def _for_another_program(settings: Settings) -> Result:
     result = api.resolve(settings)
     if result.is_new or result.needs_warning or _fails(result, settings):
         log.to_stderr(wording.summary(result, settings.fallback))
     if result.report.status == "fallback" and settings.fallback != "none":
         log.to_stderr(_CARRIER_LIMITS)
-    return result, settings
+    return result
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -79,7 +85,8 @@ def run(command: tuple[str, ...], **chosen: Any) -> None:
 
     environ = dict(os.environ)
     if not is_disabled():
-        result, settings = _for_another_program(chosen)
+        settings = options.read(chosen, choices.OPERATOR)
+        result = _for_another_program(options.as_seen_from(_program_folder(command), settings))
         if settings.strict and _fails(result, settings):
             sys.exit(1)
         environ = undo_record.overlay(environ, result.report.env)
@@ -132,7 +139,8 @@ def env(shell: str | None, undo: bool, if_needed: bool, **chosen: Any) -> None:
     elif is_disabled():
         return
     else:
-        result, settings = _for_another_program(chosen)
+        settings = options.read(chosen, choices.OPERATOR)
+        result = _for_another_program(settings)
         if _fails(result, settings):
             sys.exit(1)
         changes = dict(result.report.env)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
 
+from tcprov.report import Report, warning
 from tcprov.warm import choices, settings
 from tcprov.warm.settings import Settings
 
@@ -65,6 +67,23 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
 def read(options: dict[str, Any], chooser: str = choices.APPLICATION) -> Settings:
     asked = settings.read(**{"python": settings.default_python(), **given(options)})
     return asked.replace(choices=choices.made_by(chooser, given(options), asked))
+
+
+def as_seen_from(folder: str, asked: Settings) -> Settings:
+    """For a program in `folder`, which Python will search first. Only a `triton` there matters."""
+    if not any(os.path.exists(os.path.join(folder, name)) for name in ("triton", "triton.py")):
+        return asked
+    return asked.replace(program_folder=os.path.abspath(folder))
+
+
+def noting_what_hides_triton(report: Report) -> Report:
+    """A command cannot know where the program will be started, so this is only a warning."""
+    for path in filter(os.path.isfile, ("triton/__init__.py", "triton.py")):
+        name = os.path.abspath(path.removesuffix("/__init__.py"))
+        message = f"A program in this folder would import {name} in place of the installed Triton."
+        hint = "rename it; or, if it is meant, start the program with `tcprov run -- ...`."
+        return report.replace(findings=(*report.findings, warning("triton-hidden", message, hint)))
+    return report
 
 
 def print_json(data: object) -> None:

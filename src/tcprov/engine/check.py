@@ -10,6 +10,7 @@ from tcprov.parts.context import Context, lost
 from tcprov.process import scratch
 from tcprov.process.children import Runner
 from tcprov.report import OptionError
+from tcprov.smoke.helper import HelperBuilds
 from tcprov.survey.facts import Driver
 from tcprov.survey.gpus import find_driver
 from tcprov.warm.receipts import Receipt
@@ -37,7 +38,7 @@ def run_parts(parts: parts_list.Parts, first: Context) -> Context:
     try:
         context = loop.run(parts, first)
         if first.supplier.store.has_lost_entries():
-            context = loop.run(parts, first)
+            context = loop.run(parts, replace(first, helper_builds=HelperBuilds(first.runner)))
         return context
     finally:
         first.supplier.close()

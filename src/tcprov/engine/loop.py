@@ -6,6 +6,7 @@ from tcprov import manifest, wording
 from tcprov.parts import hints
 from tcprov.parts.context import Context, Memory, Outcome, unchecked
 from tcprov.process.children import NoAnswer, Runner
+from tcprov.smoke.helper import HelperBuilds
 from tcprov.smoke.torch_runs import TorchBuildProbe
 from tcprov.supply.store import Store
 from tcprov.supply.tools import Supplier
@@ -23,7 +24,7 @@ def first_context(settings: Settings, runner: Runner, driver: Driver) -> Context
     variables = {FIRST_VARIABLE, *(rules.second.variable for rules in known.triton if rules.second)}
     machine = find_machine(runner, driver, gpus.to_serve(driver, settings.arch), sorted(variables))
     supplier = Supplier(settings, Store.of(settings), machine.python.prefix)
-    return Context(settings, known, runner, supplier, machine, torch_build)
+    return Context(settings, known, runner, supplier, machine, torch_build, HelperBuilds(runner))
 
 
 def outcome_of_crash(subject: str, error: Exception) -> Outcome:

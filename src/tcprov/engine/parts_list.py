@@ -11,6 +11,7 @@ from tcprov.parts import (
     folders,
     inductor,
     libcuda,
+    libdevice,
     nvcc,
     old_gpus,
     platform,
@@ -39,7 +40,9 @@ TOOLCHAIN: Parts = (
     ("the C compiler", c_compiler.check),
     ("Python's headers", python_headers.check),
     ("cuda.h", cuda_header.check),
+    ("the C compiler under Triton", c_compiler.prove),
     ("libcuda", libcuda.check),
+    ("libdevice", libdevice.check),
     ("torch's kernels", torch_code.check),
     ("ptxas and the test kernels", ptxas.check),
     ("the C++ compiler under Inductor", cxx_compiler.prove_on_cpu),
@@ -50,7 +53,14 @@ TOOLCHAIN: Parts = (
 # Wanted only by some. They are remembered apart, so that their failure expires alone.
 EXTRAS: Parts = (("the C++ compiler", cxx_compiler.for_a_graph), ("nvcc", nvcc.check))
 
-RECIPES = {
-    recipe.tool: recipe
-    for recipe in (ptxas.RECIPE, nvcc.RECIPE, c_compiler.RECIPE, cxx_compiler.RECIPE)
-}
+# What `tcprov install` and `tcprov download` offer.
+_RECIPES = (
+    ptxas.RECIPE,
+    nvcc.RECIPE,
+    c_compiler.RECIPE,
+    cxx_compiler.RECIPE,
+    cuda_header.RECIPE,
+    python_headers.RECIPE,
+    python_headers.FREE_THREADED_RECIPE,
+)
+RECIPES = {recipe.tool: recipe for recipe in _RECIPES}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import shlex
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,7 +14,6 @@ from tcprov.report import OptionError, error, fixed
 from tcprov.smoke import variables
 from tcprov.supply.errors import SupplyError
 from tcprov.supply.recipe import Recipe
-from tcprov.supply.store import short_hash
 from tcprov.survey import compilers
 from tcprov.warm import program_folders
 from tcprov.wording import megabytes
@@ -41,6 +41,8 @@ _FOR_OTHER_SYSTEMS = re.compile(
     r"lib/(libtsan|docs|libc/(include/[^/]*)?(mingw|windows|darwin|bsd|wasi|freebsd|netbsd|openbsd))"
 )
 
+_Judge = Callable[[Context, str, variables.Changes], str | None]  # says why a compiler fails
+
 
 def _place_zigs_file(artifact: Artifact, path: str) -> str | None:
     inner = path.partition("/")[2]
@@ -57,84 +59,109 @@ RECIPE = Recipe("cc", "bin/cc", _place_zigs_file, _finish_zig, title="zig cc")
 
 
 def check(context: Context) -> Outcome:
+    """A compiler that builds something, with which the headers and libcuda can then be judged."""
     if not context.machine.serves_triton:
         return Outcome()
     choice = compilers.tritons_choice(context.env)
-    fault = compilers.build_fault(context.runner, choice) if choice else None
-    outcome = watching(choice and compilers.on_path(choice, context.env))
-    if choice and not fault:
-        return outcome + Outcome(machine=replace(context.machine, c_compiler=choice))
-    if choice:
-        named = f"CC names {choice!r}, which" if "CC" in context.env else choice
-        problem = f"Triton needs a C compiler, and {named} does not work ({fault})."
-        culprit = variables.culprit(
-            context.settings.environ,
-            lambda changes: not compilers.build_fault(context.runner, choice, env=changes),
-        )
-        if culprit:
-            problem += f" It works without {culprit}."
-    else:
+    outcome = Outcome(depends_on=hints.lookup_stamps(context, context.env.get("CC") or "gcc"))
+    outcome += watching(choice and compilers.on_path(choice, context.env))
+    outcome += watching("/usr/include/stdlib.h", kind="exists")
+    if not choice:
         cause = "CC is empty" if "CC" in context.env else "there is no gcc or clang on PATH"
-        problem = f"Triton needs a C compiler, and {cause}."
+        return outcome + _replace(
+            context, f"Triton needs a C compiler, and {cause}.", _simple_fault
+        )
+    if _simple_fault(context, choice, {}):
+        return outcome + _replace(context, _problem(context, choice, _simple_fault), _simple_fault)
+    return outcome + Outcome(machine=replace(context.machine, c_compiler=choice))
+
+
+def prove(context: Context) -> Outcome:
+    """With the headers in place, it must build Triton's own helper, or give way to the next."""
+    compiler = context.machine.c_compiler
+    if not context.machine.serves_triton or not compiler or context.supplier.has_promised:
+        return Outcome()
+    build = context.helper()
+    if not build.compiling or build.lacks("cuda.h") or build.lacks("Python.h"):
+        return Outcome()  # a header that is still missing has its own finding
+    inconclusive = hints.inconclusive(build.compiling)
+    return inconclusive or _replace(
+        context, _problem(context, compiler, _helper_fault), _helper_fault
+    )
+
+
+def _simple_fault(context: Context, compiler: str, changes: variables.Changes) -> str | None:
+    return compilers.build_fault(context.runner, compiler, env={**context.probe_env, **changes})
+
+
+def _helper_fault(context: Context, compiler: str, changes: variables.Changes) -> str | None:
+    env = {**context.probe_env, "CC": compiler, **changes}
+    failure = context.helper_builds.build(env, with_driver=False).compiling
+    return failure.cause if failure else None
+
+
+def _problem(context: Context, compiler: str, fault_of: _Judge) -> str:
+    is_named = context.settings.environ.get("CC") == compiler
+    named = f"CC names {compiler!r}, which" if is_named else compiler
+    fault = fault_of(context, compiler, {})
+    problem = f"Triton needs a C compiler, and {named} does not work ({fault})."
+    culprit = variables.culprit(
+        context.settings.environ, lambda changes: not fault_of(context, compiler, changes)
+    )
+    return f"{problem} It works without {culprit}." if culprit else problem
+
+
+def _candidates(context: Context) -> list[str]:
+    """Those on the machine, then the gcc of any tool that is in the cache."""
+    machine = context.machine
+    folders = compilers.search_folders(machine.python, context.env, context.settings.no_system)
+    cached = context.supplier.plain_store.programs(f"*-{machine.kind}-*", "bin/gcc")
+    return [*compilers.candidates(folders), *map(str, cached)]
+
+
+def _replace(context: Context, problem: str, fault_of: _Judge) -> Outcome:
     try:
-        return outcome + _another(context, problem)
+        compiler = remedy = next(
+            (c for c in _candidates(context) if not fault_of(context, c, {})), None
+        )
+        outcome = Outcome()
+        if not compiler:
+            compiler, remedy, outcome = _zig(context, fault_of)
+        dispatcher = _dispatcher(context, compiler)
     except (SupplyError, OptionError) as failure:
         hint = hints.install_from_system("c")
         if context.manifest.releases("cc", context.machine.kind):
             hint += f"; or {hints.air_gap(context.manifest.find('cc', context.machine.kind), 'cc')}"
         message = f"{problem} zig cc cannot stand in: {failure}."
-        return outcome + lost(error("compiler-missing", message, hint), "triton")
+        return lost(error("compiler-missing", message, hint), "triton")
+    repair = fixed("compiler-missing", problem, f"{remedy}, for Triton's builds only")
+    usable = None if context.supplier.has_promised else compiler
+    machine = replace(context.machine, c_compiler=usable)
+    outcome += watching(compiler, dispatcher)
+    return outcome + Outcome((repair,), {"CC": str(dispatcher)}, machine=machine)
 
 
-def _another(context: Context, problem: str) -> Outcome:
-    python, runner = context.machine.python, context.runner
-    folders = compilers.search_folders(python, context.env, context.settings.no_system)
-    working = (c for c in compilers.candidates(folders) if not compilers.build_fault(runner, c))
-    compiler = remedy = next(working, None)
-    outcome = Outcome()
-    if not compiler:
-        compiler, remedy, outcome = _zig(context)
-    dispatcher = _dispatcher(context, compiler)
-    usable = compiler if Path(compiler).exists() else None
-    return (
-        outcome
-        + watching(compiler, dispatcher)
-        + Outcome(
-            (fixed("compiler-missing", problem, f"{remedy}, for Triton's builds only"),),
-            {"CC": str(dispatcher)},
-            machine=replace(context.machine, c_compiler=usable),
-        )
-    )
-
-
-def _zig(context: Context) -> tuple[str, str, Outcome]:
+def _zig(context: Context, fault_of: _Judge) -> tuple[str, str, Outcome]:
     """Its path, its name for a message, and what later probes need in order to use it."""
     tool, supplier = context.manifest.find("cc", context.machine.kind), context.supplier
     if context.is_blocked and not supplier.find(RECIPE, tool):
         raise SupplyError("it is not downloaded while Triton cannot work anyway")
     path, name = supplier.install(RECIPE, tool), RECIPE.name_of(tool)
-    if not path.exists():
+    if supplier.is_promise(path):
         return str(path), f"{name} (a download of {megabytes(tool.download_size)})", Outcome()
     # Probes have empty caches, but the stubs that zig builds now should serve the program too.
-    kernels = program_folders.folder_of(
-        program_folders.TRITON, {**context.env, **context.probe_env}
-    )
+    moved = {**context.env, **context.probe_env}
+    kernels = program_folders.folder_of(program_folders.TRITON, moved, context.folders)
     stubs = {"TCPROV_ZIG_CACHE": f"{supplier.lasting_or(kernels, context.runner.scratch)}/zig"}
     announce(f"Testing {name}; its first build takes some seconds.")
-    fault = compilers.build_fault(context.runner, str(path), env={**context.probe_env, **stubs})
+    fault = fault_of(context, str(path), stubs)
     if fault:
         raise SupplyError(f"it does not work here ({fault})")
     return str(path), name, watching(path.parent.parent / "zig") + Outcome(probe_env=stubs)
 
 
 def _dispatcher(context: Context, compiler: str) -> Path:
-    former = context.env.get("CC", "").split()
+    former = context.settings.environ.get("CC", "").split()
     theirs = f'exec {shlex.join(former)} "$@"' if former else _DEFAULT_CC
     script = _DISPATCH.format(ours=shlex.quote(compiler), theirs=theirs)
-
-    def fill(folder: Path) -> None:
-        (folder / "bin").mkdir()
-        (folder / "bin/cc").write_text(script, errors="surrogateescape")
-
-    name = f"triton-cc-{short_hash(script)}"
-    return context.supplier.store.build(name, fill, hashed=["bin/cc"]) / "bin/cc"
+    return context.supplier.store.script("triton-cc", "bin/cc", script)

@@ -12,6 +12,7 @@ from tcprov.frozen import FrozenDict
 from tcprov.manifest import Manifest
 from tcprov.process.children import Runner
 from tcprov.report import Finding, Proof, PtxasUse
+from tcprov.smoke.helper import HelperBuild, HelperBuilds
 from tcprov.smoke.torch_runs import TorchBuildProbe, TorchRun
 from tcprov.supply.tools import Supplier
 from tcprov.survey.facts import Machine
@@ -127,6 +128,7 @@ class Context:
     supplier: Supplier
     machine: Machine
     torch_build: TorchBuildProbe  # started first, since importing torch takes seconds
+    helper_builds: HelperBuilds
     so_far: Outcome = Outcome()
 
     def after(self, outcome: Outcome) -> Context:
@@ -151,6 +153,11 @@ class Context:
     def prepending(self, variable: str, *entries: str) -> dict[str, str]:
         return {variable: undo_record.prepended(self.env, variable, *entries)}
 
+    def helper(self) -> HelperBuild:
+        """Triton's helper, built with the repairs so far, and imported where there is a driver."""
+        has_driver = bool(self.machine.driver.library and self.machine.visible_gpus)
+        return self.helper_builds.build(self.probe_env, with_driver=has_driver)
+
     def has_lost(self, *what: Ability) -> bool:
         return abilities.has_lost(self.so_far.losses, *what)
 
@@ -166,8 +173,8 @@ class Context:
 
     @property
     def can_launch(self) -> bool:
-        """Whether kernels can be run, and not only compiled. Their tensors come from torch."""
-        return bool(self.machine.torch_gpus) and not self.is_blocked
+        """Whether kernels can be run, and not only compiled."""
+        return bool(self.machine.visible_gpus) and not self.is_blocked
 
 
 Part = Callable[[Context], Outcome]

@@ -243,7 +243,7 @@ def _with_compiler(context: Context, torch: Torch, compiler: str) -> Outcome:
         outcome = Outcome(machine=replace(context.machine, c_compiler=compiler))
     needs_openssl = torch.runs_openssl and context.env.get(PRECOMPILE_HEADERS, "1") == "1"
     if needs_openssl:
-        outcome += Outcome(depends_on=hints.lookup_stamps(context, "openssl"))
+        outcome += Outcome(depends_on=hints.lookup_stamps(context, "openssl", "exists"))
     if needs_openssl and not compilers.on_path("openssl", context.env):
         problem = "Inductor runs openssl to precompile its headers, and it is not on PATH."
         repair = fixed("openssl-missing", problem, f"{PRECOMPILE_HEADERS}=0")

@@ -27,7 +27,9 @@ def check(context: Context) -> Outcome:
 def _tested(context: Context, backend: Backend) -> Outcome:
     if backend == "cudagraphs" and not context.machine.torch_gpus:
         return _gives_way(context, backend, "it needs a GPU, and none is here to test it on")
-    if not context.settings.smoke or not context.so_far.is_checked:
+    # Dynamo would import what hides Triton, and that may be the user's own program.
+    is_hidden = context.machine.hides_triton and not context.machine.triton
+    if not context.settings.smoke or not context.so_far.is_checked or is_hidden:
         return Outcome(fallback=backend)
     env = {**context.probe_env, "TORCH_DISABLE_NATIVE_JIT": "1"}
     failure = TorchTest(context.runner, context.machine, backend, env).result().failure

@@ -5,6 +5,9 @@ This only names them. They are checked and moved on every call, in warm/program_
 
 from __future__ import annotations
 
+import glob
+import os
+
 from tcprov.survey.kernel_caches import first_damaged_file
 from tcprov.warm import fingerprint, program_folders
 from tcprov.warm.program_folders import INDUCTOR, TEMPORARY, TRITON
@@ -19,11 +22,25 @@ def check(context: Context) -> Outcome:
     needs = program_folders.also_using(context.folders, TEMPORARY, context.env)
     if torch:
         needs = program_folders.also_using(needs, INDUCTOR, context.env)
-        # torch 2.0 asks for the name even where a variable names the folder.
-        needs = needs.replace(user_name=torch.release < (2, 1))
+        # Such a torch asks for the name even where a variable names the folder.
+        needs = needs.replace(user_name=torch.needs_user_name)
     if context.machine.gpus:
+        triton = context.machine.triton
+        needs = needs.replace(ignores_triton_home=bool(triton and triton.release < (3, 2)))
         needs = program_folders.also_using(needs, TRITON, context.env)
     return Outcome(folders=needs)
+
+
+def _damage(context: Context, folder: str) -> str | None:
+    """Triton's helper is looked up by its name, so it is found among any number of entries."""
+    machine = context.machine
+    name = context.helper().name if machine.serves_triton and machine.c_compiler else None
+    if name:
+        # Where TRITON_CACHE_DIR is unset, Inductor gives Triton a folder for each device.
+        for path in [f"{folder}/{name}", *glob.glob(f"{glob.escape(folder)}/triton/*/{name}")]:
+            if os.path.exists(path) and not context.helper_builds.loads(path, context.probe_env):
+                return path
+    return first_damaged_file(folder, context.settings.suspects)
 
 
 def leave_damaged_caches(context: Context) -> Outcome:
@@ -32,8 +49,8 @@ def leave_damaged_caches(context: Context) -> Outcome:
     for variable in (name for name in (TRITON, INDUCTOR) if name in needs.used):
         for _move in range(MAX_MOVES):  # a clean folder of an earlier move may be damaged by now
             moved, _ = program_folders.repair(needs, context.settings)
-            folder = program_folders.folder_of(variable, {**context.env, **moved})
-            damaged = folder and first_damaged_file(folder, context.settings.suspects)
+            folder = program_folders.folder_of(variable, {**context.env, **moved}, needs)
+            damaged = folder and _damage(context, folder)
             if not damaged:
                 break
             needs = needs.replace(

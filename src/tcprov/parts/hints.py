@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from tcprov.manifest import Manifest, Tool
 from tcprov.report import Finding, error, warning
@@ -14,6 +15,9 @@ from tcprov.survey.facts import Torch
 from tcprov.warm.parsing import dotted
 
 from .context import Context, Outcome, Stamp, lost, stamps, unchecked
+
+if TYPE_CHECKING:
+    from tcprov.warm.fingerprint import StampKind
 
 SEE_OUTPUT = "`tcprov ensure --refresh -v` shows its whole output."
 _FIRST_DRIVER = {11: 450, 12: 525, 13: 580}
@@ -36,13 +40,13 @@ def install_from_system(part: Literal["c", "c++", "headers"], python: str = "") 
     return f"{command} {package.format(version=python, digits=python.replace('.', ''))}"
 
 
-def lookup_stamps(context: Context, program: str) -> tuple[Stamp, ...]:
+def lookup_stamps(context: Context, program: str, kind: StampKind = "file") -> tuple[Stamp, ...]:
     """The program that PATH leads to, and each place where another would come before it."""
     if os.sep in program:
         return stamps(program)
     found: tuple[Stamp, ...] = ()
     for folder in dict.fromkeys(context.env.get("PATH", os.defpath).split(os.pathsep)):
-        found += stamps(os.path.join(folder, program) if os.path.isabs(folder) else None)
+        found += stamps(os.path.join(folder, program) if os.path.isabs(folder) else None, kind=kind)
         if found and found[-1].state:
             break
     return found
@@ -84,9 +88,52 @@ def triton_requirement(torch: Torch | None, manifest: Manifest) -> str:
     return shlex.quote("".join(wanted_triton(torch, manifest) or ("triton",)))
 
 
-def torch_broken(cause: str, variable: str | None = None) -> Finding:
-    hint = unset(variable) or "pip install --force-reinstall torch"
-    return error("torch-broken", f"torch cannot be imported: {cause}", hint)
+def install_torch(context: Context, requirement: str = "torch", again: bool = False) -> str:
+    """A command for a build that suits this driver and these GPUs. PyPI's is for CUDA 13."""
+    machine = context.machine
+    driver = machine.target_driver or context.settings.driver_cuda or machine.driver.cuda or (13,)
+    capabilities = [gpu.capability for gpu in machine.gpus or machine.driver.gpus] or [80]
+    install = f"pip install {'--force-reinstall' if again else '-U'} {shlex.quote(requirement)}"
+    if driver[0] >= 13 and min(capabilities) >= 75:
+        return install
+    if driver[0] < 12:
+        build = "cu118"
+    elif max(capabilities) < 100:
+        build = "cu126"  # the last with code for GPUs before sm_75
+    else:
+        build = "cu128" if set(capabilities) <= {100, 120} else "cu129"
+    return (
+        f"uv {install} --torch-backend={build} "
+        f"(with pip, give PyTorch's {build} index as --index-url)"
+    )
+
+
+def outside_cause(cause: str) -> str | None:
+    """The cure for a failed import whose cause lies in another package or library."""
+    outdated = re.search(r"(\S+\.so[.\d]*): version `([\w.]+)' not found", cause)
+    if outdated:
+        library, version = outdated.groups()
+        return (
+            f"{library} is too old: it lacks {version}. Take its folder out of LD_LIBRARY_PATH, "
+            "or put a newer copy before it."
+        )
+    module = re.search(r"No module named '(?!torch\b|triton\b)(\w+)", cause)
+    if module:
+        return f"pip install {module[1]}"
+    library = re.search(
+        r"(lib(?!torch|c10|triton|cu[a-z]|nv|nccl)[\w+-]+\.so[.\d]*): cannot open", cause
+    )
+    return (
+        library
+        and f"install the system's package for {library[1]}, or add its folder to LD_LIBRARY_PATH."
+    )
+
+
+def torch_broken(context: Context, cause: str, variable: str | None = None) -> Finding:
+    hint = outside_cause(cause) or unset(variable)
+    if not hint and re.search(r"torch|c10|lib(cu|nv|nccl)", cause):
+        hint = install_torch(context, again=True)
+    return error("torch-broken", f"torch cannot be imported: {cause}", hint or SEE_OUTPUT)
 
 
 def unset(variable: str | None) -> str | None:

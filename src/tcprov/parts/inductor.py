@@ -28,9 +28,18 @@ def _fails(context: Context, failure: Failure) -> Outcome:
         return not TorchTest(context.runner, context.machine, "inductor", env).result().failure
 
     hint = hints.unset(variables.culprit(context.settings.environ, passes_with))
-    message = f"torch.compile failed its test: {failure.cause}."
+    what = (
+        "Inductor cannot be loaded with this Triton"
+        if failure.step == "inductor"
+        else "torch.compile failed its test"
+    )
+    message = f"{what}: {failure.cause}."
     return lost(
-        error("inductor-fails", message, hint or hints.SEE_OUTPUT),
+        error(
+            "inductor-fails",
+            message,
+            hint or hints.outside_cause(failure.cause) or hints.SEE_OUTPUT,
+        ),
         "inductor-gpu" if context.machine.gpus else "inductor-cpu",
         is_fatal=failure.is_fatal,
         evidence=failure.evidence,

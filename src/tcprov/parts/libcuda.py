@@ -8,10 +8,10 @@ from pathlib import Path
 from tcprov.report import error, fixed
 from tcprov.supply.errors import SupplyError
 from tcprov.supply.store import short_hash
-from tcprov.survey import compilers
 from tcprov.survey.facts import Triton
 from tcprov.survey.gpus import SONAME
 
+from . import hints
 from .context import Context, Outcome, lost, watching
 
 # Triton 2.1 reads no variable: it runs the `ldconfig` on PATH.
@@ -30,7 +30,16 @@ def check(context: Context) -> Outcome:
     paths = [f"{folder}/{name}" for folder in triton.libcuda_folders or ()]
     fault = _fault(context, triton, name, paths)
     outcome = watching(*paths, kind="exists")
-    return outcome + _link(context, triton, machine.driver.library, fault) if fault else outcome
+    if not fault:
+        return outcome
+    repair = _link(context, triton, machine.driver.library, fault)
+    can_build = repair.env and machine.c_compiler and not context.supplier.has_promised
+    failure = context.after(repair).helper().linking if can_build else None
+    if failure:
+        message = f"{triton} cannot load its helper with the driver's library: {failure.cause}."
+        broken = error("libcuda-not-found", message, hints.SEE_OUTPUT)
+        repair = hints.inconclusive(failure) or lost(broken, "triton")
+    return outcome + repair
 
 
 def _fault(context: Context, triton: Triton, name: str, paths: list[str]) -> str | None:
@@ -38,13 +47,14 @@ def _fault(context: Context, triton: Triton, name: str, paths: list[str]) -> str
         return f"programs cannot load it: {context.machine.driver.loader_fault}"
     if triton.libcuda_folders is None:
         return f"{triton} does not find it through ldconfig"
-    if any(map(os.path.exists, paths)):
+    build = context.helper() if context.machine.c_compiler else None
+    if build and not build.compiling and not build.linking:
         return None
-    flags = [f"-l:{name}", *(f"-L{folder}" for folder in triton.libcuda_folders)]
-    compiler, env = context.machine.c_compiler, context.probe_env
-    if compiler and not compilers.build_fault(context.runner, compiler, *flags, env=env):
-        return None
-    return f"{triton} links against the name {name}, which is not in its folders"
+    if not any(map(os.path.exists, paths)):
+        return f"{triton} links against the name {name}, which is not in its folders"
+    if build and build.linking:
+        return f"{triton} links against another file ({build.linking.cause})"
+    return None
 
 
 def _link(context: Context, triton: Triton, library: str, fault: str) -> Outcome:

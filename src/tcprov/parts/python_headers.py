@@ -1,14 +1,17 @@
-"""Python.h: the interpreter's own, one borrowed from this machine, or Debian's package."""
+"""Python.h: the interpreter's own, one borrowed from this machine, Debian's or conda-forge's."""
 
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from tcprov.log import announce
-from tcprov.report import error, fixed
+from tcprov.manifest import Artifact
+from tcprov.report import OptionError, error, fixed
 from tcprov.supply import debian
-from tcprov.supply.errors import SupplyError
+from tcprov.supply.errors import SupplyError, combined
+from tcprov.supply.recipe import Recipe
 from tcprov.supply.store import short_hash
 from tcprov.survey import compilers, host
 from tcprov.warm.parsing import dotted
@@ -23,6 +26,17 @@ _SOURCE = """#include <Python.h>
 """
 
 
+def _place(artifact: Artifact, path: str) -> str | None:
+    folder, _, inner = path.removeprefix("include/").partition("/")
+    if path.startswith("include/python"):
+        return f"include/{inner}"
+    return "LICENSE" if folder == "lib" and inner.count("/") == 1 and "LICENSE" in inner else None
+
+
+RECIPE = Recipe("python-headers", "include/Python.h", _place, title="the headers of Python")
+FREE_THREADED_RECIPE = replace(RECIPE, tool="nogil-headers")
+
+
 def check(context: Context) -> Outcome:
     machine, python = context.machine, context.machine.python
     if machine.gpus and not machine.serves_triton:
@@ -34,8 +48,8 @@ def check(context: Context) -> Outcome:
         f"Kernels are launched from C code that needs Python.h, and {python.include} lacks it."
     )
     try:
-        found = _borrowed(context) or _from_debian(context)
-    except SupplyError as failure:
+        found = _borrowed(context) or _fetched(context)
+    except (SupplyError, OptionError) as failure:
         hint = hints.install_from_system("headers", dotted(python.version[:2]))
         message = f"{problem} No other copy is here, and none was fetched: {failure}."
         missing = error("python-headers-missing", message, hint)
@@ -66,6 +80,28 @@ def _borrowed(context: Context) -> list[str] | None:
     return None
 
 
+def _fetched(context: Context) -> list[str]:
+    """Debian's package is a sixth of the size, where the system has one for this Python."""
+    python, supplier = context.machine.python, context.supplier
+    recipe = FREE_THREADED_RECIPE if python.abi.endswith("t") else RECIPE
+    releases = context.manifest.releases(recipe.tool, context.machine.kind)
+    tool = next((tool for tool in releases if tool.version[:2] == python.version[:2]), None)
+    errors = []
+    if not (tool and supplier.find(recipe, tool)):
+        try:
+            return _from_debian(context)
+        except SupplyError as failure:
+            errors.append(failure)
+        if context.is_blocked:
+            raise SupplyError("another fault must be mended first")
+    if not tool:
+        raise combined([*errors, SupplyError(f"tcprov knows no package for Python {python.abi}")])
+    header = supplier.install(recipe, tool)
+    if not supplier.is_promise(header) and not _serve(context, [str(header.parent)]):
+        raise SupplyError("conda-forge's do not suit this Python")
+    return [str(header.parent)]
+
+
 def _from_debian(context: Context) -> list[str]:
     abi, store = context.machine.python.abi, context.supplier.store
     package = f"libpython{abi}-dev"
@@ -75,13 +111,11 @@ def _from_debian(context: Context) -> list[str]:
         announce(f"Downloading Python's headers ({package}) with apt-get.")
         context.supplier.count(debian.fetch(context.runner, package, "include", folder))
 
-    if not store.find(name):
-        if host.distribution_family() != "debian":
-            raise SupplyError("that works only on Debian and Ubuntu")
-        if context.is_blocked:
-            raise SupplyError("another fault must be mended first")
-        if context.settings.offline:
-            raise SupplyError("tcprov is offline")
+    may_fetch = not (
+        context.is_blocked or context.settings.offline or context.settings.conda_channel
+    )
+    if not store.find(name) and not (may_fetch and host.distribution_family() == "debian"):
+        raise SupplyError("apt-get is not used here", is_absent=True)
     entry = store.build(name, fill, "fetching Python's headers")
     folders = [f"{entry}/include/python{abi}", f"{entry}/include"]
     if entry.exists() and not _serve(context, folders):

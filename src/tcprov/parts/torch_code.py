@@ -39,7 +39,7 @@ def check(context: Context) -> Outcome:
             f"({build.refusal.rstrip('.')}). torch.compile will return the model as it is, "
             "though not by way of the hook."
         )
-        hint = "pip install -U torch, or use an older Python."
+        hint = f"use an older Python, or a newer torch: {hints.install_torch(context)}"
         outcome = lost(
             error("python-too-new", message, hint), "dynamo", is_certain=True, is_fatal=True
         )
@@ -54,7 +54,7 @@ def _broken(context: Context, failure: Failure) -> Outcome:
         return not probe.answer().failure
 
     culprit = variables.culprit(context.settings.environ, passes_with)
-    return lost(hints.torch_broken(failure.cause, culprit), "eager")
+    return lost(hints.torch_broken(context, failure.cause, culprit), "eager")
 
 
 def _code_for_gpus(context: Context, torch: Torch, build: TorchBuild) -> Outcome:
@@ -64,9 +64,12 @@ def _code_for_gpus(context: Context, torch: Torch, build: TorchBuild) -> Outcome
     outcome = Outcome()
     if without_code:
         oldest = min(int(digits) for digits in re.findall(r"\d+", " ".join(build.archs)))
-        hint = "install a newer build: pip install -U torch"
+        hint = f"install a newer build: {hints.install_torch(context)}"
         if without_code[0].capability < oldest:
-            hint = "install a torch built for CUDA 12.6 or older, which still has code for it."
+            command = hints.install_torch(context, again=True)
+            hint = f"install a torch built for CUDA 12.6 or older, which has code for it: {command}"
+        elif context.machine.kind == "jetson":
+            hint = "install the torch that NVIDIA builds for your JetPack release."
         message = f"{built} has no code for {these_gpus(without_code)}."
         outcome = lost(error("torch-no-code", message, hint), "eager", is_certain=True)
     if with_ptx:
@@ -74,7 +77,7 @@ def _code_for_gpus(context: Context, torch: Torch, build: TorchBuild) -> Outcome
             f"{built} has only PTX for {these_gpus(with_ptx)}, "
             "so the driver compiles torch's kernels at first use, which can take many minutes."
         )
-        outcome += noted(warning("torch-ptx-only", message, "pip install -U torch"))
+        outcome += noted(warning("torch-ptx-only", message, hints.install_torch(context)))
     if with_ptx or _number(context, "CUDA_FORCE_PTX_JIT") == 1:
         outcome += _keep_drivers_results(context)
     return outcome

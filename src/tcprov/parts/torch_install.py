@@ -6,6 +6,7 @@ import shlex
 from dataclasses import replace
 
 from tcprov.report import error, warning
+from tcprov.smoke import error_text
 from tcprov.survey.facts import Torch, these_gpus
 from tcprov.warm.parsing import dotted
 
@@ -16,14 +17,16 @@ from .context import Context, Outcome, lost, noted, watching
 def check(context: Context) -> Outcome:
     machine, torch = context.machine, context.machine.torch
     if machine.torch_error:
-        broken = hints.torch_broken(machine.torch_error.splitlines()[0])
+        broken = hints.torch_broken(
+            context, error_text.cause(machine.torch_error, machine.torch_error)
+        )
         return lost(broken, "eager") + Outcome(ends_run=True)
-    if not torch and machine.triton and machine.gpus:
+    if not torch and (machine.triton or machine.hides_triton) and machine.gpus:
         return Outcome()  # Triton is served by itself
     if not torch:
         missing = "torch is not" if machine.triton else "Neither torch nor Triton is"
         message = f"{missing} installed for {context.settings.interpreter}."
-        hint = "pip install torch, or name another environment with --python."
+        hint = f"{hints.install_torch(context)}, or name another environment with --python."
         absent = lost(error("torch-missing", message, hint), "eager", is_certain=True)
         return absent + Outcome(ends_run=True)
     outcome = watching(f"{torch.folder}/version.py", torch.own_ptxas)
@@ -44,7 +47,7 @@ def _suits_driver(context: Context, torch: Torch) -> Outcome:
     if not torch.cuda:
         gpus = these_gpus(machine.gpus)
         message = f"torch {torch.version} is a CPU-only build, so it cannot use {gpus}."
-        hint = f"{hints.torch_for_cuda(driver[0])}: pip install --force-reinstall torch"
+        hint = f"{hints.torch_for_cuda(driver[0])}: {hints.install_torch(context, again=True)}"
         # With --arch the GPU is still served, for Triton's own sake.
         on_cpu = None if context.settings.arch else replace(machine, gpus=())
         return Outcome((warning("torch-cpu-only", message, hint),), machine=on_cpu)
@@ -53,6 +56,9 @@ def _suits_driver(context: Context, torch: Torch) -> Outcome:
             f"torch {torch.version} is built for CUDA {dotted(torch.cuda)}, "
             f"and the driver supports only CUDA {dotted(driver)}."
         )
-        hint = f"{hints.torch_for_cuda(driver[0])}, or {hints.update_driver(torch.cuda[0])}."
+        hint = (
+            f"{hints.update_driver(torch.cuda[0])}, or {hints.torch_for_cuda(driver[0])}: "
+            f"{hints.install_torch(context, again=True)}"
+        )
         return lost(error("torch-too-new-for-driver", message, hint), "eager", is_certain=True)
     return Outcome()

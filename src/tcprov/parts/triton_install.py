@@ -7,11 +7,12 @@ from dataclasses import replace
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from tcprov.report import Finding, error, warning
+from tcprov.report import Finding, error, info, warning
+from tcprov.smoke import error_text
 from tcprov.survey.facts import Triton
 
 from . import hints
-from .context import Context, Outcome, lost, watching
+from .context import Context, Outcome, lost, noted, watching
 
 
 def check(context: Context) -> Outcome:
@@ -19,7 +20,9 @@ def check(context: Context) -> Outcome:
     outcome = Outcome()
     if triton:
         outcome = watching(f"{triton.folder}/__init__.py", f"{triton.folder}/_C/libtriton.so")
-    if not machine.gpus:
+    if machine.hides_triton:
+        outcome += _hidden(context, machine.hides_triton)
+    if not machine.gpus or outcome.losses:
         return outcome
     requirement = hints.triton_requirement(machine.torch, context.manifest)
     if triton:
@@ -34,6 +37,17 @@ def check(context: Context) -> Outcome:
     if fault:
         outcome += fault + Outcome(machine=replace(machine, can_serve_triton=False))
     return outcome
+
+
+def _hidden(context: Context, path: str) -> Outcome:
+    if context.machine.triton:
+        message = f"This program imports Triton from {path}, which hides the installed one."
+        return noted(info("triton-hidden", message))
+    message = f"`import triton` finds {path}, which is not Triton."
+    hidden = error("triton-hidden", message, "rename it, or start the program from another folder.")
+    # torch takes it for Triton too, so Inductor fails on the CPU as well.
+    outcome = lost(hidden, "triton", "inductor-cpu", is_certain=True, evidence="triton")
+    return outcome + watching(path, kind="exists")
 
 
 def _owned_twice(triton: Triton, requirement: str) -> list[Finding]:
@@ -71,8 +85,7 @@ def _import_fault(triton: Triton, requirement: str) -> Outcome | None:
         message = f"{triton} needs setuptools without declaring it, and it is not installed."
         missing = error("setuptools-missing", message, "pip install setuptools")
         return lost(missing, "triton", is_certain=True)
-    cause = triton.import_error.splitlines()[0]
-    module = re.search(r"No module named '(?!triton)(\w+)", triton.import_error)
-    hint = f"pip install {module[1]}" if module else f"pip install --force-reinstall {requirement}"
+    cause = error_text.cause(triton.import_error, triton.import_error)
+    hint = hints.outside_cause(cause) or f"pip install --force-reinstall {requirement}"
     broken = error("triton-broken", f"{triton} cannot be imported: {cause}", hint)
     return lost(broken, "triton", evidence=cause)

@@ -77,10 +77,22 @@ def torch() -> dict[str, Any]:
     }
 
 
+def is_triton(folder: str | None) -> bool:
+    return os.path.isfile(f"{folder}/__init__.py") and os.path.isdir(f"{folder}/language")
+
+
 def triton() -> dict[str, Any]:
-    folder = package_folder("triton")
-    if not folder:
+    folder, spec = package_folder("triton"), importlib.util.find_spec("triton")
+    if not spec:
         return {}
+    if not folder or not is_triton(folder):
+        found = next(iter(spec.submodule_search_locations or ()), spec.origin)
+        is_leftover = os.path.dirname(str(found)).endswith("-packages") and not spec.origin
+        return {} if is_leftover else {"hidden_by": found}
+    others = (os.path.join(entry, "triton") for entry in sys.path)
+    hides_another = any(
+        is_triton(other) and not os.path.samefile(other, folder) for other in others
+    )
     names = [os.path.basename(info)[: -len(".dist-info")] for info in owners(folder)]
     stated = re.search(r"__version__ = ['\"]([^'\"]+)", read(folder + "/__init__.py"))
     # The distribution's version is finer: Triton 3.3.0 and 3.3.1 may both say 3.3.0 themselves.
@@ -91,7 +103,13 @@ def triton() -> dict[str, Any]:
     backends = [
         name for name in ("nvidia", "amd", "intel") if os.path.isdir(f"{folder}/backends/{name}")
     ]
-    return {"folder": folder, "version": version, "owners": names, "backends": backends}
+    return {
+        "folder": folder,
+        "version": version,
+        "owners": names,
+        "backends": backends,
+        "hidden_by": folder if hides_another else None,
+    }
 
 
 def ask_triton() -> dict[str, Any]:
@@ -147,7 +165,7 @@ def conda_includes() -> list[str]:
 def main() -> None:
     for describe in (python, torch, triton):
         probe_io.step(describe.__name__, describe)
-    wants_answers = probe_io.request["gpus"] and package_folder("triton")
+    wants_answers = probe_io.request["gpus"] and is_triton(package_folder("triton"))
     if wants_answers and probe_io.step("ask_triton", ask_triton):
         probe_io.step("ask_targets", ask_targets)
         probe_io.step("ask_build", ask_build)

@@ -16,6 +16,8 @@ os.set_inheritable(_channel, False)
 request = json.loads(sys.argv[1])
 if request["path"]:
     sys.path[1:] = request["path"]
+elif request["program_folder"]:
+    sys.path.insert(1, request["program_folder"])
 
 
 def emit(event: str, **fields: Any) -> None:

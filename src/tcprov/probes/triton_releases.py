@@ -100,3 +100,17 @@ def compile_for(kernel: Any, types: list[str], capability: int, warps: int) -> N
         triton.compile(source, target=("cuda", capability), options={"num_warps": warps})
     else:
         triton.compile(kernel, signature=by_index, cc=capability, num_warps=warps)
+
+
+def build_helper(libcuda_folder: str | None) -> None:
+    """With a folder, Triton takes libcuda from there."""
+    if release() >= (3, 0):
+        finding = building = _nvidia_backend().driver.__init__.__globals__
+    elif release() == (2, 0):
+        finding = building = _module("triton.compiler")
+    else:
+        finding, building = _module("triton.common.build"), _module("triton.runtime.driver")
+        finding["is_hip"] = bool  # its own imports torch
+    if libcuda_folder:
+        finding["libcuda_dirs"] = lambda: [libcuda_folder]
+    building["CudaUtils"]()

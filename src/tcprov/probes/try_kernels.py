@@ -4,11 +4,16 @@ from __future__ import annotations
 
 import functools
 import glob
+import json
+import math
 import os
+import random
 import re
+import struct
 from pathlib import Path
 from typing import Any
 
+import libcuda_launch
 import probe_io
 import triton_releases
 
@@ -19,51 +24,82 @@ TYPES = {
     "dot": ["*fp16", "*fp16", "*fp32"],
     "packed_add": ["*i32"],
 }
+STRUCT_CODES = {"*fp32": "f", "*fp16": "e", "*i32": "i"}
+TORCH_TYPES = {"*fp32": "float32", "*fp16": "float16", "*i32": "int32"}
 WARPS = {"packed_add": 1}
 
 
-def example(name: str) -> tuple[list[Any], Any]:
-    """Inputs and the right output, worked out on the CPU so that none of torch's kernels load."""
-    import torch
-
-    torch.manual_seed(0)
-    x, y = torch.randn(2, 4096)
+def example(name: str) -> tuple[list[list[float]], list[float]]:
+    """Inputs and the right output. They are eighths, which every number type holds exactly."""
+    numbers = random.Random(0)
+    x, y = ([numbers.randint(-16, 16) / 8 for _ in range(4096)] for _ in range(2))
     if name == "add":
-        return [x, y], (x + y)[:1024]
+        return [x, y], [a + b for a, b in zip(x[:1024], y)]
     if name == "softmax":
-        return [x], x[:1024].softmax(0)
+        total = sum(map(math.exp, x[:1024]))
+        return [x], [math.exp(value) / total for value in x[:1024]]
     if name == "dot":
-        x, y = x.view(64, 64).half(), y.view(64, 64).half()
-        return [x, y], x.float() @ y.float()
-    n = torch.arange(256, dtype=torch.int32)
-    return [], torch.where(n % 16 >= 8, (n * 9 + 1) % 1000, n) * (n % 2 == 0)
+        rows, columns = [x[n : n + 64] for n in range(0, 4096, 64)], [y[n::64] for n in range(64)]
+        return [x, y], [sum(a * b for a, b in zip(r, c)) for r in rows for c in columns]
+    in_odd_row = [(n * 9 + 1) % 1000 if n // 8 % 2 else n for n in range(256)]
+    return [], [0 if n % 2 else value for n, value in enumerate(in_odd_row)]
 
 
-def launch(name: str, kernel: Any) -> dict[str, Any]:
+def launch_with_torch(name: str, kernel: Any, buffers: list[list[float]]) -> list[float]:
+    """As a program does, through Triton's own launcher. Copying loads none of torch's kernels."""
     import torch
 
     torch.cuda.set_device(request["device"])
-    inputs, expected = example(name)
-    out = torch.zeros_like(expected).cuda()
-    kernel[(1,)](*(tensor.cuda() for tensor in inputs), out, num_warps=WARPS.get(name, 4))
-    tolerance = 1e-2 if name == "dot" else 1e-5
-    close = torch.isclose(out.cpu().float(), expected.float(), rtol=1e-4, atol=tolerance)
-    return {"wrong": int((~close).sum())}
+    types = [getattr(torch, TORCH_TYPES[kind]) for kind in TYPES[name]]
+    tensors = [torch.tensor(values, dtype=kind).cuda() for values, kind in zip(buffers, types)]
+    kernel[(1,)](*tensors, num_warps=WARPS.get(name, 4))
+    return list(tensors[-1].cpu().tolist())
+
+
+def launch_with_libcuda(name: str, buffers: list[list[float]]) -> list[float] | None:
+    gpu = libcuda_launch.Gpu(request["device"])
+    if not gpu.runs_kernels:
+        return None
+    layouts = [f"{len(values)}{STRUCT_CODES[kind]}" for values, kind in zip(buffers, TYPES[name])]
+    packed = [struct.pack(layout, *values) for layout, values in zip(layouts, buffers)]
+    entry = re.findall(r"\.entry (\w+)", product(name, "ptx").decode())[0]
+    shared, threads = json.loads(product(name, "json"))["shared"], 32 * WARPS.get(name, 4)
+    return list(
+        struct.unpack(layouts[-1], gpu.run(product(name, "cubin"), entry, threads, shared, packed))
+    )
+
+
+def product(name: str, kind: str) -> bytes:
+    paths = glob.glob(f"{glob.escape(os.environ['TRITON_CACHE_DIR'])}/*/{name}.{kind}")
+    return Path(paths[0]).read_bytes() if paths else b""
+
+
+def compile_only(name: str, kernel: Any) -> dict[str, Any]:
+    triton_releases.compile_for(kernel, TYPES[name], request["gpu"], WARPS.get(name, 4))
+    if not product(name, "cubin"):
+        raise RuntimeError("ptxas failed to write a cubin")
+    header = re.search(r"\.version (\d+\.\d+)\s+\.target (\w+)", product(name, "ptx").decode())
+    return {"ptx": header and header.groups()}
 
 
 def attempt(name: str) -> dict[str, Any]:
     import smoke_kernels
 
     kernel = getattr(smoke_kernels, name)
-    if request["device"] is not None:
-        return launch(name, kernel)
-    triton_releases.compile_for(kernel, TYPES[name], request["gpu"], WARPS.get(name, 4))
-    stem = f"{glob.escape(os.environ['TRITON_CACHE_DIR'])}/*/{name}"
-    if not any(map(os.path.getsize, glob.glob(stem + ".cubin"))):
-        raise RuntimeError("ptxas failed to write a cubin")
-    ptx = "".join(Path(path).read_text() for path in glob.glob(stem + ".ptx"))
-    header = re.search(r"\.version (\d+\.\d+)\s+\.target (\w+)", ptx)
-    return {"ptx": header and header.groups()}
+    if request["launcher"] is None:
+        return compile_only(name, kernel)
+    inputs, expected = example(name)
+    buffers: list[list[float]] = [*inputs, [0] * len(expected)]
+    results: list[float] | None
+    if request["launcher"] == "torch":
+        results = launch_with_torch(name, kernel, buffers)
+    else:
+        compile_only(name, kernel)
+        results = launch_with_libcuda(name, buffers)
+    if results is None:
+        return {}
+    pairs = zip(results, expected)
+    return {"wrong": sum(not math.isclose(a, b, rel_tol=1e-4, abs_tol=1e-6) for a, b in pairs)}
 
 
 def main() -> None:

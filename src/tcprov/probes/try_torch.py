@@ -3,11 +3,19 @@
 from __future__ import annotations
 
 import functools
+import importlib
+import os
+import sys
+import types
 from typing import Any
 
 import probe_io
 
 request = probe_io.request
+_USE_TRITON = (
+    *("utils._triton", "_inductor.codegen.triton", "_inductor.triton_heuristics"),
+    *("_inductor.runtime.triton_heuristics", "_inductor.runtime.triton_helpers"),
+)
 
 
 def build() -> dict[str, Any]:
@@ -15,7 +23,9 @@ def build() -> dict[str, Any]:
 
     # torch.cuda.get_arch_list() is empty wherever there is no GPU.
     flags = getattr(torch._C, "_cuda_getArchFlags", lambda: None)()
-    return {"archs": (flags or "").split(), "refusal": refusal()}
+    cuda = str(getattr(getattr(torch, "version", None), "cuda", ""))
+    numbers = [int(part) for part in cuda.split(".") if part.isdecimal()]
+    return {"archs": (flags or "").split(), "refusal": refusal(), "cuda": numbers}
 
 
 def refusal() -> str | None:
@@ -65,9 +75,25 @@ def compiled(device: str, gpu: int | None) -> dict[str, Any]:
     return {"gpu": gpu, "wrong": wrong}
 
 
+def ask_inductor() -> None:
+    """With no GPU: all that Inductor takes from Triton before it needs one."""
+    import torch._inductor.compile_fx
+
+    for name in _USE_TRITON:
+        if os.path.exists(f"{os.path.dirname(torch.__file__)}/{name.replace('.', '/')}.py"):
+            importlib.import_module(f"torch.{name}")
+    utilities = vars(sys.modules.get("torch.utils._triton", torch))
+    if "triton_hash_with_backend" in utilities:
+        utilities["triton_backend"] = lambda: types.SimpleNamespace(hash=str)
+        utilities["triton_hash_with_backend"]()
+
+
 def main() -> None:
     if request["backend"] is None:
         probe_io.step("build", build)
+        return
+    if request["only_asks"]:
+        probe_io.step("inductor", ask_inductor)
         return
     for device, gpu in request["devices"]:
         if not probe_io.step("eager", functools.partial(eager, device)):

@@ -196,6 +196,7 @@ class Runner:
     scratch: str
     timeout: float
     path: tuple[str, ...] | None = None  # the served program's sys.path, where there is a program
+    program_folder: str | None = None
     started: list[Child] = field(default_factory=list)  # so that none outlives an interrupt
 
     def _env(self, changes: Mapping[str, str | None] | None) -> dict[str, str]:
@@ -226,7 +227,7 @@ class Runner:
         flags: Sequence[str] = (),
         extra_seconds: float = 0,
     ) -> Child:
-        argument = json.dumps({**request, "path": self.path})
+        argument = json.dumps({**request, "path": self.path, "program_folder": self.program_folder})
         argv = [self.python, *flags, str(PROBES / f"{script}.py"), argument]
         child = Child(argv, self._env(env), self.scratch, self.timeout + extra_seconds)
         self.started.append(child)

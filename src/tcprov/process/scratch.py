@@ -94,7 +94,9 @@ def runner_for(settings: Settings) -> Iterator[Runner]:
     with tempfile.TemporaryDirectory("", prefix, parent, ignore_cleanup_errors=True) as scratch:
         path = tuple(disk.absolute(settings.path)) if settings.path else None
         environ = _probe_environment(settings)
-        runner = Runner(settings.interpreter, environ, scratch, settings.timeout, path)
+        runner = Runner(
+            settings.interpreter, environ, scratch, settings.timeout, path, settings.program_folder
+        )
         try:
             yield runner
         finally:

@@ -19,9 +19,13 @@ _CAUSES = (
     r"ptxas[^\n]*(fatal|error) +:[^\n]*",
     r"LLVM ERROR[^\n]*",
     r"[^\n]*(Assertion `|: error: |fatal error)[^\n]*",
+    r"[^\n]*(cannot find -l|undefined reference)[^\n]*",
     r"^(ModuleNotFound|Import)Error:\s+\S[^\n]*",
     r"^[\w.]*(Error|Exception|Failed)\w*:\s+\S[^\n]*",
 )
+_SCRATCH_FOLDER = re.compile(
+    r"(?<![\w/.-])/\S*/tcprov-scratch-\S*/"
+)  # gone when a user reads of it
 GAP = " ... "
 _KEPT_START, _KEPT_END = 100, 200
 
@@ -32,6 +36,10 @@ def ptxas_could_cure(text: str) -> bool:
 
 def is_cpp_compilers(text: str) -> bool:
     return bool(_CPP_COMPILERS.search(text))
+
+
+def is_about_cuda_header(text: str) -> bool:
+    return bool(re.search(r"cuda\.h:\d.*error|error.*\bCU[A-Za-z_]", text))
 
 
 def gpu_is_busy(text: str) -> bool:
@@ -52,9 +60,10 @@ def shortened(text: str) -> str:
 
 def cause(text: str, otherwise: str) -> str:
     """One short line out of a failure's output, which may hold thousands."""
+    text = _SCRATCH_FOLDER.sub("", text)
     lines = "\n".join(map(shortened, text.splitlines()))
     for pattern in _CAUSES:
         match = re.search(pattern, lines, re.M)
         if match:
-            return shortened(re.sub(r"/\S*/(?=[\w.-]+)", "", match[0]))
+            return shortened(match[0])
     return shortened(otherwise)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 
 from tcprov.process.children import Result
@@ -35,6 +36,10 @@ class Failure:
         return error_text.is_cpp_compilers(self.text)
 
     @property
+    def is_about_cuda_header(self) -> bool:
+        return error_text.is_about_cuda_header(self.text)
+
+    @property
     def is_inconclusive(self) -> bool:
         return self.timed_out or self.gpu_is_busy
 
@@ -46,7 +51,7 @@ class Failure:
     @property
     def evidence(self) -> str:
         """Words that the same error would have in the user's program."""
-        return self.cause.rpartition(error_text.GAP)[2][-60:]
+        return re.sub(r"/\S*/", "", self.cause).rpartition(error_text.GAP)[2][-60:]
 
 
 def wrong_values(step: str, count: int) -> Failure:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from tcprov.process.children import Child, Runner
 from tcprov.survey.facts import Gpu
@@ -17,17 +18,13 @@ CANARIES = ("packed_add",)
 @dataclass(frozen=True)
 class KernelResults:
     failures: Mapping[str, Failure]
-    passed: Sequence[str]
+    launched: Sequence[str]  # the kernels that ran, with right values or wrong
     used: str | None  # the ptxas that Triton resolved
     ptx: Sequence[str] | None  # the .version and .target that Triton wrote
 
     @property
     def fatal(self) -> Failure | None:
         return next((self.failures[n] for n in ("start", *REQUIRED) if n in self.failures), None)
-
-    def has_run(self, kernel: str) -> bool:
-        gave_values = kernel in self.failures and self.failures[kernel].wrong_values > 0
-        return kernel in self.passed or gave_values
 
 
 class KernelTest:
@@ -39,13 +36,17 @@ class KernelTest:
         gpu: Gpu,
         kernels: Sequence[str],
         env: Mapping[str, str | None],
-        launches: bool = False,
+        launcher: Literal["torch", "libcuda"] | None = None,
         stand_in: tuple[str, str] | None = None,
     ) -> None:
         self._runner, self._kernels = runner, list(kernels)
         self._env = {**env, **runner.empty_caches()}
-        device = gpu.index if launches else None
-        self._request = {"gpu": gpu.capability, "device": device, "stand_in": stand_in}
+        self._request = {
+            "gpu": gpu.capability,
+            "device": gpu.index,
+            "launcher": launcher,
+            "stand_in": stand_in,
+        }
         self._child = self._start()
         self._results: KernelResults | None = None
 
@@ -59,22 +60,22 @@ class KernelTest:
 
     def _collect(self) -> KernelResults:
         failures: dict[str, Failure] = {}
-        passed, used, ptx = [], None, None
+        launched, used, ptx = [], None, None
         while True:
             result = self._child.result()
             for event in result.events:
                 name = event["event"]
+                if "wrong" in event:
+                    launched.append(name)
                 if event.get("wrong"):
                     failures[name] = wrong_values(name, event["wrong"])
-                elif name in self._kernels and "error" not in event:
-                    passed.append(name)
-                    ptx = event.get("ptx")
-                elif name == "used":
+                ptx = event.get("ptx", ptx)
+                if name == "used":
                     used = event["path"]
             failure = first_failure(result)
             if failure:
                 failures[failure.step] = failure
-            results = KernelResults(failures, passed, used, ptx)
+            results = KernelResults(failures, launched, used, ptx)
             if not failure or results.fatal or failure.step == self._kernels[-1]:
                 return results
             # The failure may have killed the interpreter, so the rest get a new one.

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tcprov.log import announce
+from tcprov.manifest import Version
 from tcprov.process.children import Runner
 from tcprov.report import Backend
 from tcprov.survey.facts import Gpu, Machine
@@ -15,6 +16,7 @@ from tcprov.survey.facts import Gpu, Machine
 from .failure import Failure, first_failure, wrong_values
 
 JIT_SECONDS = 3600
+_JETSONS = (53, 62, 72, 87, 101)
 _CPU = (("cpu", None),)
 
 
@@ -23,16 +25,23 @@ class TorchBuild:
     archs: tuple[str, ...] = ()
     refusal: str | None = None  # what torch.compile says of a Python that is newer than it
     failure: Failure | None = None
+    cuda: Version = ()
 
     def code_for(self, gpu: Gpu) -> Literal["cubin", "ptx"] | None:
         """The driver must compile `ptx` at every start, unless it has kept the result."""
+        # torch's own rule. From CUDA 13.2, Jetsons run the code of their family too.
+        takes_only_its_own = gpu.capability in _JETSONS and self.cuda < (13, 2)
         kinds = set()
         for arch in self.archs:
             match = re.fullmatch(r"(sm|compute)_(\d+)([a-z]?)", arch)
             if not match:
                 continue
             kind, built, suffix = match[1], int(match[2]), match[3]
-            in_reach = built // 10 == gpu.capability // 10 or (kind == "compute" and not suffix)
+            is_family = built // 10 == gpu.capability // 10
+            if kind == "sm":
+                in_reach = is_family and not takes_only_its_own and built not in _JETSONS
+            else:
+                in_reach = is_family or not suffix
             if built == gpu.capability or (built < gpu.capability and in_reach and suffix != "a"):
                 kinds.add(kind)
         if "sm" in kinds:
@@ -52,9 +61,8 @@ class TorchBuildProbe:
     def answer(self) -> TorchBuild:
         result = self._child.result()
         build = result.event("build") or {}
-        return TorchBuild(
-            tuple(build.get("archs", ())), build.get("refusal"), first_failure(result)
-        )
+        archs, cuda = tuple(build.get("archs", ())), tuple(build.get("cuda", ()))
+        return TorchBuild(archs, build.get("refusal"), first_failure(result), cuda)
 
 
 @dataclass(frozen=True)
@@ -64,13 +72,17 @@ class TorchRun:
 
 
 class TorchTest:
-    """Compares a backend with eager, on each GPU that torch can use, or else on the CPU."""
+    """Compares a backend with eager, on each GPU that torch can use, or else on the CPU.
+
+    For a GPU that is not here, Inductor is only asked whether it accepts this Triton.
+    """
 
     def __init__(
         self, runner: Runner, machine: Machine, backend: Backend, env: Mapping[str, str | None]
     ) -> None:
         devices = [(f"cuda:{gpu.index}", gpu.capability) for gpu in machine.torch_gpus]
-        request = {"backend": backend, "devices": devices or _CPU}
+        only_asks = backend == "inductor" and bool(machine.gpus) and not devices
+        request = {"backend": backend, "devices": devices or _CPU, "only_asks": only_asks}
         env = {**env, **runner.empty_caches(), "TORCHINDUCTOR_COMPILE_THREADS": "1"}
         waits_for_driver = bool(devices) and machine.driver_compiles_torch
         if waits_for_driver:

@@ -129,6 +129,15 @@ class Store:
         self._handed_out.extend(whole)
         return whole
 
+    def programs(self, pattern: str, program: str) -> list[Path]:
+        """This program, in each entry that has it."""
+        names = {
+            path.parts[-3]
+            for r in self.roots
+            for path in Path(r, "tools").glob(f"{pattern}/{program}")
+        }
+        return [entry / program for entry in map(self.find, sorted(names)) if entry]
+
     def build(
         self,
         name: str,

@@ -125,6 +125,7 @@ class Machine:
     torch: Torch | None = None
     triton: Triton | None = None
     torch_error: str | None = None
+    hides_triton: str | None = None  # what `import triton` finds in place of the installed one
     # Known only once a part has found out:
     target_driver: Version = ()
     can_serve_triton: bool = True

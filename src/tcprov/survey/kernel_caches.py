@@ -12,10 +12,11 @@ from contextlib import suppress
 
 from tcprov.warm.program_folders import SUBFOLDER_PREFIX
 
-QUICK_SECONDS = 0.3  # a cache on NFS may hold millions of files
+QUICK_SECONDS = 1  # a cache on NFS may hold millions of files
 THOROUGH_SECONDS = 30  # after a compile has failed on what looks like damage
 _MAX_TEXT_BYTES = 1 << 20
 _MAX_DEPTH = 4  # Inductor keeps Triton's cache in triton/DEVICE/KEY/
+_NOT_KERNELS = (SUBFOLDER_PREFIX, "tmp.", "zig", ".")
 _ELF_HEADER = struct.Struct("<4s28xQQ6xHHHH")
 
 
@@ -46,6 +47,10 @@ def _is_readable_text(path: str, is_suspect: bool) -> bool:
 def is_damaged(path: str, is_suspect: bool = False) -> bool:
     with suppress(OSError):
         size = os.stat(path).st_size
+        if os.path.isdir(path):
+            return not os.access(path, os.W_OK | os.X_OK)  # as where root once ran
+        if is_suspect and path.endswith(".so"):
+            return True  # it did not load: linked badly, or built for another environment
         if path.endswith((".so", ".cubin")):
             return not _is_whole_elf(path, size) and not _is_being_written(path)
         if path.endswith((".json", ".best_config", ".py")) and size < _MAX_TEXT_BYTES:
@@ -67,17 +72,22 @@ def _files(folder: str, depth: int, deadline: float) -> Iterator[str]:
         for entry in entries:
             if time.monotonic() > deadline:
                 return
-            if not entry.is_dir():
+            if entry.name.startswith(_NOT_KERNELS):
+                continue
+            is_entry_of_tritons = len(entry.name) >= 32  # those are only ever read once written
+            if not entry.is_dir() or (depth == 0 and not is_entry_of_tritons):
                 yield entry.path
-            elif depth < _MAX_DEPTH and not entry.name.startswith(
-                (SUBFOLDER_PREFIX, "tmp.", "zig")
-            ):
+            if entry.is_dir() and depth < _MAX_DEPTH:
                 yield from _files(entry.path, depth + 1, deadline)
 
 
 def first_damaged_file(folder: str, suspects: Iterable[str] | None) -> str | None:
     """`suspects` are the files that a failed compile named; None where nothing has failed."""
-    inside = (path for path in suspects or () if path.startswith(f"{folder}/"))
+    inside = (
+        path
+        for path in suspects or ()
+        if path.startswith(f"{folder}/") and not path.startswith(f"{folder}/{SUBFOLDER_PREFIX}")
+    )
     deadline = time.monotonic() + (QUICK_SECONDS if suspects is None else THOROUGH_SECONDS)
     damaged = itertools.chain(
         (path for path in inside if is_damaged(path, is_suspect=True)),

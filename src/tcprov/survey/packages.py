@@ -89,4 +89,5 @@ def find_machine(
         _torch(torch),
         _triton(result, capabilities),
         torch.get("error"),
+        (result.event("triton") or {}).get("hidden_by"),
     )

@@ -67,7 +67,9 @@ def key(settings: Settings, hardware: object) -> str:
     options = (settings.arch, settings.driver_cuda, settings.ptxas, settings.no_system)
     served = settings.python or (sys.prefix, sys.version_info[:3], package_folders(settings.path))
     program = (__version__, settings.manifest, os.uname().machine)
-    return ascii((program, served, options, settings.extras, variables, hardware))
+    return ascii(
+        (program, served, settings.program_folder, options, settings.extras, variables, hardware)
+    )
 
 
 def steering_variables(environ: Mapping[str, str]) -> list[str]:

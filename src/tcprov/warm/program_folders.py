@@ -40,6 +40,7 @@ class FolderNeeds(Frozen):
     subfolder: str = ""
     refusing: Collection[str] = ()  # folders that looked usable but refused a real write
     user_name: bool = False
+    ignores_triton_home: bool = False  # Triton before 3.2
     damaged: Collection[Sequence[Any]] = ()  # (path, stamp) of each damaged file in a cache
 
 
@@ -55,8 +56,8 @@ def _user_name(environ: Mapping[str, str]) -> str | None:
         return None
 
 
-def folder_of(variable: str, environ: Mapping[str, str]) -> str | None:
-    """The folder in effect; None where its default needs a home or a user name that is missing."""
+def folder_of(variable: str, environ: Mapping[str, str], needs: FolderNeeds) -> str | None:
+    """The folder in effect; None where its default needs a home, and there is none."""
     if variable == TEMPORARY:
         candidates = disk.temporary_folders(environ)
         writable = (path for path in candidates if os.path.isdir(path) and os.access(path, os.W_OK))
@@ -64,11 +65,14 @@ def folder_of(variable: str, environ: Mapping[str, str]) -> str | None:
     if environ.get(variable):
         return next(iter(disk.absolute([environ[variable]])), None)
     if variable == INDUCTOR:
-        name = _user_name(environ)
-        return name and f"{folder_of(TEMPORARY, environ)}/torchinductor_{name}"
+        name = _user_name(environ) or f"uid_{os.getuid()}"
+        for letter in '\\/:*?"<>|':  # as torch does, for names such as DOMAIN\user
+            name = name.replace(letter, "_")
+        return f"{folder_of(TEMPORARY, environ, needs)}/torchinductor_{name}"
     home = disk.home(environ)
     if variable == TRITON:
-        home = environ.get("TRITON_HOME") or home
+        if not needs.ignores_triton_home:
+            home = environ.get("TRITON_HOME") or home
         return home and os.path.join(home, ".triton", "cache")
     return home and os.path.join(home, ".nv", "ComputeCache")
 
@@ -90,7 +94,7 @@ def refuses_writes(folder: str) -> bool:
 
 def also_using(needs: FolderNeeds, variable: str, environ: Mapping[str, str]) -> FolderNeeds:
     """Have every later call check this variable's folder."""
-    folder, refusing = folder_of(variable, environ), list(needs.refusing)
+    folder, refusing = folder_of(variable, environ, needs), list(needs.refusing)
     if folder and refuses_writes(folder):
         refusing.append(folder)
     return needs.replace(used=[*needs.used, variable], refusing=refusing)
@@ -98,7 +102,7 @@ def also_using(needs: FolderNeeds, variable: str, environ: Mapping[str, str]) ->
 
 def _fault(variable: str, folder: str | None, needs: FolderNeeds) -> str | None:
     if folder is None:
-        return "needs a user name" if variable == INDUCTOR else "needs a home, and there is none"
+        return "needs a home, and there is none"
     fault = disk.folder_fault(folder)
     if not fault and folder in needs.refusing and refuses_writes(folder):
         fault = "refuses writes (a quota, perhaps)"
@@ -144,7 +148,9 @@ def repair(needs: FolderNeeds, settings: Settings) -> tuple[dict[str, str], list
         problem, remedy = f"{_TITLES[INDUCTOR]} needs a user name.", f"LOGNAME={env['LOGNAME']}"
         findings.append(fixed("folder-unusable", problem, remedy))
     for variable in needs.used:
-        folder = folder_of(variable, {**settings.environ, **env} if env else settings.environ)
+        folder = folder_of(
+            variable, {**settings.environ, **env} if env else settings.environ, needs
+        )
         fault = _fault(variable, folder, needs)
         if fault:
             problem = f"{_TITLES[variable]} {fault}."
@@ -156,6 +162,9 @@ def repair(needs: FolderNeeds, settings: Settings) -> tuple[dict[str, str], list
             else:
                 hint = f"set {variable} to a folder where you can write and run programs."
                 findings.append(error("folder-unusable", problem, hint))
+        elif folder and variable in (TRITON, INDUCTOR) and settings.environ.get(variable) == "":
+            env[variable] = folder
+            findings.append(fixed("folder-unusable", f"{variable} is set, but is empty.", folder))
         if folder and variable in needs.split:
             env[variable] = folder = os.path.join(folder, needs.subfolder)
         damage = folder and _damage_in(folder, needs)

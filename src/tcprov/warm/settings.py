@@ -59,6 +59,7 @@ class Settings(Frozen):
     find_links: str | None = None
     conda_channel: str | None = None
     path: Sequence[str] | None = None  # the served program's sys.path, where there is a program
+    program_folder: str | None = None  # searched before the interpreter's own path
     choices: Mapping[str, Sequence[str]] | None = None  # to hand on to children: see choices.py
     # From the guard, after a compile has failed:
     needs_cpp: bool = False  # a graph needs the C++ compiler, though a GPU is served
@@ -173,6 +174,10 @@ def package_folders(path: Sequence[str] | None = None) -> dict[str, str]:
             files = (f"{folder}/{name}/__init__.py", f"{folder}/{name}.py")
             if name not in found and folder not in here and any(map(os.path.isfile, files)):
                 found[name] = folder
+    # Even a folder with no __init__.py hides a Triton that is off the path, as an editable one is.
+    first = disk.absolute(path[:1] if path else [])
+    if "triton" not in found and first and os.path.isdir(f"{first[0]}/triton"):
+        found["triton"] = first[0]
     return found
 
 

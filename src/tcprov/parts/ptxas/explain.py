@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from tcprov.manifest import Manifest, Tool, TritonRules, within
@@ -15,6 +15,7 @@ from tcprov.warm.parsing import dotted
 from . import fit
 from .fit import Demand
 
+Install = Callable[[str], str]  # gives the command that installs a torch on this machine
 _PLACES = {
     "triton": "Triton's own copy",
     "torch": "torch's copy",
@@ -91,7 +92,9 @@ def dot_fails(triton: str, gpus: tuple[Gpu, ...], cause: str) -> Finding:
     )
 
 
-def triton_too_old(demand: Demand, manifest: Manifest, releases: Sequence[Tool]) -> Finding:
+def triton_too_old(
+    demand: Demand, manifest: Manifest, releases: Sequence[Tool], install: Install
+) -> Finding:
     slot = demand.slot
     gpus = (
         tuple(gpu for gpu in slot.gpus if not demand.rules.knows_gpu(gpu.capability)) or slot.gpus
@@ -104,12 +107,12 @@ def triton_too_old(demand: Demand, manifest: Manifest, releases: Sequence[Tool])
         return is_newer and has_ptxas and all(rules.knows_gpu(gpu.capability) for gpu in gpus)
 
     cure = next(filter(serves, manifest.triton), None)
-    hint = "upgrade to the newest torch: pip install -U torch"
+    hint = f"upgrade to the newest torch: {install('torch')}"
     if cure and cure.torch:
         torch, cuda = dotted(cure.torch[0]), dotted(knowing[0].version[:2])
         hint = (
             f"install torch {torch} or later (it brings Triton {dotted(cure.release)}), "
-            f"in a build for CUDA {cuda} or later: pip install -U 'torch>={torch}'"
+            f"in a build for CUDA {cuda} or later: {install(f'torch>={torch}')}"
         )
     message = f"{demand.triton} cannot make code for {these_gpus(gpus)}, whatever the ptxas."
     return error("triton-too-old-for-gpu", message, hint)
@@ -124,7 +127,11 @@ def unavailable(demand: Demand, tool: Tool, cause: str) -> Finding:
 
 
 def incurable(
-    demand: Demand, found: Sequence[Ptxas], manifest: Manifest, releases: Sequence[Tool]
+    demand: Demand,
+    found: Sequence[Ptxas],
+    manifest: Manifest,
+    releases: Sequence[Tool],
+    install: Install,
 ) -> Finding:
     """The true cause, when no ptxas here or in the manifest fits."""
     slot, gpus = demand.slot, these_gpus(demand.slot.gpus)
@@ -143,7 +150,7 @@ def incurable(
                 "put a CUDA toolkit that knows it on PATH, or name its ptxas with --ptxas.",
             )
     if not all(demand.rules.knows_gpu(gpu.capability) for gpu in slot.gpus):
-        return triton_too_old(demand, manifest, releases)
+        return triton_too_old(demand, manifest, releases, install)
 
     knowing = [candidate for candidate in everything if not fit.unknown_gpu(demand, candidate)]
     if not knowing:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 import shutil
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from tcprov.manifest import Artifact, Tool
+from tcprov.parts import hints
 from tcprov.parts.context import Context, Memory, Outcome, lost, watching
 from tcprov.report import Finding, error
 from tcprov.smoke.kernels import REQUIRED, KernelTest
@@ -47,6 +48,7 @@ class Search:
         self.is_incurable = False  # once one variable cannot be served, no other is changed
         self._releases = list(self.all_releases)  # those still worth asking for
         self._downloads = 0
+        self._install_torch = partial(hints.install_torch, context)
         self._unavailable: dict[str, tuple[Tool, SupplyError]] = {}
         self._lacks_gpu: dict[tuple[int, str], bool] = {}
 
@@ -80,7 +82,9 @@ class Search:
         self.is_incurable = True
 
     def give_up_on_triton(self, demand: Demand) -> None:
-        finding = explain.triton_too_old(demand, self.context.manifest, self.all_releases)
+        finding = explain.triton_too_old(
+            demand, self.context.manifest, self.all_releases, self._install_torch
+        )
         self.give_up(finding, is_certain=True)
 
     def _downloadable(self) -> list[Tool]:
@@ -137,7 +141,7 @@ class Search:
         demand = self.demands[variable]
         if variable not in self._unavailable:
             finding = explain.incurable(
-                demand, self.found, self.context.manifest, self.all_releases
+                demand, self.found, self.context.manifest, self.all_releases, self._install_torch
             )
             self.give_up(finding, is_certain=not demand.tests)
         elif not self.is_incurable:

@@ -57,10 +57,9 @@ def _prove(search: Search) -> Outcome:
     while search.propose() and context.can_test:
         outcome = _test(search)
         if not outcome.is_checked or outcome.losses or search.is_incurable:
-            return outcome
+            return replace(outcome, proof=None)
         if not search.would_change:
-            has_run = context.can_launch and context.machine.gpus == context.machine.visible_gpus
-            return outcome + Outcome(proof="ran" if has_run else "compiled")
+            return outcome
     if context.settings.smoke and context.supplier.has_promised:
         message = "No kernel was tried, since that needs repairs which only `tcprov ensure` makes."
         return noted(info("smoke-skipped", message))
@@ -96,7 +95,11 @@ def _start(search: Search, ptxas: Ptxas, gpu: Gpu, changes: variables.Changes) -
     env = {**context.probe_env, **search.env, **changes}
     if ptxas.origin == "torch" and FIRST_VARIABLE not in search.env:
         env[FIRST_VARIABLE] = ptxas.path  # as Inductor does
-    return KernelTest(context.runner, gpu, kernels, env, launches=launches)
+    if not launches:
+        return KernelTest(context.runner, gpu, kernels, env)
+    return KernelTest(
+        context.runner, gpu, kernels, env, "torch" if context.machine.torch_gpus else "libcuda"
+    )
 
 
 def _test(search: Search) -> Outcome:
@@ -104,7 +107,7 @@ def _test(search: Search) -> Outcome:
     context, machine = search.context, search.context.machine
     takes_turns = any(gpu.is_exclusive for gpu in machine.gpus)
     inductor = None
-    if context.can_launch:
+    if machine.torch and machine.torch.cuda and not context.is_blocked:
         inductor = TorchTest(
             context.runner, machine, "inductor", {**context.probe_env, **search.env}
         )
@@ -117,7 +120,8 @@ def _test(search: Search) -> Outcome:
                 tests.append((variable, ptxas, gpu, _start(search, ptxas, gpu, {})))
                 if takes_turns:
                     tests[-1][-1].results()
-    outcome = Outcome()
+    has_run = all(test.results().launched for *_, test in tests)
+    outcome = Outcome(proof="ran" if has_run else "compiled")
     for variable, ptxas, gpu, test in tests:
         if outcome.is_checked and not outcome.losses:
             outcome += _judge(search, variable, ptxas, gpu, test.results())
@@ -143,7 +147,7 @@ def _judge(
         search.learn(variable, ptxas, PtxasTest(Objection("ptxas-ignored", reason)))
         return Outcome()
     canaries = _canaries(search)
-    have_run = frozenset(name for name in canaries if results.has_run(name))
+    have_run = frozenset(name for name in canaries if name in results.launched)
     search.learn(variable, ptxas, PtxasTest(None, _flaw(canaries, gpu, results), have_run))
     dot = results.failures.get("dot")
     if dot and not dot.ptxas_could_cure:

@@ -1,0 +1,55 @@
+"""Run a cubin through libcuda alone, for an interpreter that has no torch to make tensors with."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any
+
+NOT_SUPPORTED = 801
+_MAX_DYNAMIC_SHARED_BYTES = 8
+
+
+class Gpu:
+    def __init__(self, index: int) -> None:
+        self.cuda = ctypes.CDLL("libcuda.so.1")
+        device, context = ctypes.c_int(), ctypes.c_void_p()
+        self.call("cuInit", 0)
+        self.call("cuDeviceGet", ctypes.byref(device), index)
+        status = self.cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), device)
+        self.runs_kernels = status != NOT_SUPPORTED  # some drivers only answer questions
+        if self.runs_kernels:
+            self.check("cuDevicePrimaryCtxRetain", status)
+            self.call("cuCtxSetCurrent", context)
+
+    def check(self, function: str, status: int) -> None:
+        if status:
+            text = ctypes.c_char_p()
+            self.cuda.cuGetErrorString(status, ctypes.byref(text))
+            raise RuntimeError(f"{function}: {(text.value or b'').decode()} (error {status})")
+
+    def call(self, function: str, *arguments: Any) -> None:
+        self.check(function, getattr(self.cuda, function)(*arguments))
+
+    def upload(self, data: bytes) -> ctypes.c_uint64:
+        address, size = ctypes.c_uint64(), ctypes.c_size_t(len(data))
+        self.call("cuMemAlloc_v2", ctypes.byref(address), size)
+        self.call("cuMemcpyHtoD_v2", address, data, size)
+        return address
+
+    def run(
+        self, cubin: bytes, name: str, threads: int, shared: int, buffers: list[bytes]
+    ) -> bytes:
+        """One block. Returns what the last buffer holds afterwards."""
+        module, kernel = ctypes.c_void_p(), ctypes.c_void_p()
+        self.call("cuModuleLoadData", ctypes.byref(module), cubin)
+        self.call("cuModuleGetFunction", ctypes.byref(kernel), module, name.encode())
+        self.call("cuFuncSetAttribute", kernel, _MAX_DYNAMIC_SHARED_BYTES, shared)
+        addresses = [self.upload(data) for data in buffers]
+        # Newer Tritons add pointers to scratch memory, which these kernels do not use.
+        values = [*addresses, *(ctypes.c_uint64() for _ in range(4))]
+        parameters = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
+        self.call("cuLaunchKernel", kernel, 1, 1, 1, threads, 1, 1, shared, None, parameters, None)
+        self.call("cuCtxSynchronize")
+        result = ctypes.create_string_buffer(len(buffers[-1]))
+        self.call("cuMemcpyDtoH_v2", result, addresses[-1], ctypes.c_size_t(len(result)))
+        return result.raw
