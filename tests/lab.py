@@ -133,6 +133,12 @@ def tool(name, version="", machine="x86_64"):
     return [t for t in matching if f"{t['version']}.".startswith(f"{version}.".lstrip("."))][-1]
 
 
+def _save(finder, url, path):
+    with finder.session.get_stream(url) as response, path.open("wb") as file:
+        response.raise_for_status()
+        file.writelines(response.iter_bytes())
+
+
 def wheel(filename):
     """A wheel that the manifest names, from the machine's own package index."""
     package = filename.split("-")[0].replace("_", "-")
@@ -144,9 +150,7 @@ def wheel(filename):
         finder = PackageFinder(index_urls=[index] if index else (), ignore_compatibility=True)
         links = (found.link for found in finder.find_all_packages(package, allow_yanked=True))
         link = next(link for link in links if link.filename == filename)
-        with finder.session.get_stream(link.url) as response, path.open("wb") as file:
-            response.raise_for_status()
-            file.writelines(response.iter_bytes())
+        _save(finder, link.url, path)
 
     return kept(f"wheels/{filename}", download)
 
@@ -155,12 +159,11 @@ def conda_package(path):
     """A package that the manifest names, such as noarch/NAME.conda, from conda-forge."""
 
     def download(destination):
-        import httpx
+        from unearth import PackageFinder
 
         from tcprov.supply.conda import default_channel
 
-        response = httpx.get(f"{default_channel()}/{path}", follow_redirects=True, timeout=180)
-        destination.write_bytes(response.raise_for_status().content)
+        _save(PackageFinder(), f"{default_channel()}/{path}", destination)
 
     return kept(f"wheels/{path.rsplit('/', 1)[-1]}", download)
 

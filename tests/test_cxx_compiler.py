@@ -55,7 +55,7 @@ def test_with_a_gpu_it_is_fetched_when_a_graph_needs_it(machine, is_online):
     machine.target(80, "13.0")
     machine.env["PATH"] = script(machine.folder / "bin/gcc", 'PATH=/usr/bin exec gcc "$@"').parent
     machine.env.update(QUICKER, TCPROV_CONDA_CHANNEL=machine.index.channel)
-    report = machine.ensure("--strict")
+    report = machine.ensure()
     assert (report["status"], codes(report, "warning")) == ("ready", ["cxx-missing"])
     assert not machine.index.requests
     source = """
@@ -82,6 +82,15 @@ def test_it_serves_for_c_too_and_survives_a_move_of_the_cache(host):
     assert not [path for path in (host.folder / "moved").rglob("*") if "tools" in path.parts]
 
 
+def test_it_finds_the_headers_of_debians_python(host):
+    """They include a file from /usr/include, which a compiler with its own sysroot passes over."""
+    host.use_debians_python()
+    host.env.update(PATH="", TCPROV_CONDA_CHANNEL=host.index.channel)
+    host.tcprov("install", "c++")
+    host.program(f"import tcprov; tcprov.activate(strict=True)\n{BUILD}")
+    assert codes(host.ensure()) == ["compiler-missing"]
+
+
 def test_the_aarch64_compiler_under_qemu(machine):
     machine.env["TCPROV_CONDA_CHANNEL"] = machine.index.channel
     as_arm = (
@@ -90,7 +99,9 @@ def test_the_aarch64_compiler_under_qemu(machine):
     driver = Path(machine.run(machine.python, "-c", as_arm, "install", "c++").stdout.strip())
     [cc1plus] = driver.parents[1].glob("libexec/gcc/*/*/cc1plus")
     (machine.folder / "a.cpp").write_text("int answer() { return 42; }")
-    machine.run("qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", cc1plus, "-quiet", "a.cpp")
+    machine.run(
+        "qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", cc1plus, "-quiet", "-fpreprocessed", "a.cpp"
+    )
     assert "w0, 42" in (machine.folder / "a.s").read_text()
 
 

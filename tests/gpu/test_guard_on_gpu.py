@@ -162,7 +162,8 @@ def test_with_no_torch_the_kernels_run_through_libcuda(gpu, release):
     alone = gpu.folder / "alone"
     alone.mkdir()
     triton = folder_of("triton") if release == "own" else lab.layer(f"triton=={release}") / "triton"
-    (alone / "triton").symlink_to(triton)
+    for path in triton.parent.glob("triton*"):
+        (alone / path.name).symlink_to(path)
     python = lab.environment(gpu.folder / "bare", [alone])
     import_first(gpu, alone)
     report = gpu.ensure("--python", python)

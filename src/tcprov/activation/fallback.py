@@ -13,7 +13,10 @@ def compile_graph(backend: str, graph: Any, inputs: Any) -> Any:
     # Dynamo's graph run as it is keeps no random state for checkpointing: its gradients are wrong.
     if backend == "eager" and (graphs.needs_gradients(graph) or graphs.switches_modes(graph)):
         backend = "aot_eager"
-    if backend == "cudagraphs" and not graphs.computes_on(graph, "cuda"):
+    # torch.cond reads its predicate on the CPU, which a CUDA graph cannot record.
+    if backend == "cudagraphs" and (
+        graphs.has_subgraphs(graph) or not graphs.computes_on(graph, "cuda")
+    ):
         backend = "aot_eager"
     return torch._dynamo.backends.registry.lookup_backend(backend)(graph, inputs)
 

@@ -56,6 +56,10 @@ def switches_modes(module: Any) -> bool:
     return any(name.startswith(("_set_", "_enter_")) for name in _targets(module))
 
 
+def has_subgraphs(module: Any) -> bool:
+    return any(isinstance(child, torch.fx.GraphModule) for child in module.children())
+
+
 def has_flex_attention(module: Any) -> bool:
     return "flex_attention" in _targets(module)
 

@@ -45,7 +45,7 @@ def install(torch: Any, before_compiling: Callable[[dict[str, str]], None] | Non
     imports.watch()
     imports.after("torch._dynamo.backends.inductor", _guard_registered_backend)
     imports.after("torch._dynamo.backends.common", _guard_backward_graphs)
-    imports.after("torch._inductor.compile_fx", _prepare_for_aot_inductor)
+    imports.after("torch._inductor.compile_fx", _prepare_inductor)
 
 
 def _wrapped(function: Any, replacement: Callable[..., Any]) -> Any:
@@ -72,7 +72,10 @@ def _guard_backward_graphs(module: Any) -> None:
         module.aot_module_simplified = _wrapped(module.aot_module_simplified, _call_aot_autograd)
 
 
-def _prepare_for_aot_inductor(module: Any) -> None:
+def _prepare_inductor(module: Any) -> None:
+    from .refresh import stop_precompiling_if_asked
+
+    stop_precompiling_if_asked()
     if _is_in_charge() and hasattr(module, "compile_fx_aot"):
         module.compile_fx_aot = _wrapped(module.compile_fx_aot, _call_aot_inductor)
 

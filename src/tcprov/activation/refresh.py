@@ -49,8 +49,7 @@ def after_change(changed: set[str], in_compile: bool) -> None:
     if "CXX" in changed:
         _set_config(_INDUCTOR_CONFIG, "cpp.cxx", (None, os.environ.get("CXX", "g++")))
     if _PRECOMPILE_HEADERS in changed:
-        is_on = os.environ.get(_PRECOMPILE_HEADERS, "1") == "1"
-        _set_config(_INDUCTOR_CONFIG, "cpp_cache_precompile_headers", is_on)
+        stop_precompiling_if_asked()
     if "TORCHINDUCTOR_CACHE_DIR" in changed and "TRITON_CACHE_DIR" not in changed:
         _release_tritons_cache()
     if any(name.startswith("TRITON_PTXAS") for name in changed):
@@ -61,6 +60,12 @@ def after_change(changed: set[str], in_compile: bool) -> None:
             forget_graphs()
     elif "PYTHONPATH" in changed:
         _restart_workers()
+
+
+def stop_precompiling_if_asked() -> None:
+    """torch 2.14 reads this variable by itself, and 2.11 does not."""
+    if os.environ.get(_PRECOMPILE_HEADERS) == "0":
+        _set_config(_INDUCTOR_CONFIG, "cpp_cache_precompile_headers", False)
 
 
 def forget_attempts() -> None:

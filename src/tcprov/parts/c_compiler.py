@@ -85,9 +85,9 @@ def prove(context: Context) -> Outcome:
     if not build.compiling or build.lacks("cuda.h") or build.lacks("Python.h"):
         return Outcome()  # a header that is still missing has its own finding
     inconclusive = hints.inconclusive(build.compiling)
-    return inconclusive or _replace(
-        context, _problem(context, compiler, _helper_fault), _helper_fault
-    )
+    if inconclusive or not build.blames_compiler:
+        return inconclusive or Outcome()  # a fault of Triton's own shows in the test kernels
+    return _replace(context, _problem(context, compiler, _helper_fault), _helper_fault)
 
 
 def _simple_fault(context: Context, compiler: str, changes: variables.Changes) -> str | None:

@@ -62,7 +62,9 @@ def _finish(tool: Tool, folder: Path) -> None:
     # conda would write the environment's path here. %R is the sysroot, wherever the cache lies.
     for specs in folder.glob("lib/gcc/*/*/specs"):
         flags = "-rpath %R/../../lib --exclude-libs libstdc++.a"
-        specs.write_text(re.sub(r"-rpath /[^ }]+", flags, specs.read_text()))
+        text = re.sub(r"-rpath /[^ }]+", flags, specs.read_text())
+        # Debian's Python.h includes a file from there. The sysroot's own headers still come first.
+        specs.write_text(text.replace("*cpp:\n", "*cpp:\n-idirafter /usr/include "))
 
 
 RECIPE = Recipe("c++", "bin/g++", _place, _finish, title="g++", needs_plain_path=True)
@@ -241,10 +243,9 @@ def _with_compiler(context: Context, torch: Torch, compiler: str) -> Outcome:
     outcome = Outcome()
     if not context.machine.gpus and compilers.on_path(compiler, context.env):
         outcome = Outcome(machine=replace(context.machine, c_compiler=compiler))
-    needs_openssl = torch.runs_openssl and context.env.get(PRECOMPILE_HEADERS, "1") == "1"
-    if needs_openssl:
+    if torch.runs_openssl:
         outcome += Outcome(depends_on=hints.lookup_stamps(context, "openssl", "exists"))
-    if needs_openssl and not compilers.on_path("openssl", context.env):
+    if torch.runs_openssl and not compilers.on_path("openssl", context.env):
         problem = "Inductor runs openssl to precompile its headers, and it is not on PATH."
         repair = fixed("openssl-missing", problem, f"{PRECOMPILE_HEADERS}=0")
         outcome += Outcome((repair,), {PRECOMPILE_HEADERS: "0"})

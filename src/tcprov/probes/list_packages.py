@@ -63,9 +63,11 @@ def torch() -> dict[str, Any]:
     other = "ROCm" if build.get("hip") else "XPU" if "+xpu" in build["__version__"] else None
     # Read from the source, since importing Inductor takes seconds.
     standard = re.search(r'std_num: str = "(.+?)"', read(f"{folder}/_inductor/cpp_builder.py"))
+    switch = "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS"
+    is_off = os.environ.get(switch, "1") != "1" and switch in read(f"{folder}/_inductor/config.py")
     return {
         "cpp_standard": standard[1] if standard else "c++17",
-        "runs_openssl": '"openssl"' in read(f"{folder}/_inductor/codecache.py"),
+        "runs_openssl": '"openssl"' in read(f"{folder}/_inductor/codecache.py") and not is_off,
         "needs_user_name": "KeyError" not in read(f"{folder}/_inductor/runtime/cache_dir_utils.py"),
         "folder": folder,
         "version": build["__version__"],

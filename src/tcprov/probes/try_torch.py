@@ -64,6 +64,10 @@ def compiled(device: str, gpu: int | None) -> dict[str, Any]:
 
     torch._dynamo.reset()
     backend = request["backend"]
+    if os.environ.get("TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS") == "0":
+        config: Any = importlib.import_module("torch._inductor.config")
+        if hasattr(config, "cpp_cache_precompile_headers"):
+            config.cpp_cache_precompile_headers = False  # as the guard does, for an older torch
     function = torch.compile(model, backend=backend, fullgraph=True)
     # CUDA graphs warm up, then record, and only then replay.
     for _ in range(3 if backend == "cudagraphs" else 1):

@@ -17,6 +17,11 @@ class HelperBuild:
     linking: Failure | None = None  # against the driver's own, and then importing
     name: str | None = None  # its path within Triton's cache, where it was imported
 
+    @property
+    def blames_compiler(self) -> bool:
+        """It failed, wrote nothing, or wrote a library that does not load."""
+        return bool(self.compiling and re.search(r"CalledProcessError|\.so\b", self.compiling.text))
+
     def lacks(self, header: str) -> bool:
         pattern = rf"{re.escape(header)}(: No such file|' file not found)"
         return bool(self.compiling and re.search(pattern, self.compiling.text))
