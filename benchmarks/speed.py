@@ -66,7 +66,7 @@ def warm_calls(machine, tcprov):
         return lambda: machine.run(machine.python, "-c", code)
 
     machine.run(tcprov, "ensure")
-    compare("warm `activate()` / `python -c pass`", python(ACTIVATE), python("pass"), 2.5, 60)
+    compare("warm `activate()` / `python -c pass`", python(ACTIVATE), python("pass"), 1.5, 60)
     ensure = lambda: machine.run(tcprov, "ensure")  # noqa: E731
     compare("warm `tcprov ensure` / `python -c pass`", ensure, python("pass"), 6, 60)
 

@@ -31,6 +31,21 @@ def install_released_hook(python, is_own):
 
 
 @pytest.mark.parametrize("is_own", [True, False], ids=["own", "another"])
+def test_the_released_hook_brings_the_guard(machine, is_own):
+    layers = [*lab.triton("3.8.0"), *lab.torch("2.14.1")]
+    machine.python = str(lab.environment(machine.folder / "env", layers, is_own))
+    machine.env["PATH"] = "/nowhere"
+    install_released_hook(machine.python, is_own)
+    run = machine.program("""
+        import torch
+        model = torch.compile(torch.nn.Sequential(torch.nn.Linear(1, 1), torch.nn.Tanh()))
+        model(torch.ones(1)).backward()
+        print(*(name for name, value in model.named_parameters() if value.grad is not None))
+    """)
+    assert run.stdout == "_orig_mod.0.weight _orig_mod.0.bias\n"
+
+
+@pytest.mark.parametrize("is_own", [True, False], ids=["own", "another"])
 def test_the_released_hook_repairs_with_its_stored_options(machine, is_own):
     machine.python = str(lab.environment(machine.folder / "env", lab.triton("3.4.0"), is_own))
     machine.target(80, "13.0")

@@ -69,6 +69,8 @@ def proof(report: Report) -> str:
         return "torch.compile ran on the CPU and matched eager."
     archs = ", ".join(dict.fromkeys(use.arch for use in report.ptxas))
     ptxas = " and ".join(dict.fromkeys(use.version for use in report.ptxas))
+    if report.proof == "ran" and not report.backend:
+        return f"Triton's test kernels ran on {archs} with ptxas {ptxas} and gave the right values."
     if report.proof == "ran":
         return f"torch.compile ran on {archs} with ptxas {ptxas} and matched eager."
     return f"Triton compiled test kernels for {archs} with ptxas {ptxas}; they were not run."

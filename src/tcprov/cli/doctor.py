@@ -43,8 +43,7 @@ def doctor(as_json: bool, smoke: bool, **chosen: Any) -> None:
     diagnosis = Diagnosis(unserved) if unserved else diagnose(settings)
     diagnosis = replace(diagnosis, report=options.noting_what_hides_triton(diagnosis.report))
     if as_json:
-        details = {name: value for name, value in vars(diagnosis).items() if name != "report"}
-        options.print_json({**diagnosis.report.to_dict(), **details})
+        options.print_json({**diagnosis.report.to_dict(), **diagnosis.details()})
     else:
         _show(diagnosis)
     sys.exit(int(diagnosis.has_something_to_repair))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tcprov import wording
 from tcprov.parts import ptxas
@@ -27,11 +27,16 @@ class Diagnosis:
     versions: list[dict[str, str | None]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     candidates: list[dict[str, object]] = field(default_factory=list)
+    needs_warning: bool = False
+
+    def details(self) -> dict[str, object]:
+        names = ("packages", "versions", "notes", "candidates")
+        return {name: getattr(self, name) for name in names}
 
     @property
     def has_something_to_repair(self) -> bool:
         has_errors = any(finding.severity == "error" for finding in self.report.findings)
-        return has_errors or self.report.status == "repaired" or self.report.risks_wrong_results
+        return has_errors or self.report.status == "repaired" or self.needs_warning
 
 
 def diagnose(settings: Settings) -> Diagnosis:
@@ -41,12 +46,14 @@ def diagnose(settings: Settings) -> Diagnosis:
     def examine(runner: Runner, driver: Driver) -> Receipt:
         context = check.everything(settings, runner, driver)
         receipt = conclusion.receipt_of(context)
-        report = fit_to_process(receipt, settings, is_new=True).report
+        result = fit_to_process(receipt, settings, is_new=True)
+        report = result.report
         try:
-            described.append(_describe(context, report))
+            diagnosis = _describe(context, report)
         except Exception as error:
             crash = wording.crashed("the CUDA versions", error)
-            described.append(Diagnosis(report.replace(findings=(*report.findings, crash))))
+            diagnosis = Diagnosis(report.replace(findings=(*report.findings, crash)))
+        described.append(replace(diagnosis, needs_warning=result.needs_warning))
         return receipt
 
     receipt = check.with_driver(settings, examine)

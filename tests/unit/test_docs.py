@@ -8,7 +8,7 @@ import lab
 from tcprov import cli
 from tcprov.warm import settings
 
-MAKERS = {"error", "warning", "info", "fixed", "fix", "Misfit"}
+MAKERS = {"error", "warning", "info", "fixed", "Objection", "severity"}
 CODE = re.compile(r"[a-z]+(-[a-z]+)*")
 
 
@@ -33,6 +33,11 @@ def finding_codes():
 def test_troubleshooting_has_one_entry_for_every_code():
     text = (lab.ROOT / "docs/troubleshooting.md").read_text()
     assert sorted(re.findall(r"^Code: `(.*?)`", text, re.M)) == sorted(set(finding_codes()))
+
+
+def test_every_code_is_named_by_a_test():
+    text = "".join(path.read_text() for path in (lab.ROOT / "tests").rglob("test_*.py"))
+    assert sorted(code for code in set(finding_codes()) if f'{code}"' not in text) == []
 
 
 def test_the_reference_names_every_command_option_and_variable():

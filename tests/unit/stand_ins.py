@@ -1,0 +1,114 @@
+"""A Context with nothing downloaded: probes give canned answers, and tools are shell scripts."""
+
+from dataclasses import dataclass, field, replace
+from types import SimpleNamespace
+
+import lab
+from machine import script
+
+from tcprov import manifest
+from tcprov.parts.context import Context
+from tcprov.process.children import Result, Runner
+from tcprov.smoke.helper import HelperBuilds
+from tcprov.smoke.torch_runs import TorchBuildProbe
+from tcprov.supply.store import Store
+from tcprov.supply.tools import Supplier
+from tcprov.survey.facts import Driver, Gpu, Machine, Python, Torch, Triton
+from tcprov.warm.settings import Settings
+
+KNOWN = manifest.load(str(lab.MANIFEST))
+H100 = Gpu(90, "H100", 0)
+
+
+def passed(step, **fields):
+    return [{"event": "begin", "step": step}, {"event": step, **fields}]
+
+
+def failed(step, error):
+    return passed(step, error=error)
+
+
+def _kernels(request, env):
+    values = {"wrong": 0} if request["launcher"] else {}
+    return [event for name in request["kernels"] for event in passed(name, **values)]
+
+
+def _torch(request, env):
+    if request["backend"] is None:
+        return passed("build", archs=["sm_80", "sm_90"])
+    return passed("compile", gpu=request["devices"][0][1], wrong=0)
+
+
+HEALTHY = {
+    "try_kernels": _kernels,
+    "try_torch": _torch,
+    "try_helper": lambda request, env: passed("helper", name=None),
+}
+
+
+@dataclass(frozen=True)
+class CannedRunner(Runner):
+    answers: dict = field(default_factory=dict)
+
+    def probe(self, script, request, env=None, **_):
+        events = self.answers[script](request, {**self.environ, **(env or {})})
+        return SimpleNamespace(result=lambda: Result(0, "", tuple(events)), cancel=lambda: None)
+
+
+def ptxas(path, release):
+    """Answers as that release does, and assembles nothing."""
+    tool = KNOWN.find("ptxas", "x86_64", release)
+    version = ".".join(map(str, tool.version))
+    return str(script(path, f"echo 'V{version} {' '.join(sorted(tool.targets))}'"))
+
+
+def compiler(path, fault=None):
+    """Writes an empty output, or fails with `fault`."""
+    write = 'while [ $# -gt 1 ]; do [ "$1" = -o ] && : > "$2"; shift; done; exit 0'
+    return str(script(path, f"echo 'error: {fault}' >&2; exit 1" if fault else write))
+
+
+class World:
+    """A healthy H100 with torch 2.9 and Triton 3.5, offline. Tests change one thing at a time."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.bundled = folder / "site/triton/backends/nvidia/bin/ptxas"
+        ptxas(self.bundled, (12, 8))
+        for name in ("gcc", "g++"):
+            compiler(folder / "bin" / name)
+        script(folder / "include/python3.11/Python.h", "")
+        (folder / "scratch").mkdir()
+        self.env = {"PATH": f"{folder}/bin", "HOME": str(folder), "TMPDIR": f"{folder}/scratch"}
+        self.answers, self.options = dict(HEALTHY), {}
+        self.torch = Torch(f"{folder}/site/torch", "2.9.0", (2, 9), (12, 8))
+        self.triton = Triton(
+            f"{folder}/site/triton",
+            "3.5.1",
+            (3, 5),
+            libcuda_folders=(),
+            includes=(f"{folder}/site/include",),
+        )
+        python = Python((3, 11, 0), "3.11", str(folder), f"{folder}/include/python3.11", ())
+        driver = Driver((12, 8), (H100,), str(script(folder / "driver/libcuda.so.1", "")))
+        self.machine = Machine("x86_64", python, driver, (H100,), target_driver=(12, 8))
+
+    def change(self, **facts):
+        self.machine = replace(self.machine, **facts)
+
+    def context(self):
+        options = {"offline": True, "no_system": True, "cache_dir": f"{self.folder}/cache"}
+        settings = Settings(self.env, **{**options, **self.options})
+        runner = CannedRunner(
+            "python", self.env, f"{self.folder}/scratch", 60, answers=self.answers
+        )
+        machine = replace(self.machine, torch=self.torch, triton=self.triton)
+        supplier = Supplier(settings, Store.of(settings), str(self.folder))
+        probes = TorchBuildProbe(runner, {}), HelperBuilds(runner)
+        return Context(settings, KNOWN, runner, supplier, machine, *probes)
+
+
+def summary(outcome):
+    """The findings as `severity code`, and the abilities lost."""
+    findings = [f"{finding.severity} {finding.code}" for finding in outcome.findings]
+    return findings, {loss.ability for loss in outcome.losses}

@@ -1,0 +1,311 @@
+"""Each part by itself: what it finds, repairs and takes away."""
+
+from dataclasses import replace
+
+import pytest
+from machine import script
+from stand_ins import H100, HEALTHY, compiler, failed, passed, summary
+
+from tcprov.engine import loop, parts_list
+from tcprov.parts import (
+    c_compiler,
+    cuda_header,
+    cxx_compiler,
+    driver,
+    fallback,
+    folders,
+    hints,
+    inductor,
+    libcuda,
+    libdevice,
+    nvcc,
+    old_gpus,
+    platform,
+    python_headers,
+    torch_code,
+    torch_install,
+    triton_install,
+)
+from tcprov.parts.context import Memory, Outcome, lost
+from tcprov.report import error
+from tcprov.smoke.failure import Failure
+from tcprov.smoke.torch_runs import TorchBuild, TorchRun
+from tcprov.survey.facts import Driver, Gpu
+from tcprov.warm import program_folders
+
+NOTHING = ([], set())
+NO_TRITON = lost(error("triton-missing", "Gone."), "triton")
+
+
+def test_no_part_changes_a_healthy_machine(world):
+    parts = parts_list.TARGETS + parts_list.TOOLCHAIN + parts_list.EXTRAS
+    found = loop.run(parts, world.context()).so_far
+    assert (summary(found), found.env, found.proof) == (NOTHING, {}, "ran")
+
+
+def test_platform(world):
+    world.torch = replace(world.torch, other_platform="ROCm")
+    outcome = platform.check(world.context())
+    assert summary(outcome) == (["info platform-not-provisioned"], set()) and outcome.ends_run
+
+
+def test_driver_hands_on_the_target(world):
+    world.change(target_driver=())
+    assert driver.check(world.context()).machine.target_driver == (12, 8)
+    world.change(driver=Driver(), gpus=(Gpu(110),))
+    world.torch = None
+    outcome = driver.check(world.context())
+    assert (outcome.machine.target_driver, summary(outcome)[0]) == ((13,), ["info driver-assumed"])
+
+
+@pytest.mark.parametrize(
+    ("found", "expected", "memory"),
+    [
+        (Driver(), "info no-gpu", Memory.LASTING),
+        (Driver(status=803), "warning driver-failed", Memory.THIS_NODE),
+        (Driver(failure="hung", timed_out=True), "warning probe-timeout", Memory.THIS_NODE),
+    ],
+)
+def test_driver_says_why_there_is_no_gpu(world, found, expected, memory):
+    world.torch = None
+    world.change(driver=found, gpus=())
+    outcome = driver.check(world.context())
+    assert (summary(outcome)[0], outcome.memory) == ([expected], memory)
+
+
+@pytest.mark.parametrize(
+    ("facts", "expected"),
+    [
+        ({"cuda": (13, 0)}, (["error torch-too-new-for-driver"], {"eager"})),
+        ({"cuda": None}, (["warning torch-cpu-only"], set())),
+        ({"has_bytecode": False}, (["warning torch-no-bytecode"], set())),
+    ],
+)
+def test_torch_install(world, facts, expected):
+    world.torch = replace(world.torch, **facts)
+    assert summary(torch_install.check(world.context())) == expected
+
+
+def test_torch_is_needed_only_where_there_is_no_triton_to_serve(world):
+    world.torch = None
+    assert summary(torch_install.check(world.context())) == NOTHING
+    world.triton = None
+    assert summary(torch_install.check(world.context())) == (["error torch-missing"], {"eager"})
+
+
+@pytest.mark.parametrize(
+    ("gpus", "expected"),
+    [
+        ((Gpu(61, index=0),), (["error gpu-too-old"], {"triton"})),
+        ((H100, Gpu(61, index=1)), (["warning gpu-too-old"], set())),
+    ],
+)
+def test_old_gpus(world, gpus, expected):
+    world.change(gpus=gpus)
+    assert summary(old_gpus.check(world.context())) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "code", "hint"),
+    [
+        ("ModuleNotFoundError: No module named 'setuptools'", "setuptools-missing", "setuptools"),
+        ("ModuleNotFoundError: No module named 'numpy'", "triton-broken", "pip install numpy"),
+        ("ImportError: libz.so.1: cannot open shared object", "triton-broken", "package for libz"),
+        ("ImportError: libtriton.so: file too short", "triton-broken", "reinstall 'triton==3.5.*'"),
+    ],
+)
+def test_triton_install(world, text, code, hint):
+    world.triton = replace(world.triton, import_error=text)
+    outcome = triton_install.check(world.context())
+    assert summary(outcome) == ([f"error {code}"], {"triton"}) and hint in outcome.findings[0].hint
+    assert not outcome.machine.serves_triton
+
+
+def test_what_hides_triton_takes_inductor_from_the_cpu_too(world):
+    world.triton = None
+    world.change(hides_triton="/project/triton")
+    findings, lost = summary(triton_install.check(world.context()))
+    assert (findings, lost) == (["error triton-hidden"], {"triton", "inductor-cpu"})
+
+
+def test_folders_move_on_from_each_damaged_cache(world):
+    def move():
+        context = world.context()
+        needs = folders.leave_damaged_caches(context.after(folders.check(context))).folders
+        return program_folders.repair(needs, context.settings)[0].get("TRITON_CACHE_DIR")
+
+    assert move() is None
+    script(world.folder / ".triton/cache/key/kernel.json", "cut sh")
+    first = move()
+    script(world.folder / first / "key/kernel.cubin", "")
+    assert move().startswith(f"{first}/tcprov-clean-")
+
+
+@pytest.mark.parametrize(
+    ("build", "expected"),
+    [
+        ({"archs": ["sm_80"]}, (["error torch-no-code"], {"eager"})),
+        (
+            {"archs": ["compute_80"]},
+            (["warning torch-ptx-only", "fixed jit-cache-too-small"], set()),
+        ),
+        ({"refusal": "Python 3.11+ not yet supported"}, (["error python-too-new"], {"dynamo"})),
+        ({"error": "ImportError: libtorch_cpu.so: bad"}, (["error torch-broken"], {"eager"})),
+    ],
+)
+def test_torch_code(world, build, expected):
+    world.answers["try_torch"] = lambda request, env: passed("build", **build)
+    assert summary(torch_code.check(world.context())) == expected
+
+
+def test_the_drivers_jit_cache_is_switched_on(world):
+    world.env.update(
+        CUDA_FORCE_PTX_JIT="1", CUDA_CACHE_DISABLE="1", CUDA_CACHE_MAXSIZE=str(4 << 30)
+    )
+    outcome = torch_code.check(world.context())
+    assert summary(outcome)[0] == ["fixed jit-cache-disabled"]
+    assert outcome.machine.driver_compiles_torch
+
+
+@pytest.mark.parametrize(("cuda", "kind"), [((12, 6), None), ((13, 2), "cubin")])
+def test_orin_runs_sm_80_code_only_from_cuda_13_2(cuda, kind):
+    assert TorchBuild(("sm_80",), cuda=cuda).code_for(Gpu(87)) == kind
+    assert TorchBuild(("sm_87",), cuda=cuda).code_for(Gpu(89)) is None
+
+
+def test_c_compiler(world):
+    world.env["CC"] = compiler(world.folder / "theirs", fault="no crti.o")
+    outcome = c_compiler.check(world.context())
+    assert summary(outcome) == (["fixed compiler-missing"], set())
+    assert outcome.machine.c_compiler == f"{world.folder}/bin/gcc"
+    (world.folder / "bin/gcc").unlink()
+    assert summary(c_compiler.check(world.context())) == (["error compiler-missing"], {"triton"})
+
+
+def test_a_fault_of_tritons_own_is_not_laid_on_the_compiler(world):
+    world.change(c_compiler="gcc")
+    world.answers["try_helper"] = lambda request, env: failed("helper", "KeyError: 'nvidia'")
+    assert summary(c_compiler.prove(world.context())) == NOTHING
+
+
+def test_cxx_compiler_waits_for_a_graph_only_with_a_gpu(world):
+    (world.folder / "bin/g++").unlink()
+    context = world.context()
+    waiting = cxx_compiler.check(context)
+    assert summary(waiting) == (["warning cxx-missing"], {"inductor-cpu"})
+    assert waiting.losses[0].can_be_fetched and not context.after(waiting).is_blocked
+    compiler(world.folder / "bin/clang++")
+    world.options["needs_cpp"] = True
+    context = world.context().after(waiting)
+    assert summary(context.after(cxx_compiler.for_a_graph(context)).so_far) == (
+        ["fixed cxx-missing"],
+        set(),
+    )
+    (world.folder / "bin/clang++").unlink()
+    world.change(gpus=())
+    assert summary(cxx_compiler.check(world.context())) == (["error cxx-missing"], {"inductor-cpu"})
+
+
+def test_openssl(world):
+    world.torch = replace(world.torch, runs_openssl=True)
+    assert summary(cxx_compiler.check(world.context()))[0] == ["fixed openssl-missing"]
+
+
+def test_python_headers(world):
+    (world.folder / "include/python3.11/Python.h").unlink()
+    expected = (["error python-headers-missing"] * 2, {"triton", "inductor-cpu"})
+    assert summary(python_headers.check(world.context())) == expected
+    world.env["CONDA_PREFIX"] = str(world.folder / "conda")
+    header = script(world.folder / "conda/include/python3.11/Python.h", "")
+    assert python_headers.check(world.context()).env == {"CPATH": str(header.parent)}
+
+
+def test_cuda_header(world):
+    assert summary(cuda_header.check(world.context())) == (
+        ["error cuda-header-missing"],
+        {"triton"},
+    )
+    script(world.folder / "targets/x86_64-linux/include/cuda.h", "")
+    assert summary(cuda_header.check(world.context())) == (["fixed cuda-header-missing"], set())
+
+
+def test_libcuda(world):
+    def link(request, env):
+        is_fine = "TRITON_LIBCUDA_PATH" in env or not request["with_driver"]
+        return passed("helper", name=None) if is_fine else failed("helper", "cannot find -lcuda")
+
+    world.change(c_compiler="gcc")
+    world.answers["try_helper"] = link
+    assert summary(libcuda.check(world.context())) == (["fixed libcuda-not-found"], set())
+    world.answers["try_helper"] = lambda request, env: link(request, {})
+    assert summary(libcuda.check(world.context())) == (["error libcuda-not-found"], {"triton"})
+
+
+def test_libdevice(world):
+    own = script(world.folder / "site/triton/backends/nvidia/lib/libdevice.10.bc", "")
+    world.env["TRITON_LIBDEVICE_PATH"] = "/gone"
+    assert libdevice.check(world.context()).env == {"TRITON_LIBDEVICE_PATH": str(own)}
+
+
+@pytest.mark.parametrize(
+    ("failure", "expected"),
+    [
+        (Failure("compile", "", "KeyError: 1"), (["error inductor-fails"], {"inductor-gpu"})),
+        (Failure("eager", "", "ECC error"), (["error eager-fails"], {"eager"})),
+        (Failure("eager", "CUDA out of memory", ""), (["warning gpu-busy"], set())),
+    ],
+)
+def test_inductor(world, failure, expected):
+    context = world.context().after(Outcome(inductor_run=TorchRun(failure)))
+    assert summary(inductor.check(context)) == expected
+
+
+@pytest.mark.parametrize(
+    ("wanted", "failing", "backend"),
+    [
+        ("none", [], "aot_eager"),
+        ("eager", [], "eager"),
+        ("cudagraphs", [], "cudagraphs"),
+        ("cudagraphs", ["cudagraphs"], "aot_eager"),
+        ("cudagraphs", ["cudagraphs", "aot_eager"], "eager"),
+    ],
+)
+def test_fallback(world, wanted, failing, backend):
+    def answer(request, env):
+        if request["backend"] in failing:
+            return failed("compile", "RuntimeError: no")
+        return HEALTHY["try_torch"](request, env)
+
+    world.answers["try_torch"], world.options["fallback"] = answer, wanted
+    outcome = fallback.check(world.context().after(NO_TRITON))
+    assert (outcome.fallback, summary(outcome)[0]) == (
+        backend,
+        ["warning fallback-failed"] * len(failing),
+    )
+
+
+def test_nvcc(world):
+    world.options["nvcc"] = True
+    assert summary(nvcc.check(world.context())) == (["error nvcc-unavailable"], {"extensions"})
+    script(world.folder / "bin/nvcc", "echo release 12.8")
+    script(world.folder / "include/cuda_runtime.h", "")
+    assert summary(nvcc.check(world.context())) == (["warning nvcc-ninja-missing"], set())
+    (world.folder / "bin/g++").unlink()
+    assert summary(nvcc.check(world.context())) == (["error nvcc-host-compiler"], {"extensions"})
+
+
+@pytest.mark.parametrize(
+    ("cuda", "gpu", "words"),
+    [
+        ((13, 0), 90, "pip install -U torch"),
+        ((13, 0), 70, "cu126"),
+        ((12, 4), 90, "cu126"),
+        ((12, 8), 120, "cu128"),
+        ((12, 9), 121, "cu129"),
+        ((11, 8), 80, "cu118"),
+    ],
+)
+def test_a_command_that_installs_torch_suits_the_driver(world, cuda, gpu, words):
+    world.change(target_driver=cuda, gpus=(Gpu(gpu),))
+    command = hints.install_torch(world.context())
+    assert words in command and ("--torch-backend" in command) == words.startswith("cu")
