@@ -101,19 +101,20 @@ def optimizer():
 
 
 def checkpoint_kinds():
-    kinds = {"plain": {"use_reentrant": False}, "reentrant": {"use_reentrant": True}}
-    if RELEASE >= (2, 5):
-        from torch.utils.checkpoint import CheckpointPolicy, create_selective_checkpoint_contexts
+    from torch.utils.checkpoint import CheckpointPolicy, create_selective_checkpoint_contexts
 
-        def policy(context, operation, *arguments, **named):
-            is_kept = operation == torch.ops.aten.mm.default
-            return CheckpointPolicy.MUST_SAVE if is_kept else CheckpointPolicy.PREFER_RECOMPUTE
+    def policy(context, operation, *arguments, **named):
+        is_kept = operation == torch.ops.aten.mm.default
+        return CheckpointPolicy.MUST_SAVE if is_kept else CheckpointPolicy.PREFER_RECOMPUTE
 
-        def contexts():
-            return create_selective_checkpoint_contexts(policy)
+    def contexts():
+        return create_selective_checkpoint_contexts(policy)
 
-        kinds["selective"] = {"use_reentrant": False, "context_fn": contexts}
-    return kinds
+    return {
+        "plain": {"use_reentrant": False},
+        "reentrant": {"use_reentrant": True},
+        "selective": {"use_reentrant": False, "context_fn": contexts},
+    }
 
 
 def dropout():
@@ -163,9 +164,9 @@ def own_backend():
 
 
 def main():
-    cases = [checkpointing, batch_norm, optimizer, dropout, memory, own_backend]
-    if RELEASE >= (2, 5):
-        cases.append(cond)
+    cases = [batch_norm, optimizer, own_backend]
+    if RELEASE >= (2, 5):  # torch 2.0 compiles none of these, even on a healthy machine
+        cases += [checkpointing, dropout, memory, cond]
     if DEVICE == "cuda":  # on the CPU, flex attention has no backward pass
         cases.append(flex)
     results = {}
