@@ -40,6 +40,7 @@ CONDA_PLATFORMS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
 # g++ 13 has the C++20 that torch needs, and nvcc takes it from 12.4 on. Its libc is torch's oldest.
 GXX_SPECS = ("gxx_impl_{}=13", "sysroot_{}=2.28")
 GXX_NEEDS_NOT = ("tzdata", "libsanitizer", "libstdcxx", "_openmp_mutex")
+COMPAT_DRIVERS = {"575.57.08": "12.9", "590.48.01": "13.1", "595.45.04": "13.2"}
 PYTHONS = {
     "python-headers": [f"3.{minor}" for minor in range(8, 16)],
     "nogil-headers": ["3.13", "3.14"],
@@ -191,6 +192,14 @@ def add_conda_packages(index: Index, options: dict[Key, list[Any]]) -> None:
         (version,) = [r["version"] for r in records if r["name"].startswith("gxx_impl")]
         packages = [describe_conda_package(index, record) for record in records]
         options["c++", machine, Version(version)].append(packages)
+
+        drivers = micromamba(platform, "search", "cuda-compat-impl")["result"]["pkgs"]
+        for record in drivers:
+            cuda = COMPAT_DRIVERS.get(record["version"])
+            if cuda and record["subdir"] == platform:
+                options["driver", machine, Version(cuda)] = [
+                    [describe_conda_package(index, record)]
+                ]
 
         pythons = micromamba(platform, "search", "python")["result"]["pkgs"]
         for name, minors in PYTHONS.items():

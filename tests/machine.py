@@ -37,6 +37,19 @@ int cuDeviceGetAttribute(int *v, int a, int d) {
   return 0;
 }
 """
+# Passes for running the one PTX kernel by which a driver is judged, and refuses every cubin.
+_RUNS_PTX = r"""
+int cuDevicePrimaryCtxRetain() { return 0; }
+int cuCtxSetCurrent() { return 0; }
+int cuModuleLoadData(void *module, const char *image) { return *image == '.' ? 0 : 801; }
+int cuModuleGetFunction() { return 0; }
+int cuFuncSetAttribute() { return 0; }
+int cuMemAlloc_v2() { return 0; }
+int cuMemcpyHtoD_v2() { return 0; }
+int cuLaunchKernel() { return 0; }
+int cuCtxSynchronize() { return 0; }
+int cuMemcpyDtoH_v2(int *result) { *result = 42; return 0; }
+"""
 
 
 def codes(report, severity=None):
@@ -121,14 +134,23 @@ class Machine:
         self.env.update(TCPROV_ARCH=str(arch), TCPROV_DRIVER_CUDA=driver)
 
     def add_gpus(
-        self, *gpus, cuda=13000, init="", link_name=True, on_path=True, name="driver", triton=None
+        self,
+        *gpus,
+        cuda=13000,
+        init="",
+        link_name=True,
+        on_path=True,
+        name="driver",
+        triton=None,
+        runs_ptx=False,
     ):
         """A stand-in for the driver, which answers questions and runs nothing."""
         header = (triton or lab.triton("3.6.0")[0] / "triton") / "backends/nvidia/include/cuda.h"
         names = set(re.findall(r"CUDAAPI (cu\w+)\(", header.read_text()))
         others = {name + end for name in names for end in ("", "_v2")}
-        others -= set(re.findall(r"int (cu\w+)\(", _LIBCUDA))
-        source = _LIBCUDA + "".join(f"int {name}() {{ return 801; }}\n" for name in others)
+        own = _LIBCUDA + _RUNS_PTX if runs_ptx else _LIBCUDA
+        others -= set(re.findall(r"int (cu\w+)\(", own))
+        source = own + "".join(f"int {name}() {{ return 801; }}\n" for name in others)
         folder = self.folder / name
         folder.mkdir()
         values = {"GPUS": ",".join(map(str, gpus)), "VERSION": cuda, "INIT": init}

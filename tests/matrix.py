@@ -45,6 +45,10 @@ def major(version):
     return int(version.split(".")[0])
 
 
+def is_adapted(report):
+    return any("/adapted-ptxas-" in (report["env"].get(name) or "") for name in VARIABLES)
+
+
 class Release:
     def __init__(self, triton, folder):
         self.triton, self.folder = triton, Path(folder)
@@ -76,10 +80,24 @@ class Release:
             "cell": [self.triton, gpu, driver],
             "status": report["status"],
             "ptxas": [use["version"] for use in report["ptxas"]],
+            "is_adapted": is_adapted(report),
+            "compiled_as": report["ptxas"] and report["ptxas"][0]["compiled_as"],
             "downloaded": report["downloaded_bytes"] > 0,
             "findings": {f["code"]: f["severity"] for f in report["findings"]},
             "mistake": mistake,
         }
+
+    def real_cure(self, gpu, driver):
+        return next((v for v in PTXASES if self.works(gpu, driver, lab.ptxas(v))), None)
+
+    def mistake_of_adapter(self, gpu, driver, report, codes):
+        env = {**PLAIN_ENV, "HOME": str(self.folder), **report["env"]}
+        env["WITNESS_DRIVER"] = str(major(driver))
+        kernels = ["scale", "total", *([] if "dot-fails" in codes else ["square"])]
+        if not lab.witness(self.python, gpu, env, *kernels):
+            return "the witness got no cubin that this GPU loads"
+        cure = "wrong-results" not in codes and self.real_cure(gpu, driver)
+        return f"adapted, but ptxas {cure} works as it is" if cure else None
 
     def mistake(self, gpu, driver, report):
         codes = [finding["code"] for finding in report["findings"]]
@@ -88,13 +106,16 @@ class Release:
         if report["proof"] != "compiled":
             if report["downloaded_bytes"]:
                 return "a download that cured nothing"
-            cures = (v for v in PTXASES if self.works(gpu, driver, lab.ptxas(v)))
-            cure = next(cures, None)
+            if self.triton >= "3":
+                return "no other target cured it"
+            cure = self.real_cure(gpu, driver)
             if cure:
                 return f"called incurable, but ptxas {cure} works"
             newer = any(self.works(gpu, "99", lab.ptxas(v)) for v in PTXASES)
             cause = "driver-too-old" if newer else "triton-too-old-for-gpu"
             return None if cause in codes else f"the cause is {cause}"
+        if is_adapted(report):
+            return self.mistake_of_adapter(gpu, driver, report, codes)
         env = {name: value for name, value in report["env"].items() if name in VARIABLES}
         used = self.witness(gpu, env)
         if not used or major(used) > major(driver) or used != report["ptxas"][0]["version"]:
@@ -136,6 +157,11 @@ def mark(row):
     version = ".".join(row["ptxas"][0].split(".")[:2])
     is_changed = "fixed" in findings.values()
     text = f"**{version}**" if row["downloaded"] else f"own {version}" if is_changed else "ok"
+    if row["compiled_as"]:
+        target = int(row["compiled_as"].removeprefix("sm_"))
+        text = f"as {target}" if target >= 100 else f"as {target} (s)"
+    elif row["is_adapted"]:
+        text = "split" if "wrong-results" in findings else f"adapted {version}"
     notes = {"wrong-results": " (w)", "dot-fails": " (d)"}
     return text + "".join(note for code, note in notes.items() if findings.get(code) == "warning")
 

@@ -69,8 +69,12 @@ def test_an_old_driver_gets_a_ptxas_older_than_the_bundle(machine):
     assert codes(repaired(machine, 80, FIRST, "11.8", True)) == ["ptxas-too-new-for-driver"]
 
 
-def test_a_cuda_12_driver_on_hopper_is_warned_of_wrong_results(machine):
+def test_a_cuda_12_driver_on_hopper_with_a_miscompile_that_has_no_cure_is_warned(machine):
     set_up(machine, "3.9.0", 90, "12.4")
+    manifest = json.loads(lab.MANIFEST.read_text())
+    manifest["advisories"][0]["canary"] = None
+    (machine.folder / "manifest.json").write_text(json.dumps(manifest))
+    machine.env["TCPROV_MANIFEST"] = "manifest.json"
     report = repaired(machine, 90, SECOND, "12.9", False)
     assert codes(report, "warning") == ["wrong-results"]
     assert "update the NVIDIA driver to 580" in finding(report, "wrong-results")
@@ -143,12 +147,9 @@ def test_a_failing_dot_is_only_a_warning(machine):
 @pytest.mark.parametrize(
     ("triton", "gpu", "driver", "code", "cures"),
     [
-        ("3.3.1", 121, "13.0", "triton-too-old-for-gpu", ["torch>=2.8"]),
-        ("3.2.0", 120, "12.8", "triton-too-old-for-gpu", ["torch>=2.7"]),
         ("2.1.0", 120, "12.8", "triton-too-old-for-gpu", ["torch>=2.7"]),
-        ("3.7.1", 80, "11.8", "driver-too-old", ["driver to 525", "torch built for CUDA 11"]),
+        ("2.3.1", 90, "11.8", "driver-too-old", ["driver to 525"]),
         ("3.8.0", 199, "13.0", "no-ptxas-for-gpu", ["--ptxas"]),
-        ("3.5.1", "70 110", "13.0", "gpus-need-different-ptxas", ["CUDA_VISIBLE_DEVICES"]),
     ],
 )
 def test_what_no_ptxas_cures(machine, triton, gpu, driver, code, cures):
@@ -187,7 +188,7 @@ def test_both_variables_at_once(machine):
 
 def test_a_triton_newer_than_the_manifest_is_asked(machine):
     set_up(machine, "3.9.0", 90, "12.4")
-    manifest = json.loads(lab.MANIFEST.read_text())
+    manifest = {**json.loads(lab.MANIFEST.read_text()), "advisories": []}
     assert manifest["triton"].pop()["release"] == "3.9"
     (machine.folder / "manifest.json").write_text(json.dumps(manifest))
     machine.env["TCPROV_MANIFEST"] = "manifest.json"

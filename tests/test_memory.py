@@ -97,8 +97,8 @@ def test_a_card_that_does_not_start_is_remembered_for_this_node_alone(machine):
 
 
 def test_a_failure_that_follows_from_stamped_facts_is_kept_and_says_so(machine):
-    machine.install("3.7.1")
-    machine.target(80, "11.8")
+    machine.install("2.1.0")
+    machine.target(90, "11.8")
     assert codes(machine.ensure()) == ["driver-too-old"]
     run = machine.program(LATER + ACTIVATE)
     assert "Testing" not in run.stderr and "recalled" in run.stderr and "--refresh" in run.stderr

@@ -2,11 +2,13 @@
 
     python witness.py CAPABILITY [KERNEL...]
 
-The last line of output names the ptxas that Triton ran. Failure is a non-zero exit.
+The last line of output names the ptxas that Triton ran. Failure is a non-zero exit, also where a
+cubin is one that this GPU could not load, or a driver of the CUDA major in WITNESS_DRIVER.
 """
 
 import os
 import re
+import struct
 import sys
 import tempfile
 from pathlib import Path
@@ -65,13 +67,29 @@ def compile_kernel(kernel, capability):
     return triton.compile(module.ASTSource(kernel, signature), target=("cuda", capability))
 
 
+def loads_on(cubin, capability):
+    """Within one major, a later GPU takes an earlier one's code, unless that has the suffix `a`."""
+    [flags] = struct.unpack_from("<I", cubin, 48)
+    built = flags & 0xFF if cubin[8] < 8 else flags >> 8 & 0xFF  # byte 8 is the layout's version
+    is_specific = re.search(rb"sm_%da\b" % built, cubin)
+    in_family = built // 10 == capability // 10 and built < capability and not is_specific
+    fits_driver = made_by(cubin) <= int(os.environ.get("WITNESS_DRIVER", 99))
+    return cubin.startswith(b"\x7fELF") and fits_driver and (built == capability or in_family)
+
+
+def made_by(cubin):
+    """The assembler's CUDA major: in a note, or in older cubins in the header's version field."""
+    note = re.search(rb"release (\d+)\.\d", cubin)
+    return int(note[1]) if note else struct.unpack_from("<I", cubin, 20)[0] // 10
+
+
 def check(capability, names=("scale", "total"), cache=None):
     with tempfile.TemporaryDirectory() as folder:
         os.environ["TRITON_CACHE_DIR"] = cache or folder
         for name in names:
             compile_kernel(globals()[name], capability)
             cubins = list(Path(cache or folder).glob(f"*/{name}.cubin"))
-            assert cubins and all(c.read_bytes().startswith(b"\x7fELF") for c in cubins)
+            assert cubins and all(loads_on(cubin.read_bytes(), capability) for cubin in cubins)
     return last_ptxas()
 
 

@@ -32,6 +32,7 @@ def ensure(
     strict: bool | None = None,
     offline: bool | None = None,
     nvcc: bool | None = None,
+    compat: str | None = None,
     refresh: bool = False,
     dry_run: bool = False,
 ) -> Report:
@@ -51,6 +52,7 @@ def ensure(
         strict=strict,
         offline=offline,
         nvcc=nvcc,
+        compat=compat,
     )
     asked = settings.read(python or settings.default_python(), refresh, dry_run, **given)
     path = None if asked.python else settings.own_path()
@@ -68,6 +70,7 @@ def activate(
     strict: bool | None = None,
     offline: bool | None = None,
     nvcc: bool | None = None,
+    compat: str | None = None,
     refresh: bool = False,
 ) -> Report:
     """`ensure()` for this interpreter; then apply the repairs here, and guard the compiles."""
@@ -82,6 +85,7 @@ def activate(
         strict=strict,
         offline=offline,
         nvcc=nvcc,
+        compat=compat,
         refresh=refresh,
     )
     with activation.lock():
@@ -89,6 +93,10 @@ def activate(
             return disabled_report()
         package = caller.replace("__mp_main__", choices.APPLICATION).partition(".")[0]
         asked = _settle(given, package, choices.installed_hooks_options())
+        if "torch" in sys.modules:
+            from .activation import driver
+
+            asked = asked.replace(loaded_libcuda=driver.loaded())
         result = _resolve_aloud(asked.replace(path=settings.own_path()))
         _choices = asked.choices or {}
         activation.apply(result.report.env, result.orders, answer)
@@ -136,8 +144,16 @@ def answer(question: Question, python: str | None = None) -> Answer:
         choices=earlier,
         needs_cpp=question["needs_cpp"],
         suspects=question["suspects"],
+        loaded_libcuda=question["libcuda"],
     )
-    result = resolve(asked) if question["fallback"] else _resolve_aloud(asked)
+    if question["only_recall"]:
+        result = _recalled(asked, fingerprint.hardware(asked.environ)[0]) or Result(
+            Report("unchecked", None)
+        )
+    elif question["fallback"]:
+        result = resolve(asked)
+    else:
+        result = _resolve_aloud(asked)
     return {"report": result.report.to_dict(), "orders": result.orders}
 
 
@@ -179,6 +195,11 @@ def unserved(asked: Settings) -> Report | None:
     return None
 
 
+def _recalled(asked: Settings, hardware: object) -> Result | None:
+    receipt = receipts.recall(asked, fingerprint.key(asked, hardware))
+    return fit_to_process(receipt, asked, is_new=False) if receipt else None
+
+
 def resolve(asked: Settings) -> Result:
     """Raises only for a bad option: whatever else goes wrong, the program must go on."""
     report = unserved(asked)
@@ -186,10 +207,9 @@ def resolve(asked: Settings) -> Result:
         return Result(report)
     try:
         hardware, is_exact = fingerprint.hardware(asked.environ)
-        key = fingerprint.key(asked, hardware)
-        receipt = None if asked.refresh or asked.dry_run else receipts.recall(asked, key)
-        if receipt:
-            return fit_to_process(receipt, asked, is_new=False)
+        result = None if asked.refresh or asked.dry_run else _recalled(asked, hardware)
+        if result:
+            return result
         from .engine import coldstart
 
         return fit_to_process(coldstart.work_out(asked, hardware, is_exact), asked, is_new=True)

@@ -63,6 +63,7 @@ class PtxasUse(Frozen):
     version: str
     path: str
     origin: Origin
+    compiled_as: str | None = None
 
 
 class Report(Frozen):

@@ -166,7 +166,9 @@ def own_backend():
 def main():
     cases = [batch_norm, optimizer, own_backend]
     if RELEASE >= (2, 5):  # torch 2.0 compiles none of these, even on a healthy machine
-        cases += [checkpointing, dropout, memory, cond]
+        cases += [checkpointing, dropout, memory]
+    if RELEASE >= (2, 8):
+        cases.append(cond)
     if DEVICE == "cuda":  # on the CPU, flex attention has no backward pass
         cases.append(flex)
     results = {}

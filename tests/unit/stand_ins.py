@@ -78,6 +78,7 @@ class World:
         for name in ("gcc", "g++"):
             compiler(folder / "bin" / name)
         script(folder / "include/python3.11/Python.h", "")
+        script(folder / "site/triton/__init__.py", "")
         (folder / "scratch").mkdir()
         self.env = {"PATH": f"{folder}/bin", "HOME": str(folder), "TMPDIR": f"{folder}/scratch"}
         self.answers, self.options = dict(HEALTHY), {}

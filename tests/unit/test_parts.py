@@ -62,7 +62,7 @@ def test_driver_hands_on_the_target(world):
     ("found", "expected", "memory"),
     [
         (Driver(), "info no-gpu", Memory.LASTING),
-        (Driver(status=803), "warning driver-failed", Memory.THIS_NODE),
+        (Driver(status=803), "error driver-failed", Memory.THIS_NODE),
         (Driver(failure="hung", timed_out=True), "warning probe-timeout", Memory.THIS_NODE),
     ],
 )

@@ -52,6 +52,8 @@ if TYPE_CHECKING:
         refresh: bool
         needs_cpp: bool
         suspects: Sequence[str] | None
+        libcuda: str | None  # the one that the program has loaded
+        only_recall: bool
 
     class Answer(TypedDict):
         report: dict[str, Any]
@@ -61,6 +63,7 @@ if TYPE_CHECKING:
 
 ORDERS_VARIABLE = "TCPROV_GUARD"
 ORDERS_FORMAT = 1
+TARGETS_VARIABLE = "TCPROV_TARGETS"
 CARRIER_FOLDER = os.path.join(os.path.dirname(__file__), "carrier")
 
 _lock = _thread.RLock()
@@ -129,8 +132,10 @@ def apply(
             del os.environ[name]
         else:
             os.environ[name] = value
-    if env.get(ORDERS_VARIABLE):
+    if env.get(ORDERS_VARIABLE) or env.get(TARGETS_VARIABLE):
         _add_carrier_to_path()
+    if TARGETS_VARIABLE in env:
+        watch_for_triton()
     changed = {name for name in changed if not name.startswith("TCPROV_")}
     is_in_use = "torch" in sys.modules or "triton" in sys.modules
     if changed and (is_in_use or changed & {"LD_LIBRARY_PATH", "TMPDIR"}):
@@ -146,6 +151,16 @@ def apply(
             imports.watch()
             imports.after("torch", _install_guard)
     return changed
+
+
+def watch_for_triton() -> None:
+    def install_targets(backends: Any) -> None:
+        from . import targets
+
+        targets.install(backends)
+
+    imports.watch()
+    imports.after("triton.backends", install_targets)
 
 
 def _install_guard(torch: Any) -> None:

@@ -41,7 +41,12 @@ def compile_forward(attempt: Attempt, graph: Any, inputs: Any, patches: dict[str
         for fault in filter(may_divert_for, recheck.known_faults()):
             device = "cpu" if fault["ability"] == "inductor-cpu" else "cuda"
             cannot_be_tried = fault["is_fatal"] or has_one_try or has_lazy_backward
-            if cannot_be_tried and graphs.computes_on(graph, device):
+            # Under another target nearly every graph compiles, so each is worth its one try.
+            if (
+                cannot_be_tried
+                and fault["ability"] != "own-target"
+                and graphs.computes_on(graph, device)
+            ):
                 return _divert(fault, graph, inputs)
         if has_one_try:
             return attempt(graph)

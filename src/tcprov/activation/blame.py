@@ -50,6 +50,8 @@ class Blame(NamedTuple):
     def comes_from(self, fault: Fault, devices: set[str]) -> bool:
         if fault["evidence"] and _plain(fault["evidence"]) in _plain(self.text):
             return True
+        if fault["ability"] == "own-target":
+            return self.is_triton and "not supported in this architecture" in self.text
         if fault["ability"] == "inductor-cpu":
             return self.is_cpp
         return self.is_triton and "cuda" in devices

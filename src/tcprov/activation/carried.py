@@ -1,11 +1,11 @@
-"""What the carrier does: guard the compiles of a program that got its orders in a variable."""
+"""The carrier brings the guard, and another target, to a program with tcprov's variables."""
 
 from __future__ import annotations
 
 import os
 import sys
 
-from . import ORDERS_FORMAT, ORDERS_VARIABLE, InForce, imports
+from . import ORDERS_FORMAT, ORDERS_VARIABLE, TARGETS_VARIABLE, InForce, imports, watch_for_triton
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,8 +15,11 @@ if TYPE_CHECKING:
 
 
 def start() -> None:
-    imports.watch()
-    imports.after("torch", _guard)
+    if TARGETS_VARIABLE in os.environ:
+        watch_for_triton()
+    if ORDERS_VARIABLE in os.environ:
+        imports.watch()
+        imports.after("torch", _guard)
 
 
 def read_orders() -> Orders | None:

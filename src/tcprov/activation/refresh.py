@@ -11,8 +11,9 @@ import os
 import re
 import sys
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import Any
+
+from . import driver
 
 _MODULES_WITH_MEMOS = (
     *("triton.compiler", "triton.compiler.compiler", "triton.common.backend"),
@@ -36,7 +37,7 @@ def _loaded(module: str, *names: str) -> Any:
 
 def after_change(changed: set[str], in_compile: bool) -> None:
     if "LD_LIBRARY_PATH" in changed:
-        _preload_libcuda()
+        driver.preload()
     if "TMPDIR" in changed and "tempfile" in sys.modules:
         _loaded("tempfile").tempdir = None
     if "CUDA_HOME" in changed and "torch.utils.cpp_extension" in sys.modules:
@@ -100,16 +101,6 @@ def _release_tritons_cache() -> None:
         del os.environ["TRITON_CACHE_DIR"]
 
 
-def _preload_libcuda() -> None:
-    """The loader read LD_LIBRARY_PATH at start. Loading the library does not initialise CUDA."""
-    import ctypes
-
-    folder = os.environ.get("LD_LIBRARY_PATH", "").split(":")[0]
-    if os.path.basename(folder).startswith("libcuda-"):
-        with suppress(OSError):
-            ctypes.CDLL(os.path.join(folder, "libcuda.so.1"), os.RTLD_GLOBAL)
-
-
 def _restart_workers() -> None:
     """Inductor's workers copied the environment when their pool started."""
     for module in ("torch._inductor.async_compile", "torch._inductor.codecache"):
@@ -128,7 +119,7 @@ def _namespaces() -> Iterable[dict[str, Any]]:
     nvidia = (_loaded("triton.backends", "backends") or {}).get("nvidia")
     if nvidia:
         # Through functions, since in 3.0 to 3.3 the live modules are not in sys.modules.
-        yield nvidia.compiler.parse_options.__globals__
+        yield nvidia.compiler.supports_target.__globals__
         yield nvidia.driver.get_current_target.__globals__
         yield dict(vars(nvidia.compiler))
     yield {"from_path": _loaded("triton.knobs", "NvidiaTool", "from_path")}

@@ -7,6 +7,8 @@ import os
 import subprocess
 import sys
 
+from . import driver
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from . import Answer, Asker, Question
@@ -28,6 +30,8 @@ def question(variables: dict[str, str]) -> Question:
         "refresh": False,
         "needs_cpp": False,
         "suspects": None,
+        "libcuda": driver.loaded(),
+        "only_recall": False,
     }
 
 

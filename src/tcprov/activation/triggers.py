@@ -16,7 +16,7 @@ from . import apply, imports, lock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from . import Answer, Question
+    from . import Answer, Asker, Question
 
 _patches: list[tuple[Any, str, Any, Any]] = []
 _config: dict[str, Any] = {}
@@ -34,9 +34,25 @@ def arm(config: dict[str, Any]) -> None:
 
 
 def find_spec(name: str, path: Any, target: Any) -> Any:
+    if name == "torch":
+        _load_remembered_driver()
     if name == "torch._dynamo":
         _make_inductors_folder()
     return imports.Watcher.find_spec(name, path, target)
+
+
+def _load_remembered_driver() -> None:
+    """Importing torch loads libcuda, so another one cannot wait for the first compile."""
+    may_have_driver = os.path.exists("/proc/driver/nvidia") or "LD_LIBRARY_PATH" in os.environ
+    if not may_have_driver or not _config or _config.get("has_recalled") or _has_activated():
+        return
+    from . import driver, service
+
+    _config["has_recalled"] = True
+    with suppress(Exception), lock():
+        answer = _ask({**service.question({}), "only_recall": True})
+        if driver.wanted_folder(answer["report"]["env"].get("LD_LIBRARY_PATH")):
+            apply(answer["report"]["env"], answer["orders"], _ask)
 
 
 def _make_inductors_folder() -> None:
@@ -63,7 +79,8 @@ def _arm_torch(torch: Any) -> None:
 
 
 def _has_activated() -> bool:
-    return bool(getattr(sys.modules.get("tcprov.activation"), "has_run", False))
+    copies = (sys.modules.get(name) for name in ("tcprov.activation", __package__ or ""))
+    return any(getattr(copy, "has_run", False) for copy in copies)
 
 
 def _arm_launches(jit: Any) -> None:
@@ -83,8 +100,10 @@ def _trigger_on(owner: Any, name: str) -> None:
 
     @functools.wraps(original)
     def trigger(*arguments: Any, **named: Any) -> Any:
+        was_armed = not _has_fired
         _fire({})
-        return original(*arguments, **named)
+        # The activation may have put its own patch in this place.
+        return (getattr(owner, name) if was_armed else original)(*arguments, **named)
 
     setattr(owner, name, trigger)
     _patches.append((owner, name, trigger, original))
@@ -111,16 +130,17 @@ def _fire(variables: dict[str, str]) -> None:
                     setattr(owner, name, original)
 
 
+def _ask(question: Question) -> Answer:
+    from . import service
+
+    ask: Asker = service.asker(_config["python"])
+    if _config["is_own"]:
+        ask = importlib.import_module("tcprov.api").answer
+    return ask({**question, "options": _config["options"]})
+
+
 def _activate(variables: dict[str, str]) -> None:
     from . import service
 
-    if _config["is_own"]:
-        answer = importlib.import_module("tcprov.api").answer
-    else:
-        answer = service.asker(_config["python"])
-
-    def ask(question: Question) -> Answer:
-        return answer({**question, "options": _config["options"]})  # type: ignore[no-any-return]
-
-    first = ask(service.question(variables))
-    apply(first["report"]["env"], first["orders"], ask, in_compile=True)
+    answer = _ask(service.question(variables))
+    apply(answer["report"]["env"], answer["orders"], _ask, in_compile=True)

@@ -9,6 +9,8 @@ from typing import Any
 import click
 
 from tcprov import api, log, wording
+from tcprov.activation import TARGETS_VARIABLE
+from tcprov.activation.driver import COMPAT_PREFIX
 from tcprov.warm import choices, undo_record
 from tcprov.warm.result import Result
 from tcprov.warm.settings import Settings, is_disabled, package_folders
@@ -19,8 +21,12 @@ _HOW_TO_USE = (
     "To use it: call tcprov.activate(), start with `tcprov run -- ...`, "
     "or run `tcprov hook install` once."
 )
+_THIS_NODE_ALONE = (
+    "warning: these variables are for this node alone. They name a forward-compatibility driver, "
+    "which breaks CUDA on a node with a newer one. In a job, use `tcprov run -- ...` there."
+)
 _CARRIER_LIMITS = (
-    "The fallback travels on PYTHONPATH. Under `python -I`, -E or -S, or a script that overwrites "
+    "This travels on PYTHONPATH. Under `python -I`, -E or -S, or a script that overwrites "
     "that variable, use `tcprov hook install` or tcprov.activate()."
 )
 
@@ -71,7 +77,8 @@ def _for_another_program(settings: Settings) -> Result:
     result = api.resolve(settings)
     if result.is_new or result.needs_warning or _fails(result, settings):
         log.to_stderr(wording.summary(result, settings.fallback))
-    if result.report.status == "fallback" and settings.fallback != "none":
+    falls_back = result.report.status == "fallback" and settings.fallback != "none"
+    if falls_back or (result.is_new and result.report.env.get(TARGETS_VARIABLE)):
         log.to_stderr(_CARRIER_LIMITS)
     return result
 
@@ -140,7 +147,12 @@ def env(shell: str | None, undo: bool, if_needed: bool, **chosen: Any) -> None:
         return
     else:
         settings = options.read(chosen, choices.OPERATOR)
+        if if_needed:
+            # conda's activation: a login shell's variables go on to jobs on any node.
+            settings = settings.replace(compat="off")
         result = _for_another_program(settings)
+        if f"/{COMPAT_PREFIX}" in (result.report.env.get("LD_LIBRARY_PATH") or ""):
+            log.to_stderr(_THIS_NODE_ALONE)
         if _fails(result, settings):
             sys.exit(1)
         changes = dict(result.report.env)

@@ -17,7 +17,17 @@ from . import options
 if TYPE_CHECKING:
     from tcprov.activation import Question
 
-_STORED = ("arch", "driver_cuda", "ptxas", "no_system", "fallback", "strict", "offline", "nvcc")
+_STORED = (
+    "arch",
+    "driver_cuda",
+    "ptxas",
+    "no_system",
+    "fallback",
+    "strict",
+    "offline",
+    "nvcc",
+    "compat",
+)
 
 
 def install_and_say(settings: Settings, chosen: dict[str, Any], to_stderr: bool = False) -> None:
@@ -74,7 +84,12 @@ def serve(python: str) -> None:
     from tcprov.activation import service
 
     # A program that was started before an upgrade sends no question, and reads "fallback".
-    question = {**service.question({}), "path": [], **json.loads(sys.stdin.read() or "{}")}
+    question = {
+        **service.question({}),
+        "path": [],
+        "libcuda": None,
+        **json.loads(sys.stdin.read() or "{}"),
+    }
     try:
         answer = {**api.answer(cast("Question", question), python), "refusal": None}
     except ToolchainError as error:

@@ -48,6 +48,9 @@ _TOOLCHAIN = (
     click.option("--strict", is_flag=True, help="Fail unless Inductor works and can be trusted."),
     offline,
     click.option("--nvcc", is_flag=True, help="Also provide an nvcc that matches torch."),
+    click.option(
+        "--compat", metavar="WHEN", help="NVIDIA's newer libcuda: auto, off or a version."
+    ),
     click.option("--refresh", is_flag=True, help="Ignore the remembered result."),
     verbose,
 )

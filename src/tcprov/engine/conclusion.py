@@ -21,18 +21,20 @@ if TYPE_CHECKING:
 def receipt_of(context: Context) -> Receipt:
     machine, found = context.machine, context.so_far
     torch = machine.torch
+    undone = found.undone_if_eager_fails if context.has_lost("eager") else ()
+    env = {name: value for name, value in found.env.items() if name not in undone}
     status = abilities.status(
         found.losses,
         serves_gpu=bool(machine.gpus),
         has_torch=torch is not None and (torch.cuda is not None or not machine.gpus),
         is_checked=found.is_checked,
-        changes=bool(found.env),
+        changes=bool(env),
     )
     report = Report(
         status,
         _backend(status, found) if torch else None,
         found.proof or "none",
-        FrozenDict(found.env),
+        FrozenDict(env),
         found.ptxas or (),
         context.supplier.downloaded_bytes,
         _with_suspects_blamed(found),
@@ -68,7 +70,7 @@ def receipt_without_survey(found: Outcome, settings: Settings) -> Receipt:
 def as_outcome(receipt: Receipt) -> Outcome:
     """What the toolchain's parts found, for the extras to go on from."""
     report = receipt.report
-    memory = Memory.LASTING
+    memory = Memory.LASTING if receipt.reach == "everywhere" else Memory.CIRCUMSTANCES
     if receipt.is_expired:
         memory = Memory.NONE
     elif receipt.expires is not None:
@@ -100,10 +102,10 @@ def _remembered_as(found: Outcome, report: Report, settings: Settings) -> Receip
     reach: Reach = "everywhere"
     if memory >= Memory.THIS_NODE:
         reach = "node"
-    elif memory == Memory.BRIEF or not report.works:
+    elif memory != Memory.LASTING or not report.works:
         reach = "circumstances"
     expires = None
-    if memory != Memory.LASTING:
+    if memory >= Memory.BRIEF:
         expires = time.time() + (0 if memory == Memory.NONE else receipts.FAILURE_SECONDS)
     return Receipt(
         report, expires=expires, python=settings.interpreter, reach=reach, losses=found.losses
@@ -111,7 +113,7 @@ def _remembered_as(found: Outcome, report: Report, settings: Settings) -> Receip
 
 
 def _with_suspects_blamed(found: Outcome) -> tuple[Finding, ...]:
-    is_unexplained = any(loss.evidence for loss in found.losses)
+    is_unexplained = any(loss.evidence and not loss.is_certain for loss in found.losses)
     return tuple(
         finding.replace(severity="error")
         if is_unexplained and finding in found.suspects

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from tcprov.parts import (
     c_compiler,
+    compat_driver,
     cuda_header,
     cxx_compiler,
     driver,
@@ -29,6 +30,7 @@ Parts = tuple[tuple[str, Part], ...]  # each with the name by which a crash is r
 TARGETS: Parts = (
     ("the platform", platform.check),
     ("the driver", driver.check),
+    ("the forward-compatibility driver", compat_driver.check),
     ("torch", torch_install.check),
     ("the GPUs", old_gpus.check),
 )
@@ -59,6 +61,7 @@ _RECIPES = (
     nvcc.RECIPE,
     c_compiler.RECIPE,
     cxx_compiler.RECIPE,
+    compat_driver.RECIPE,
     cuda_header.RECIPE,
     python_headers.RECIPE,
     python_headers.FREE_THREADED_RECIPE,

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from tcprov.frozen import FrozenDict
 from tcprov.manifest import Manifest
 from tcprov.process.children import Runner
 from tcprov.report import Finding, Proof, PtxasUse
@@ -24,8 +23,6 @@ from tcprov.warm.settings import Settings
 if TYPE_CHECKING:
     from tcprov.report import Backend
     from tcprov.warm.fingerprint import StampKind
-
-NOTHING: Mapping[str, str] = FrozenDict()
 
 
 class Stamp(NamedTuple):
@@ -43,15 +40,16 @@ class Memory(IntEnum):
     """For how long, and how widely, a result is remembered. The highest of a run decides."""
 
     LASTING = 0  # while its stamps stand
-    BRIEF = 1
-    THIS_NODE = 2  # and briefly
-    NONE = 3  # only the ranks that are waiting get it
+    CIRCUMSTANCES = 1  # and only while the sources and the steering variables stand too
+    BRIEF = 2
+    THIS_NODE = 3  # and briefly
+    NONE = 4  # only the ranks that are waiting get it
 
 
 @dataclass(frozen=True)
 class Outcome:
     findings: tuple[Finding, ...] = ()
-    env: Mapping[str, str] = NOTHING
+    env: Mapping[str, str] = field(default_factory=dict)
     depends_on: tuple[Stamp, ...] = ()
     losses: tuple[Loss, ...] = ()
     memory: Memory = Memory.LASTING  # a loss that is not certain makes it brief in any case
@@ -59,7 +57,10 @@ class Outcome:
     ends_run: bool = False  # later parts would have nothing to look at
     suspects: tuple[Finding, ...] = ()  # warnings that become errors if a failure is unexplained
     cured: tuple[Loss, ...] = ()  # earlier losses that no longer hold, with their findings
-    probe_env: Mapping[str, str] = NOTHING  # for later probes, and not for the user's program
+    undone_if_eager_fails: tuple[str, ...] = ()  # variables of `env`
+    probe_env: Mapping[str, str] = field(
+        default_factory=dict
+    )  # for later probes, and not for the user's program
     # Each of these, where given, replaces what earlier parts said.
     machine: Machine | None = None
     folders: FolderNeeds | None = None
@@ -80,6 +81,7 @@ class Outcome:
             is_checked=self.is_checked and later.is_checked,
             ends_run=self.ends_run or later.ends_run,
             suspects=self.suspects + later.suspects,
+            undone_if_eager_fails=self.undone_if_eager_fails + later.undone_if_eager_fails,
             probe_env={**self.probe_env, **later.probe_env},
             machine=later.machine or self.machine,
             folders=later.folders or self.folders,

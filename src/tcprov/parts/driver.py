@@ -2,24 +2,18 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 
 from tcprov.manifest import Tool, within
-from tcprov.report import info, warning
-from tcprov.survey import host
+from tcprov.report import error, info, warning
+from tcprov.survey import gpus, host
 from tcprov.survey.facts import Gpu
 from tcprov.warm import fingerprint
 
 from . import hints
-from .context import Context, Memory, Outcome, noted, watching
-
-_NO_DEVICE = 100
-_DRIVER_ERRORS = {
-    803: "the kernel's driver and libcuda are of different versions",
-    804: "the forward-compatibility libcuda does not support this GPU",
-    802: "the NVSwitch fabric is not up",
-}
+from .context import Context, Memory, Outcome, lost, noted, watching
 
 
 def check(context: Context) -> Outcome:
@@ -40,11 +34,11 @@ def check(context: Context) -> Outcome:
     return outcome + _why_no_gpu(context)
 
 
-def _oldest_major(gpus: Sequence[Gpu], tools: Sequence[Tool]) -> int | None:
+def _oldest_major(served: Sequence[Gpu], tools: Sequence[Tool]) -> int | None:
     """The first CUDA major that knows all of these GPUs."""
     majors = [
         min((tool.version[0] for tool in tools if gpu.arch in tool.targets), default=0)
-        for gpu in gpus
+        for gpu in served
     ]
     return max(majors) if majors and all(majors) else None
 
@@ -74,13 +68,14 @@ def _target_driver(context: Context) -> Outcome:
 
 def _why_no_gpu(context: Context) -> Outcome:
     driver, torch = context.machine.driver, context.machine.torch
-    if driver.failure or driver.status not in (0, _NO_DEVICE):
-        what = f"error {driver.status}: {_DRIVER_ERRORS.get(driver.status, 'see `nvidia-smi`')}"
-        if driver.failure:
-            what = f"asking it {driver.failure}"
+    if gpus.does_not_start(driver):
+        message = f"The NVIDIA driver does not start ({gpus.why_it_fails(driver)})."
         hint = "run `nvidia-smi`; after a driver update, restart the machine."
-        failed = warning("driver-failed", f"The NVIDIA driver does not start ({what}).", hint)
-        return Outcome((failed,), memory=Memory.THIS_NODE)
+        if "compat" in (driver.library or ""):
+            hint = f"take {os.path.dirname(driver.library or '')} off the library path."
+        return lost(error("driver-failed", message, hint), "eager") + Outcome(
+            memory=Memory.THIS_NODE
+        )
     visible = context.env.get("CUDA_VISIBLE_DEVICES")
     if visible is not None and driver.library:
         return noted(info("no-gpu", f"No GPU is visible with CUDA_VISIBLE_DEVICES={visible!r}."))

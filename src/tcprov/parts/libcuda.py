@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+from tcprov.activation.driver import LINKS_PREFIX
 from tcprov.report import error, fixed
 from tcprov.supply.errors import SupplyError
 from tcprov.supply.store import short_hash
@@ -14,6 +15,7 @@ from tcprov.survey.gpus import SONAME
 from . import hints
 from .context import Context, Outcome, lost, watching
 
+_HELPERS = ("libnvidia-ptxjitcompiler.so.1", "libnvidia-nvvm.so.4")
 # Triton 2.1 reads no variable: it runs the `ldconfig` on PATH.
 _LDCONFIG = """#!/bin/sh
 [ "$*" = -p ] && printf '\\tlibcuda.so (libc6) => %s/libcuda.so\\n' "${0%/bin/*}"
@@ -24,15 +26,22 @@ exit 0
 
 def check(context: Context) -> Outcome:
     machine, triton = context.machine, context.machine.serves_triton
-    if not triton or not machine.driver.library or not machine.visible_gpus:
+    library, loader_fault = machine.driver.library, machine.driver.loader_fault
+    if not library or not machine.visible_gpus:
         return Outcome()
+    if not triton:  # torch needs it too
+        return (
+            _link(context, library, f"programs cannot load it: {loader_fault}")
+            if loader_fault
+            else Outcome()
+        )
     name = SONAME if triton.links_soname else "libcuda.so"
     paths = [f"{folder}/{name}" for folder in triton.libcuda_folders or ()]
     fault = _fault(context, triton, name, paths)
     outcome = watching(*paths, kind="exists")
     if not fault:
         return outcome
-    repair = _link(context, triton, machine.driver.library, fault)
+    repair = _link(context, library, fault)
     can_build = repair.env and machine.c_compiler and not context.supplier.has_promised
     failure = context.after(repair).helper().linking if can_build else None
     if failure:
@@ -57,23 +66,34 @@ def _fault(context: Context, triton: Triton, name: str, paths: list[str]) -> str
     return None
 
 
-def _link(context: Context, triton: Triton, library: str, fault: str) -> Outcome:
+def _link(context: Context, library: str, fault: str) -> Outcome:
     # The plain name outlives a driver update, and is the same on every node.
     plain = os.path.join(os.path.dirname(library), SONAME)
     target = plain if os.path.exists(plain) and os.path.samefile(plain, library) else library
 
+    # libcuda loads these by name, and the folder that hides it has copies of them too.
+    helpers = [
+        Path(target).with_name(name) for name in _HELPERS if context.machine.driver.loader_fault
+    ]
+    helpers = [helper for helper in helpers if helper.exists()]
+
     def fill(folder: Path) -> None:
         for name in (SONAME, "libcuda.so"):
             (folder / name).symlink_to(target)
+        for helper in helpers:
+            (folder / helper.name).symlink_to(helper)
         (folder / "bin").mkdir()
         (folder / "bin/ldconfig").write_text(_LDCONFIG)
 
     problem = f"The driver's library is {target}, but {fault}"
     try:
-        folder = context.supplier.store.build(f"libcuda-{short_hash(target)}", fill)
+        folder = context.supplier.store.build(
+            f"{LINKS_PREFIX}{short_hash(target, *map(str, helpers))}", fill
+        )
     except SupplyError as failure:
         return lost(error("libcuda-not-found", f"{problem}, and {failure}."), "triton")
-    quirks = context.manifest.rules_for(triton.release).quirks
+    triton = context.machine.triton
+    quirks = context.manifest.rules_for(triton.release).quirks if triton else frozenset()
     if "libcuda-by-whereis" in quirks:
         env = context.prepending("LIBRARY_PATH", str(folder))
     elif "libcuda-by-ldconfig" in quirks:

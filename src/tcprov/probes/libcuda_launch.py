@@ -15,13 +15,12 @@ class Gpu:
         device, context = ctypes.c_int(), ctypes.c_void_p()
         self.call("cuInit", 0)
         self.call("cuDeviceGet", ctypes.byref(device), index)
-        status = self.cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), device)
-        self.runs_kernels = status != NOT_SUPPORTED  # some drivers only answer questions
-        if self.runs_kernels:
-            self.check("cuDevicePrimaryCtxRetain", status)
-            self.call("cuCtxSetCurrent", context)
+        self.call("cuDevicePrimaryCtxRetain", ctypes.byref(context), device)
+        self.call("cuCtxSetCurrent", context)
 
     def check(self, function: str, status: int) -> None:
+        if status == NOT_SUPPORTED:
+            raise NotImplementedError(f"this driver does not support {function}")
         if status:
             text = ctypes.c_char_p()
             self.cuda.cuGetErrorString(status, ctypes.byref(text))

@@ -42,7 +42,7 @@ def _nvidia_backend() -> Any:
 def compiler_names() -> dict[str, Any]:
     if release() >= (3, 0):
         # Through a function, since in 3.0 to 3.3 the live module is not in sys.modules.
-        return dict(_nvidia_backend().compiler.parse_options.__globals__)
+        return dict(_nvidia_backend().compiler.supports_target.__globals__)
     return _module("triton.compiler" if release() == (2, 0) else "triton.common.backend")
 
 

@@ -56,10 +56,8 @@ def launch_with_torch(name: str, kernel: Any, buffers: list[list[float]]) -> lis
     return list(tensors[-1].cpu().tolist())
 
 
-def launch_with_libcuda(name: str, buffers: list[list[float]]) -> list[float] | None:
+def launch_with_libcuda(name: str, buffers: list[list[float]]) -> list[float]:
     gpu = libcuda_launch.Gpu(request["device"])
-    if not gpu.runs_kernels:
-        return None
     layouts = [f"{len(values)}{STRUCT_CODES[kind]}" for values, kind in zip(buffers, TYPES[name])]
     packed = [struct.pack(layout, *values) for layout, values in zip(layouts, buffers)]
     entry = re.findall(r"\.entry (\w+)", product(name, "ptx").decode())[0]
@@ -90,14 +88,14 @@ def attempt(name: str) -> dict[str, Any]:
         return compile_only(name, kernel)
     inputs, expected = example(name)
     buffers: list[list[float]] = [*inputs, [0] * len(expected)]
-    results: list[float] | None
     if request["launcher"] == "torch":
         results = launch_with_torch(name, kernel, buffers)
     else:
         compile_only(name, kernel)
-        results = launch_with_libcuda(name, buffers)
-    if results is None:
-        return {}
+        try:
+            results = launch_with_libcuda(name, buffers)
+        except NotImplementedError:
+            return {}  # some drivers only answer questions
     pairs = zip(results, expected)
     return {"wrong": sum(not math.isclose(a, b, rel_tol=1e-4, abs_tol=1e-6) for a, b in pairs)}
 

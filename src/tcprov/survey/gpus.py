@@ -1,12 +1,13 @@
 """The driver and the visible GPUs, from libcuda in a child.
 
-Search order: the dynamic loader's own choice, TRITON_LIBCUDA_PATH, LD_LIBRARY_PATH, then the
-folders that WSL, containers and distributions use.
+Search order: the dynamic loader's own choice, TRITON_LIBCUDA_PATH, LD_LIBRARY_PATH, the
+folders that WSL, containers and distributions use, then all that ldconfig lists.
 """
 
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -15,7 +16,12 @@ from tcprov.process.children import Runner
 from .facts import Driver, Gpu
 
 SONAME = "libcuda.so.1"
-STUB_LIBRARY = 34
+STUB_LIBRARY, NO_DEVICE = 34, 100
+_ERRORS = {
+    803: "the kernel's driver and libcuda are of different versions",
+    804: "the forward-compatibility libcuda does not support this GPU",
+    802: "the NVSwitch fabric is not up",
+}
 _USUAL_FOLDERS = (
     "/usr/lib/wsl/lib",
     "/usr/local/nvidia/lib64",
@@ -39,8 +45,8 @@ def _library_paths(environ: Mapping[str, str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(os.path.join(folder, SONAME) for folder in folders))
 
 
-def _ask(runner: Runner, library: str) -> Driver:
-    result = runner.probe("list_gpus", {"library": library}, flags=["-S"]).result()
+def ask(runner: Runner, library: str, env: Mapping[str, str] | None = None) -> Driver:
+    result = runner.probe("list_gpus", {"library": library}, env, flags=["-S"]).result()
     answer = result.event("driver")
     if answer is None:
         return Driver(failure=result.ending, timed_out=result.stopped == "timeout")
@@ -54,16 +60,39 @@ def _ask(runner: Runner, library: str) -> Driver:
     return Driver(cuda, gpus, answer["path"], answer["status"])
 
 
+def does_not_start(driver: Driver) -> bool:
+    return bool(driver.failure) or driver.status not in (0, NO_DEVICE)
+
+
+def why_it_fails(driver: Driver) -> str:
+    if driver.failure:
+        return f"asking it {driver.failure}"
+    return f"error {driver.status}: {_ERRORS.get(driver.status, 'see `nvidia-smi`')}"
+
+
 def find_driver(runner: Runner) -> Driver:
     paths = _library_paths(runner.environ)
-    first = driver = _ask(runner, SONAME)
-    if not first.library and not first.failure:
-        answers = (_ask(runner, path) for path in paths if os.path.exists(path))
-        real = next((answer for answer in answers if answer.library), None)
-        if real:
-            fault = first.loader_fault or "its folder is not on the dynamic loader's path"
-            driver = replace(real, loader_fault=fault)
-    return replace(driver, searched=paths)
+    first = ask(runner, SONAME)
+    if first.timed_out or (first.library and not does_not_start(first)):
+        return replace(first, searched=paths)
+    listed = re.findall(rf"=> (/.*/{SONAME})$", runner.run("/sbin/ldconfig", "-p").output, re.M)
+    others = {
+        os.path.realpath(path): path for path in reversed([*paths, *listed]) if os.path.exists(path)
+    }
+    others.pop(first.library or "", None)
+    fault = first.loader_fault or "its folder is not on the dynamic loader's path"
+    if does_not_start(first):
+        fault = (
+            f"{first.library or 'another'} comes first, and does not start ({why_it_fails(first)})"
+        )
+    best = first
+    for path in reversed(others.values()):
+        other = ask(runner, path)
+        if other.library and not does_not_start(other):
+            return replace(other, loader_fault=fault, searched=paths)
+        if other.library and not does_not_start(best):
+            best = other  # a driver that is there and does not start must be told of
+    return replace(best, searched=paths)
 
 
 def to_serve(driver: Driver, archs: Sequence[int]) -> tuple[Gpu, ...]:

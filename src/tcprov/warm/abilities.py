@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         "triton",  # Triton's kernels, and with them Inductor on the GPU
         "inductor-gpu",
         "inductor-cpu",  # needed on a GPU too, by a graph that holds a CPU tensor
+        "own-target",  # kernels that need more than the target which Triton is given in its place
         "right-results",
         "extensions",
     ]

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 VARIABLE = "TCPROV_CHOICES"
 OPERATOR, HOOK, APPLICATION = "<operator>", "<hook>", "__main__"
-_LASTING = ("arch", "driver_cuda", "ptxas", "no_system", "fallback", "offline", "nvcc")
+_LASTING = ("arch", "driver_cuda", "ptxas", "no_system", "fallback", "offline", "nvcc", "compat")
 
 
 def installed_hooks_options() -> Mapping[str, str] | None:

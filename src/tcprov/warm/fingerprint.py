@@ -64,7 +64,13 @@ def key(settings: Settings, hardware: object) -> str:
         for name, value in sorted(settings.environ.items())
         if name in _VARIABLES or name.startswith("TRITON_PTXAS")
     }
-    options = (settings.arch, settings.driver_cuda, settings.ptxas, settings.no_system)
+    options = (
+        settings.arch,
+        settings.driver_cuda,
+        settings.ptxas,
+        settings.no_system,
+        settings.compat,
+    )
     served = settings.python or (sys.prefix, sys.version_info[:3], package_folders(settings.path))
     program = (__version__, settings.manifest, os.uname().machine)
     return ascii(

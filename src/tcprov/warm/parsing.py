@@ -97,6 +97,21 @@ def fallback(value: object) -> str:
     raise OptionError(f"unknown fallback {value!r}: choose one of {', '.join(FALLBACKS)}")
 
 
+def compat(value: object) -> str:
+    word = _text(value).lower()
+    if word in ("auto", "1", "true", "yes", "on"):
+        return "auto"
+    if word in ("off", "0", "false", "no", "none"):
+        return "off"
+    try:
+        numbers = driver_cuda(word)
+    except OptionError:
+        raise OptionError(
+            f"unknown compat {value!r}: give auto, off or a CUDA version, such as 13.2"
+        ) from None
+    return dotted(numbers if "." in word.replace(",", ".") else numbers[:1])
+
+
 def switch(value: object) -> bool:
     word = _text(value).lower()
     if word in ("1", "true", "yes", "on", "y"):

@@ -6,7 +6,7 @@ import os
 
 from tcprov import activation
 from tcprov.frozen import Frozen, FrozenDict
-from tcprov.report import Report, as_planned, info
+from tcprov.report import Finding, Report, as_planned, error, info
 
 from . import abilities, choices, own_cache, program_folders, quickjson, undo_record
 from .abilities import Loss
@@ -65,6 +65,11 @@ def fit_to_process(receipt: Receipt, settings: Settings, is_new: bool) -> Result
             report = report.replace(backend="aot_eager")
     elif not is_new:
         findings.append(_RECALLED)
+    too_late = _driver_comes_too_late(wanted.get("LD_LIBRARY_PATH"), settings.loaded_libcuda)
+    if too_late:
+        findings.append(too_late)
+        losses += (Loss("eager", too_late),)
+        report = report.replace(status="unusable")
     if settings.dry_run:
         findings = list(map(as_planned, findings))
 
@@ -73,7 +78,9 @@ def fit_to_process(receipt: Receipt, settings: Settings, is_new: bool) -> Result
         bool(orders["faults"] or report.status == "unchecked") and settings.fallback != "none"
     )
     if "torch" in receipt.packages and (wanted or can_help):
-        wanted.update(_carrier_variables(orders, settings))
+        wanted[activation.ORDERS_VARIABLE] = quickjson.dumps(orders)
+    if activation.ORDERS_VARIABLE in wanted or activation.TARGETS_VARIABLE in wanted:
+        wanted.update(_carrier_variables(settings))
     by_operator = any(made[1] == choices.OPERATOR for made in (settings.choices or {}).values())
     if settings.choices and (activation.ORDERS_VARIABLE in wanted or by_operator):
         wanted[choices.VARIABLE] = quickjson.dumps(settings.choices)
@@ -99,7 +106,7 @@ def _orders(
             "is_told": not report.works,
         }
         for loss in losses
-        if loss.ability in ("dynamo", "triton", "inductor-gpu", "inductor-cpu")
+        if loss.ability in ("dynamo", "triton", "inductor-gpu", "inductor-cpu", "own-target")
     ]
     fallback = "none" if settings.strict else settings.fallback
     has_tested_backend = report.status == "fallback" and fallback != "none"
@@ -120,8 +127,24 @@ def _orders(
     }
 
 
-def _carrier_variables(orders: Orders, settings: Settings) -> dict[str, str]:
-    variables = {activation.ORDERS_VARIABLE: quickjson.dumps(orders)}
+def _driver_comes_too_late(search_path: str | None, loaded: str | None) -> Finding | None:
+    if not search_path or not loaded:
+        return None
+    from tcprov.activation import driver
+
+    folder = driver.wanted_folder(search_path)
+    if not folder or os.path.realpath(f"{folder}/libcuda.so.1") == os.path.realpath(loaded):
+        return None
+    return error(
+        "driver-too-late",
+        f"This process has already loaded {loaded}, as `import torch` does, and cannot change it.",
+        "call tcprov.activate() before `import torch`, or start with `tcprov run -- ...`. "
+        "With the hook, start the program again.",
+    )
+
+
+def _carrier_variables(settings: Settings) -> dict[str, str]:
+    variables = {}
     for name in ("PYTHONPATH", "TORCH_CUSTOM_PYTHONPATH"):
         if name == "PYTHONPATH" or name in settings.environ:
             folder = activation.CARRIER_FOLDER

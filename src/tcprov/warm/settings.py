@@ -27,6 +27,7 @@ _PARSERS: dict[str, Callable[[object], object]] = {
     "strict": parsing.switch,
     "offline": parsing.switch,
     "nvcc": parsing.switch,
+    "compat": parsing.compat,
     "timeout": parsing.seconds,
     "cache_dir": parsing.absolute_path,
     "manifest": parsing.absolute_path,
@@ -51,6 +52,7 @@ class Settings(Frozen):
     strict: bool = False
     offline: bool = False
     nvcc: bool = False
+    compat: str = "auto"  # or "off", or a CUDA version
     timeout: float = 300
     cache_dir: str | None = None
     manifest: str | None = None
@@ -59,6 +61,7 @@ class Settings(Frozen):
     find_links: str | None = None
     conda_channel: str | None = None
     path: Sequence[str] | None = None  # the served program's sys.path, where there is a program
+    loaded_libcuda: str | None = None  # by that program
     program_folder: str | None = None  # searched before the interpreter's own path
     choices: Mapping[str, Sequence[str]] | None = None  # to hand on to children: see choices.py
     # From the guard, after a compile has failed:

@@ -8,7 +8,8 @@ import sys
 
 folder = os.path.dirname(os.path.abspath(__file__))
 switch = os.environ.get("TCPROV_DISABLE", "").strip().lower()
-is_on = "TCPROV_GUARD" in os.environ and switch in ("", "0", "false", "no", "off", "n")
+# tcprov's own probes are started with it disabled, and must still see another target.
+is_on = switch in ("", "0", "false", "no", "off", "n") or "TCPROV_PROBE_CHANNEL" in os.environ
 if is_on and sys.hexversion >= 0x03080000 and "_tcprov_carried" not in sys.modules:
     try:
         # Under a name of its own, since this interpreter may have another tcprov, or none.

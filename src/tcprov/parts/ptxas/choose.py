@@ -37,6 +37,11 @@ def candidate_of(choice: Choice, demand: Demand) -> Candidate:
     return choice.ptxas if isinstance(choice, Use) else choice.tool
 
 
+def needs_copy(demand: Demand, ptxas: Ptxas) -> bool:
+    travels = demand.for_elsewhere and ptxas.is_outside
+    return travels or fit.unusable_in_place(demand, ptxas) is not None
+
+
 def choose(demand: Demand, found: Sequence[Ptxas], releases: Sequence[Tool]) -> Choice | None:
     """None when nothing fits. A flawed ptxas is taken only when no sound one can be had."""
     return choose_among(demand, found, releases, False) or choose_among(
@@ -52,12 +57,8 @@ def choose_among(
         is_sound = allow_flaws or not fit.flaw(demand, candidate)
         return is_allowed and not fit.objection(demand, candidate) and is_sound
 
-    def needs_copy(ptxas: Ptxas) -> bool:
-        travels = demand.for_elsewhere and ptxas.is_outside
-        return travels or fit.unusable_in_place(demand, ptxas) is not None
-
     slot = demand.slot
-    if all(is_acceptable(ptxas) and not needs_copy(ptxas) for ptxas in slot.in_use):
+    if all(is_acceptable(ptxas) and not needs_copy(demand, ptxas) for ptxas in slot.in_use):
         return Keep()
 
     own = [*slot.in_use, slot.default]
@@ -66,15 +67,15 @@ def choose_among(
 
     def preference(ptxas: Ptxas) -> tuple[object, ...]:
         # A wrapper script names files that a copy would leave behind.
-        is_fragile = ptxas.is_script and needs_copy(ptxas)
+        is_fragile = ptxas.is_script and needs_copy(demand, ptxas)
         is_suspect = bool(fit.advisories(demand, ptxas, reproduced=True))
         order = (is_fragile, is_suspect, ptxas not in own, origins.index(ptxas.origin))
         advisories = len(fit.advisories(demand, ptxas, reproduced=False))
-        return (*order, advisories, _distance(ptxas.version, slot.bundled_version))
+        return (*order, advisories, distance(ptxas.version, slot.bundled_version))
 
     if here:
         best = min(here, key=preference)
-        return Use(best, needs_copy(best))
+        return Use(best, needs_copy(demand, best))
 
     # Only last patches: where one fails, its siblings are not worth a download.
     pinned = [tool for tool in releases if not demand.pin or fit.is_pinned(demand, tool)]
@@ -83,10 +84,10 @@ def choose_among(
 
     def nearness(tool: Tool) -> tuple[object, ...]:
         advisories = len(fit.advisories(demand, tool, reproduced=False))
-        return _distance(tool.version, slot.bundled_version), advisories, tool.version
+        return distance(tool.version, slot.bundled_version), advisories, tool.version
 
     return Download(min(tools, key=nearness)) if tools else None
 
 
-def _distance(version: Version, bundled: Version) -> int:
+def distance(version: Version, bundled: Version) -> int:
     return abs((version[0] - bundled[0]) * 100 + version[1] - bundled[1])

@@ -45,6 +45,7 @@ class Search:
         self.chosen: dict[str, tuple[Ptxas, ...]] = {}
         self.env: dict[str, str] = {}
         self.outcome = Outcome()
+        self.failing_dots: list[Finding] = []
         self.is_incurable = False  # once one variable cannot be served, no other is changed
         self._releases = list(self.all_releases)  # those still worth asking for
         self._downloads = 0
@@ -87,14 +88,18 @@ class Search:
         )
         self.give_up(finding, is_certain=True)
 
-    def _downloadable(self) -> list[Tool]:
-        return self._releases if self._downloads < MAX_DOWNLOADS and not self.is_incurable else []
+    @property
+    def downloadable(self) -> list[Tool]:
+        return self._releases if self._downloads < MAX_DOWNLOADS else []
+
+    def _for_this_choice(self) -> list[Tool]:
+        return [] if self.is_incurable else self.downloadable
 
     def _choose(self, variable: str) -> Choice | None:
         demand = self.demands[variable]
         if choose.choose_among(demand, [], [], allow_flaws=False) == Keep():
             return Keep()
-        return choose.choose(demand, self.found, self._downloadable())
+        return choose.choose(demand, self.found, self._for_this_choice())
 
     def _stands(self, variable: str) -> bool:
         demand, binaries = self.demands[variable], self.chosen.get(variable)
@@ -102,7 +107,9 @@ class Search:
             return False
         if not any(fit.flaw(demand, ptxas) for ptxas in binaries):
             return True
-        return not choose.choose_among(demand, self.found, self._downloadable(), allow_flaws=False)
+        return not choose.choose_among(
+            demand, self.found, self._for_this_choice(), allow_flaws=False
+        )
 
     def propose(self) -> bool:
         """Put the best candidates in place; False where some variable has none."""
@@ -123,7 +130,7 @@ class Search:
             ):
                 self.give_up_on_triton(demand)
                 return
-            if isinstance(choice, Download) and self._torch_cannot_run():
+            if isinstance(choice, Download) and self.torch_cannot_run():
                 code, problem = explain.problem(demand)
                 message = f"{problem} No other is downloaded until torch can run here."
                 self.outcome += lost(error(code, message), "triton", is_certain=True, is_fatal=True)
@@ -134,7 +141,7 @@ class Search:
             if isinstance(choice, Use):
                 ptxas = self._use(variable, choice)
             else:
-                ptxas = self._download(variable, choice.tool)
+                ptxas = self.download(variable, choice.tool)
             if ptxas and not fit.objection(self.demands[variable], ptxas):
                 self.chosen[variable], self.env[variable] = (ptxas,), ptxas.path
                 return
@@ -150,7 +157,7 @@ class Search:
                 explain.unavailable(demand, tool, str(failure)), "triton", is_fatal=True
             )
 
-    def _torch_cannot_run(self) -> bool:
+    def torch_cannot_run(self) -> bool:
         """Importing torch takes seconds, so this waits only for GPUs newer than its CUDA."""
         torch, gpus = self.context.machine.torch, self.context.machine.gpus
         if self.context.has_lost("eager"):
@@ -180,6 +187,9 @@ class Search:
                 return True
         return False
 
+    def made_usable(self, demand: Demand, ptxas: Ptxas) -> Ptxas | None:
+        return self._use(demand.slot.variable, Use(ptxas, choose.needs_copy(demand, ptxas)))
+
     def _use(self, variable: str, choice: Use) -> Ptxas | None:
         if not (choice.needs_copy and choice.ptxas.is_outside):
             self.outcome += watching(choice.ptxas.path)
@@ -204,7 +214,7 @@ class Search:
             return None
         return replace(ptxas, path=str(path), origin="cache", is_executable=True)
 
-    def _download(self, variable: str, tool: Tool) -> Ptxas | None:
+    def download(self, variable: str, tool: Tool) -> Ptxas | None:
         self._releases = [other for other in self._releases if other != tool]
         try:
             path = self.context.supplier.install(RECIPE, tool)

@@ -6,25 +6,22 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from tcprov.manifest import Advisory, within
+from tcprov.manifest import Advisory
 from tcprov.parts import hints
 from tcprov.parts.context import Context, Memory, Outcome, lost, noted, unchecked, watching
 from tcprov.process.children import NoAnswer
 from tcprov.report import WRONG_RESULTS, PtxasUse, error, fixed, info
 from tcprov.smoke import variables
 from tcprov.smoke.failure import Failure
-from tcprov.smoke.kernels import CANARIES, REQUIRED, KernelResults, KernelTest
+from tcprov.smoke.kernels import KernelResults, KernelTest
 from tcprov.smoke.torch_runs import TorchRun, TorchTest
 from tcprov.survey.facts import FIRST_VARIABLE, Gpu, Objection, Ptxas, PtxasTest, these_gpus
-from tcprov.warm import program_folders
 from tcprov.warm.parsing import dotted
 from tcprov.wording import no_answer
 
-from . import explain, fit
+from . import adapt, explain, fit, kernel_tests
 from .obtain import Search
 
-CACHE_KEY_TAG = "TORCH_COMPILE_CACHE_KEY_TAG"
-FIRST_TORCH_WITH_TAG = (2, 6)
 _EMPTY_KERNEL = ".version 7.0\n.target sm_70\n.address_size 64\n.visible .entry empty() { ret; }\n"
 
 
@@ -34,7 +31,7 @@ def rule_out(context: Context) -> Outcome:
     if not triton or not context.settings.smoke:
         return Outcome()
     search = Search(context, triton)
-    if search.propose():
+    if search.propose() or adapt.might_serve(search):
         return Outcome()
     outcome = _conclude(search)
     return outcome + Outcome(machine=replace(outcome.machine or context.machine, has_ptxas=False))
@@ -49,7 +46,26 @@ def check(context: Context) -> Outcome:
         outcome = _prove(search)
     except NoAnswer as silence:
         outcome = unchecked(no_answer(str(silence)), Memory.NONE)  # the choice so far still holds
-    return outcome + _conclude(search)
+    outcome += _conclude(search)
+    return _adapted(search, outcome) or outcome
+
+
+def _adapted(search: Search, real: Outcome) -> Outcome | None:
+    """Where every real ptxas has left something broken."""
+    # An error that no ptxas has to do with, such as a bad variable, would only recur.
+    problems = [loss.finding for loss in real.losses if loss.is_fatal or not loss.evidence]
+    if not real.is_checked or not (problems or search.failing_dots):
+        return None
+    problem = (problems or search.failing_dots)[0]
+    cure = adapt.adapted(search, problem, must_do_dot=not problems)
+    if not cure:
+        return None
+    in_use = (ptxas.path for demand in search.demands.values() for ptxas in demand.slot.in_use)
+    # A download that failed is soon tried again, unless this cure lacks nothing.
+    memory = (
+        search.outcome.memory if cure.losses else min(search.outcome.memory, Memory.CIRCUMSTANCES)
+    )
+    return cure + watching(*in_use) + Outcome(memory=memory, machine=real.machine)
 
 
 def _prove(search: Search) -> Outcome:
@@ -80,26 +96,11 @@ def _assembles(search: Search) -> bool:
     )
 
 
-def _canaries(search: Search) -> dict[str, Advisory]:
-    return {
-        advisory.canary: advisory
-        for advisory in search.context.manifest.advisories
-        if advisory.canary in CANARIES and within(search.triton.release, *advisory.triton)
-    }
-
-
 def _start(search: Search, ptxas: Ptxas, gpu: Gpu, changes: variables.Changes) -> KernelTest:
-    context = search.context
-    launches = context.can_launch and gpu.index is not None
-    kernels = [*REQUIRED, *(_canaries(search) if launches else ()), "dot"]
-    env = {**context.probe_env, **search.env, **changes}
+    env = {**search.context.probe_env, **search.env, **changes}
     if ptxas.origin == "torch" and FIRST_VARIABLE not in search.env:
         env[FIRST_VARIABLE] = ptxas.path  # as Inductor does
-    if not launches:
-        return KernelTest(context.runner, gpu, kernels, env)
-    return KernelTest(
-        context.runner, gpu, kernels, env, "torch" if context.machine.torch_gpus else "libcuda"
-    )
+    return kernel_tests.start(search, gpu, env)
 
 
 def _test(search: Search) -> Outcome:
@@ -107,7 +108,7 @@ def _test(search: Search) -> Outcome:
     context, machine = search.context, search.context.machine
     takes_turns = any(gpu.is_exclusive for gpu in machine.gpus)
     inductor = None
-    if machine.torch and machine.torch.cuda and not context.is_blocked:
+    if kernel_tests.wants_inductor(context):
         inductor = TorchTest(
             context.runner, machine, "inductor", {**context.probe_env, **search.env}
         )
@@ -146,12 +147,13 @@ def _judge(
         reason = f"{search.triton} passes over in favour of {results.used}"
         search.learn(variable, ptxas, PtxasTest(Objection("ptxas-ignored", reason)))
         return Outcome()
-    canaries = _canaries(search)
+    canaries = kernel_tests.canaries(search)
     have_run = frozenset(name for name in canaries if name in results.launched)
     search.learn(variable, ptxas, PtxasTest(None, _flaw(canaries, gpu, results), have_run))
     dot = results.failures.get("dot")
     if dot and not dot.ptxas_could_cure:
-        return noted(explain.dot_fails(search.triton.version, (gpu,), dot.cause))
+        search.failing_dots.append(explain.dot_fails(search.triton.version, (gpu,), dot.cause))
+        return noted(search.failing_dots[-1])
     return Outcome()
 
 
@@ -196,7 +198,10 @@ def _flaw(canaries: dict[str, Advisory], gpu: Gpu, results: KernelResults) -> Ob
 
 
 def _rejected_for(failure: Failure) -> PtxasTest:
-    return PtxasTest(Objection("ptxas-rejected", f"failed the smoke test ({failure.cause})"))
+    reason = f"failed the smoke test ({failure.cause})"
+    return PtxasTest(
+        Objection("ptxas-rejected", reason, gives_wrong_results=failure.wrong_values > 0)
+    )
 
 
 def _rejects_ptxas(search: Search, run: TorchRun) -> bool:
@@ -225,22 +230,12 @@ def _conclude(search: Search) -> Outcome:
             repair = fixed(*explain.problem(demand), explain.described(binaries[0]))
             outcome += Outcome((repair,), {variable: search.env[variable]})
         for ptxas in binaries:
-            outcome += explain.remaining_flaw(demand, ptxas, search.all_releases)
+            flaw = explain.remaining_flaw(demand, ptxas, search.all_releases)
+            if not flaw.losses:
+                search.failing_dots += flaw.findings
+            outcome += flaw
             version = dotted(ptxas.version)
             uses += [PtxasUse(g.arch, version, ptxas.path, ptxas.origin) for g in demand.slot.gpus]
     outcome += Outcome(ptxas=tuple(uses))
-    return outcome + _separate_caches(search, uses) if outcome.env else outcome
-
-
-def _separate_caches(search: Search, uses: list[PtxasUse]) -> Outcome:
-    """Inductor's cache, and Triton 2.0's, would hand out kernels made by the former ptxas."""
-    context, torch = search.context, search.context.machine.torch
     tag = "tcprov-ptxas-" + "-".join(sorted({use.version for use in uses}))
-    split = [program_folders.TRITON] if "cache-ignores-ptxas" in search.rules.quirks else []
-    env = {}
-    if torch and torch.release >= FIRST_TORCH_WITH_TAG:
-        former = context.env.get(CACHE_KEY_TAG)
-        env[CACHE_KEY_TAG] = f"{former}-{tag}" if former else tag
-    elif torch:
-        split.append(program_folders.INDUCTOR)
-    return Outcome(env=env, folders=context.folders.replace(split=split, subfolder=tag))
+    return outcome + kernel_tests.separate_caches(search, tag) if outcome.env else outcome

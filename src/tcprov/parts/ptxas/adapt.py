@@ -1,0 +1,212 @@
+"""The last resort: an adapter in place of ptxas, kept only if the smoke test passes with it.
+
+It can compile for another target, assemble with nvJitLink, and split a miscompiled add.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import shlex
+import shutil
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+
+from tcprov import activation
+from tcprov.parts import hints
+from tcprov.parts.context import Context, Outcome, noted, watching
+from tcprov.process.children import PROBES
+from tcprov.report import Finding, PtxasUse, fixed, info
+from tcprov.smoke.kernels import KernelResults
+from tcprov.smoke.torch_runs import TorchTest
+from tcprov.supply.store import file_hash, short_hash
+from tcprov.survey import ptxas as survey
+from tcprov.survey.facts import Gpu, these_gpus
+from tcprov.warm.abilities import Loss
+from tcprov.warm.parsing import dotted
+
+from . import explain, fit, kernel_tests
+from .obtain import Search
+from .routes import SPLIT_CURES, Route, ptx_version, routes
+
+FIRST_TRITON = (3, 0)
+_NEW_FLAGS = {"--regAllocOptLevel": (12, 2)}  # Triton passes it from 3.7; it only tunes
+_ADAPTER = PROBES / "ptxas_adapter.py"
+_LAUNCHER = '#!/bin/sh\nexec {python} -IS "${{0%/*}}/../adapter.py" "$@"\n'
+
+
+def might_serve(search: Search) -> bool:
+    if search.triton.release < FIRST_TRITON or search.torch_cannot_run():
+        return False
+    gpus = search.context.machine.gpus
+    return all(next(routes(search, gpu), None) for gpu in gpus)
+
+
+def adapted(search: Search, problem: Finding, must_do_dot: bool) -> Outcome | None:
+    """`problem` is what the real ptxas left; None where no route cures it."""
+    if not might_serve(search):
+        return None
+    ways = {gpu: routes(search, gpu) for gpu in search.context.machine.gpus}
+    taken: dict[Gpu, Route] = {}
+    failing = list(ways)
+    while failing:
+        for gpu in failing:
+            route = next(ways[gpu], None)
+            if not route:
+                return None
+            taken[gpu] = route
+        outcome = _install(search, taken.values())
+        if not search.context.can_test:
+            break
+        tested, failing = _test(search, search.context.after(outcome), taken, must_do_dot)
+        outcome += tested
+    return _described(search, problem, taken.values()) + outcome
+
+
+def _claimed_release(search: Search, taken: Collection[Route]) -> str:
+    """Triton chooses its PTX by this, and refuses a release outside its range."""
+    oldest, newest = search.rules.accepts
+    release = max(route.assembler.version[:2] for route in taken)
+    return dotted(max(oldest, min(release, newest or release)))
+
+
+def _install(search: Search, taken: Collection[Route]) -> Outcome:
+    context, triton = search.context, search.triton
+    targets = {route.gpu.capability: route.compiled_as for route in taken if route.compiled_as}
+    steps = {
+        route.gpu.capability: {
+            "compiled_as": route.compiled_as,
+            "target": route.target,
+            "assembler": route.assembler.path,
+            "is_nvjitlink": route.is_nvjitlink,
+            "ptx_version": ptx_version(route.assembler.version),
+            "splits_adds": route.splits_adds,
+            "unknown_flags": [
+                f for f, first in _NEW_FLAGS.items() if route.assembler.version < first
+            ],
+        }
+        for route in taken
+    }
+    versions = [route.assembler.version for route in taken]
+    name = f"tcprov-{short_hash(steps, versions, file_hash(_ADAPTER))}"
+    plan = {
+        "name": name,
+        "claims": _claimed_release(search, taken),
+        "routes": steps,
+        "targets": targets,
+    }
+    outcome = watching(*(route.assembler.path for route in taken))
+    # The variable that Triton reads follows from the target that it is given.
+    as_given = tuple(Gpu(route.compiled_as or route.gpu.capability) for route in taken)
+    for slot in survey.find_slots(
+        context.runner, replace(context.machine, gpus=as_given), triton, search.rules
+    ):
+        adapter = _write(context, {**plan, "former": slot.in_use[-1].path})
+        outcome += Outcome(env={slot.variable: str(adapter)}) + watching(adapter)
+    if targets:
+        module = os.path.realpath(f"{triton.folder}/__init__.py")
+        is_for_here = bool(context.machine.visible_gpus) and not context.settings.driver_cuda
+        orders = {
+            "name": name,
+            "triton": [module, int(os.stat(module).st_mtime)],
+            "driver": context.machine.target_driver[0] if is_for_here else None,
+            "gpus": targets,
+        }
+        carrier = context.prepending("PYTHONPATH", activation.CARRIER_FOLDER)
+        outcome += Outcome(env={activation.TARGETS_VARIABLE: json.dumps(orders)}, probe_env=carrier)
+    uses = (
+        PtxasUse(
+            route.gpu.arch,
+            dotted(route.assembler.version),
+            route.assembler.path,
+            route.assembler.origin,
+            f"sm_{route.compiled_as}" if route.compiled_as else None,
+        )
+        for route in taken
+    )
+    return outcome + Outcome(ptxas=tuple(uses)) + kernel_tests.separate_caches(search, name)
+
+
+def _write(context: Context, plan: dict[str, object]) -> Path:
+    launcher = _LAUNCHER.format(python=shlex.quote(context.runner.python))
+
+    def fill(folder: Path) -> None:
+        shutil.copyfile(_ADAPTER, folder / "adapter.py")
+        (folder / "plan.json").write_text(json.dumps(plan))
+        (folder / "bin").mkdir()
+        (folder / "bin/ptxas").write_text(launcher, errors="surrogateescape")
+
+    name = f"adapted-ptxas-{short_hash(plan, launcher)}"
+    hashed = ["bin/ptxas", "adapter.py", "plan.json"]
+    return context.supplier.plain_store.build(name, fill, hashed=hashed) / "bin/ptxas"
+
+
+def _passes(search: Search, route: Route, results: KernelResults, must_do_dot: bool) -> bool:
+    if results.fatal or any(failure.wrong_values for failure in results.failures.values()):
+        return False
+    demand = next(demand for demand in search.demands.values() if route.gpu in demand.slot.gpus)
+    for advisory in fit.advisories(demand, route.assembler, reproduced=True):
+        # Where the canary cannot be run, the split is known to cure its own advisory.
+        if advisory.canary != SPLIT_CURES and advisory.canary not in results.launched:
+            return False
+    return not (must_do_dot and "dot" in results.failures)
+
+
+def _test(
+    search: Search, context: Context, taken: dict[Gpu, Route], must_do_dot: bool
+) -> tuple[Outcome, list[Gpu]]:
+    """What was shown, and the GPUs whose route has failed."""
+    results = {gpu: kernel_tests.start(search, gpu, context.probe_env).results() for gpu in taken}
+    for failure in (f for result in results.values() for f in result.failures.values()):
+        inconclusive = hints.inconclusive(failure)
+        if inconclusive:
+            return inconclusive, []
+    failing = [gpu for gpu in taken if not _passes(search, taken[gpu], results[gpu], must_do_dot)]
+    outcome = Outcome(proof="ran" if all(r.launched for r in results.values()) else "compiled")
+    for gpu, result in results.items():
+        if "dot" in result.failures:
+            outcome += noted(
+                explain.dot_fails(search.triton.version, (gpu,), result.failures["dot"].cause)
+            )
+    if failing or not kernel_tests.wants_inductor(context):
+        return outcome, failing
+    run = TorchTest(context.runner, context.machine, "inductor", context.probe_env).result()
+    if run.failure and run.failure.ptxas_could_cure and not run.failure.is_inconclusive:
+        return outcome, [gpu for gpu in taken if gpu.capability not in run.gpus_done][:1]
+    return outcome + Outcome(inductor_run=run), []
+
+
+def _remedy(route: Route) -> str:
+    version = dotted(route.assembler.version)
+    parts = (
+        [f"nvJitLink {version} from torch's wheels"]
+        if route.is_nvjitlink
+        else [explain.described(route.assembler)]
+    )
+    if route.compiled_as:
+        parts.append(f"compiling for {route.gpu.arch} as sm_{route.compiled_as}")
+    if route.splits_adds:
+        parts.append("with each packed add split in two")
+    if not route.crosses_families:
+        parts.append("at full speed")
+    return ", ".join(parts)
+
+
+def _described(search: Search, problem: Finding, taken: Collection[Route]) -> Outcome:
+    remedy = "; and ".join(dict.fromkeys(map(_remedy, taken)))
+    outcome = noted(fixed(problem.code, problem.message, remedy))
+    for route in (route for route in taken if route.compiled_as):
+        lacks = "Kernels that need what only this GPU has will not compile"
+        if route.crosses_families:
+            lacks = (
+                "tl.dot and flex attention are slower, and kernels that need newer features "
+                "(TMA, clusters) will not compile"
+            )
+        gpu = these_gpus((route.gpu,))
+        message = f"For {gpu}, Triton is given the target sm_{route.compiled_as}. {lacks}."
+        cost = info("other-target", message, problem.hint)
+        evidence = f"tcprov compiles for {route.gpu.arch}"
+        loss = Loss("own-target", cost, is_certain=True, evidence=evidence)
+        outcome += Outcome((cost,), losses=(loss,))
+    return outcome

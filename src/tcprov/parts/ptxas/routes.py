@@ -1,0 +1,112 @@
+"""The ways to a cubin for one GPU where no ptxas serves as it is, best first."""
+
+from __future__ import annotations
+
+import glob
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tcprov.manifest import Version
+from tcprov.process.children import PROBES
+from tcprov.survey import toolkits
+from tcprov.survey.facts import Gpu, Ptxas
+
+from . import choose, fit
+from .fit import Demand
+from .obtain import Search
+
+FIRST_FAMILY = 100  # from Blackwell on, code for sm_X0f loads on every sm_Xn
+PORTABLE = (89, 86, 80, 75, 70)  # their PTX has no suffix, so every later GPU takes it
+SPLIT_CURES = "packed_add"  # the canary of the miscompile that splitting the add cures
+
+
+@dataclass(frozen=True)
+class Route:
+    gpu: Gpu
+    compiled_as: int | None  # the capability that Triton is given, where it is not the GPU's
+    target: str  # what the assembler is given
+    assembler: Ptxas
+    is_nvjitlink: bool = False
+    splits_adds: bool = False
+
+    @property
+    def crosses_families(self) -> bool:
+        return self.compiled_as in PORTABLE
+
+
+def ptx_version(cuda: Version) -> str:
+    """The newest that a release takes. CUDA 12.6 brought none, so the later 12s lag by one."""
+    major, minor = cuda[:2]
+    return f"{major - 4}.{minor - 1 if major == 12 and minor >= 6 else minor}"
+
+
+def _targets(search: Search, demand: Demand, gpu: Gpu) -> Iterator[tuple[int | None, str]]:
+    own = demand.slot.targets[demand.slot.gpus.index(gpu)]
+    if search.rules.knows_gpu(gpu.capability) or demand.slot.variable in search.chosen:
+        yield None, own
+    family = gpu.capability // 10 * 10
+    if FIRST_FAMILY <= family < gpu.capability and search.rules.knows_gpu(family):
+        yield family, f"sm_{family}f"
+    older = next((capability for capability in PORTABLE if capability < gpu.capability), None)
+    if older:
+        yield older, gpu.arch
+
+
+def _nvjitlinks(search: Search) -> Iterator[Ptxas]:
+    """torch's CUDA wheels install it. It knows the targets of the ptxas of its release."""
+    context = search.context
+    for folder in toolkits.wheel_folders(context.machine.python, "lib"):
+        for path in glob.glob(f"{glob.escape(folder)}/libnvJitLink.so.[0-9][0-9]"):
+            adapter = str(PROBES / "ptxas_adapter.py")
+            answer = context.runner.run(context.runner.python, "-IS", adapter, "--nvjitlink", path)
+            version = toolkits.reported_version(answer.output) if answer.ok else ()
+            known = [tool for tool in search.all_releases if tool.version[:2] <= version]
+            if known:
+                targets = known[-1].targets
+                if known[-1].version[:2] < version:  # newer than the manifest, so its test decides
+                    targets |= {gpu.arch for gpu in context.machine.gpus}
+                yield Ptxas(path, "wheel", version, targets)
+
+
+def _assembler(search: Search, demand: Demand, target: str) -> tuple[Ptxas, bool] | None:
+    """And whether it is nvJitLink, which comes after every real ptxas."""
+
+    def can_assemble(candidate: fit.Candidate) -> bool:
+        is_allowed = not demand.pin or fit.is_pinned(demand, candidate)
+        return (
+            is_allowed and target in candidate.targets and not fit.beyond_driver(demand, candidate)
+        )
+
+    here = [*search.chosen.get(demand.slot.variable, ()), *demand.slot.in_use, *search.found]
+    for ptxas in here:
+        test = demand.test_of(ptxas)
+        gave_wrong_values = test and test.rejection and test.rejection.gives_wrong_results
+        if can_assemble(ptxas) and not gave_wrong_values:
+            usable = search.made_usable(demand, ptxas)
+            if usable:
+                return usable, False
+    last_patches = {tool.version[:2]: tool for tool in search.downloadable}
+    bundled = demand.slot.bundled_version
+    nearest = sorted(last_patches.values(), key=lambda tool: choose.distance(tool.version, bundled))
+    for tool in filter(can_assemble, nearest):
+        downloaded = (
+            search.download(demand.slot.variable, tool) if tool in search.downloadable else None
+        )
+        if downloaded:
+            return downloaded, False
+    linker = next(filter(can_assemble, _nvjitlinks(search)), None) if not demand.pin else None
+    return (linker, True) if linker else None
+
+
+def routes(search: Search, gpu: Gpu) -> Iterator[Route]:
+    """Nothing is downloaded for a route until it is asked for."""
+    demand = next(demand for demand in search.demands.values() if gpu in demand.slot.gpus)
+    for compiled_as, target in _targets(search, demand, gpu):
+        found = _assembler(search, demand, target)
+        if found:
+            assembler, is_nvjitlink = found
+            advisories = fit.advisories(demand, assembler, reproduced=True)
+            test = demand.test_of(assembler)
+            has_failed = bool(test and test.flaw and test.flaw.gives_wrong_results)
+            splits = has_failed or any(advisory.canary == SPLIT_CURES for advisory in advisories)
+            yield Route(gpu, compiled_as, target, assembler, is_nvjitlink, splits)
