@@ -64,9 +64,10 @@ def after_change(changed: set[str], in_compile: bool) -> None:
 
 
 def stop_precompiling_if_asked() -> None:
-    """torch 2.14 reads this variable by itself, and 2.11 does not."""
+    """torch 2.11 does not read this variable, and no release applies it to AOTInductor."""
     if os.environ.get(_PRECOMPILE_HEADERS) == "0":
         _set_config(_INDUCTOR_CONFIG, "cpp_cache_precompile_headers", False)
+        _set_config(_INDUCTOR_CONFIG, "aot_inductor.precompile_headers", False)
 
 
 def forget_attempts() -> None:

@@ -75,14 +75,24 @@ def resolved_ptxas_or_none(capability: int) -> str | None:
         return None
 
 
-def compile_for(kernel: Any, types: list[str], capability: int, warps: int) -> None:
-    """Compile for a GPU that need not be here."""
+def compile_for(
+    kernel: Any, types: list[str], capability: int, warps: int, is_aligned: bool = False
+) -> None:
+    """Compile for a GPU that need not be here.
+
+    A launch tells Triton that its pointers are aligned, and the canary shows its fault only then.
+    """
     import triton
 
     by_index = dict(enumerate(types))
     if release() >= (3, 0):
         by_name = dict(zip(kernel.arg_names, types))
-        source = triton.compiler.ASTSource(kernel, by_name if release() >= (3, 2) else by_index)
+        aligned = {(index,): [["tt.divisibility", 16]] for index in by_index}
+        source = triton.compiler.ASTSource(
+            kernel,
+            by_name if release() >= (3, 2) else by_index,
+            attrs=aligned if is_aligned and release() >= (3, 3) else None,
+        )
         target = _module("triton.backends.compiler")["GPUTarget"]("cuda", capability, 32)
         triton.compile(source, target=target, options={"num_warps": warps})
         return

@@ -73,7 +73,8 @@ def product(name: str, kind: str) -> bytes:
 
 
 def compile_only(name: str, kernel: Any) -> dict[str, Any]:
-    triton_releases.compile_for(kernel, TYPES[name], request["gpu"], WARPS.get(name, 4))
+    will_run = request["launcher"] is not None
+    triton_releases.compile_for(kernel, TYPES[name], request["gpu"], WARPS.get(name, 4), will_run)
     if not product(name, "cubin"):
         raise RuntimeError("ptxas failed to write a cubin")
     header = re.search(r"\.version (\d+\.\d+)\s+\.target (\w+)", product(name, "ptx").decode())
