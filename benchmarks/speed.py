@@ -1,10 +1,12 @@
 """Ratios of whole processes, measured side by side. Run by `make bench`.
 
 Each figure is the median of runs that alternate with their baseline. With --gpu, the rows that need
-a GPU are measured instead, in this interpreter's own torch.
+a GPU are measured instead, in this interpreter's own torch; with --last-resorts, the speed of
+Inductor under each of those.
 """
 
 import argparse
+import json
 import os
 import shutil
 import statistics
@@ -133,9 +135,13 @@ def crowd(machine, command, reset):
     compare(title, lambda: start(64), lambda: start(1), 1.5, 2, reset)
 
 
-def on_gpu(machine):
+def inherit(machine):
     inherited = ("LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONPYCACHEPREFIX")
     machine.env.update({name: os.environ[name] for name in inherited if name in os.environ})
+
+
+def on_gpu(machine):
+    inherit(machine)
     reset = emptier(machine.cache, machine.home, machine.folder / "tmp")
     bare = lambda: machine.run(machine.python, "-c", BARE_COMPILE)  # noqa: E731
     compare(
@@ -157,14 +163,59 @@ def on_gpu(machine):
     compare("`doctor` / `import torch`", doctor, importing, 1.5, 3)
 
 
+def last_resorts(folder, index):
+    """Each beside Inductor as installed, in turns, with empty caches."""
+    from gpu_lab import PROGRAMS, force
+
+    def machine_for(name, resort=None, triton=None):
+        (folder / name).mkdir()
+        machine = Machine(folder / name, index)
+        inherit(machine)
+        if triton:
+            machine.env["PYTHONPATH"] = f"{lab.layer(triton)}:{machine.env.get('PYTHONPATH', '')}"
+        if resort:
+            force(machine, resort)
+            machine.env = machine.environment(machine.ensure("--strict")["env"])
+        return machine
+
+    machines = {
+        "as installed": machine_for("0"),
+        "another target": machine_for("1", "another target"),
+        "nvJitLink": machine_for("2", "nvJitLink"),
+        "newer driver": machine_for("3", "newer driver"),
+        "as installed, Triton 3.8": machine_for("4", triton="triton==3.8.0"),
+        "split add, Triton 3.8": machine_for("5", "split add"),
+    }
+    runs = {name: [] for name in machines}
+    for turn in range(3):
+        for name, machine in machines.items():
+            caches = {"TORCHINDUCTOR_CACHE_DIR": machine.folder / f"inductor-{turn}"}
+            caches["TRITON_CACHE_DIR"] = machine.folder / f"triton-{turn}"
+            run = machine.run(machine.python, PROGRAMS / "time_step.py", env=caches)
+            runs[name].append(json.loads(run.stdout.splitlines()[-1]))
+    print("| Inductor | Step, ms | Flex attention, ms | Compile, s |\n|---|---|---|---|")
+    for name, results in runs.items():
+        medians = [statistics.median(column) for column in zip(*results, strict=True)]
+        if name.startswith("as installed"):
+            baseline = medians
+        cells = (
+            f"{value:.2f} ({value / usual:.2f})"
+            for value, usual in zip(medians, baseline, strict=True)
+        )
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gpu", action="store_true")
-    wants_gpu = parser.parse_args().gpu
-    print("| Work / baseline | Work | Baseline | Ratio | At most |\n|---|---|---|---|---|")
+    parser.add_argument("--last-resorts", action="store_true")
+    arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, Index() as index:
+        if arguments.last_resorts:
+            return last_resorts(Path(folder), index)
+        print("| Work / baseline | Work | Baseline | Ratio | At most |\n|---|---|---|---|---|")
         machine = Machine(Path(folder), index)
-        if wants_gpu:
+        if arguments.gpu:
             return on_gpu(machine)
         machine.target("sm_121", "13.0")
         tcprov = install_wheel(machine)

@@ -2,7 +2,7 @@ import os
 
 import lab
 import pytest
-from gpu_lab import folder_of, import_first, make_stripped
+from gpu_lab import strip
 from machine import script
 
 
@@ -17,8 +17,7 @@ def gpu(machine):
 
 @pytest.fixture
 def stripped(gpu):
-    """No ptxas anywhere."""
-    import_first(gpu, lab.kept(f"stripped/{folder_of('torch').stat().st_ino}", make_stripped))
+    strip(gpu)
     return gpu
 
 

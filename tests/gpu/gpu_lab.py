@@ -4,6 +4,11 @@ import importlib.util
 import os
 from pathlib import Path
 
+import lab
+
+PROGRAMS = Path(__file__).parent / "programs"
+RESORTS = ("another target", "nvJitLink", "split add", "newer driver", "stale driver")
+
 
 def folder_of(package):
     return Path(importlib.util.find_spec(package).origin).parent
@@ -27,3 +32,30 @@ def make_stripped(folder):
 
 def import_first(machine, folder):
     machine.env["PYTHONPATH"] = os.pathsep.join([str(folder), machine.env.get("PYTHONPATH", "")])
+
+
+def strip(machine):
+    """No ptxas anywhere."""
+    import_first(machine, lab.kept(f"stripped/{folder_of('torch').stat().st_ino}", make_stripped))
+
+
+def force(machine, resort):
+    """Make a healthy Hopper machine need this. Returns words that the report must then hold."""
+    machine.env["TCPROV_CONDA_CHANNEL"] = machine.index.channel
+    if resort == "another target":
+        machine.env["TCPROV_PTXAS"] = "11.8"
+        return "compiling for sm_90 as sm_89"
+    if resort == "nvJitLink":
+        strip(machine)
+        machine.env["TCPROV_OFFLINE"] = "1"
+        return "Now using nvJitLink"
+    if resort == "split add":
+        import_first(machine, lab.layer("triton==3.8.0"))
+        machine.env["TCPROV_PTXAS"] = "bundled"  # as on a CUDA 12 driver
+        return "packed add split"
+    if resort == "newer driver":
+        machine.env["TCPROV_COMPAT"] = "13.2"
+        return "driver for CUDA 13.2"
+    stale = Path(machine.tcprov("install", "driver==12.9").stdout.strip()).parent
+    machine.env["LD_LIBRARY_PATH"] = f"{stale}:{machine.env.get('LD_LIBRARY_PATH', '')}"
+    return "error 803"

@@ -47,7 +47,7 @@ def healthy(gpu):
 @pytest.mark.parametrize("way", ways.WAYS)
 @pytest.mark.parametrize("fallback", ["aot_eager", "eager", "cudagraphs"])
 def test_training_with_no_ptxas_equals_a_healthy_run(healthy, stripped, fallback, way):
-    stripped.env.update(TCPROV_OFFLINE="1", TCPROV_FALLBACK=fallback)
+    stripped.env.update(TCPROV_PTXAS="bundled", TCPROV_FALLBACK=fallback)  # or nvJitLink would do
     ours = ways.outcome(ways.start(stripped, way, ways.TRAINING, "cuda"))
     ways.assert_trains_alike(ours, healthy)
     assert healthy["inductor"] and not ours["inductor"]

@@ -1,15 +1,13 @@
 """Every check that needs a real GPU: Hopper, a CUDA 13 driver, and this interpreter's torch."""
 
 import json
-from pathlib import Path
 
 import lab
 import pytest
-from gpu_lab import folder_of, import_first
+from gpu_lab import PROGRAMS, folder_of, import_first
 from machine import codes, finding
 
 pytestmark = pytest.mark.gpu
-PROGRAMS = Path(__file__).parent / "programs"
 ACTIVATE = "import tcprov; print(tcprov.activate().status)"
 
 
@@ -49,8 +47,10 @@ def test_no_ptxas_anywhere_is_repaired_from_the_wheel(stripped):
 
 
 @pytest.mark.parametrize("backend", ["eager", "aot_eager", "cudagraphs"])
-def test_offline_it_trains_on_the_fallback(stripped, backend):
-    run = train_after(stripped, ACTIVATE, env={"TCPROV_OFFLINE": "1", "TCPROV_FALLBACK": backend})
+def test_held_to_a_missing_ptxas_it_trains_on_the_fallback(stripped, backend):
+    run = train_after(
+        stripped, ACTIVATE, env={"TCPROV_PTXAS": "bundled", "TCPROV_FALLBACK": backend}
+    )
     result = trained(run)
     assert run.stdout.startswith("fallback") and not result["kernels"]
     assert result["aot_graphs"]
