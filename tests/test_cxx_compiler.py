@@ -72,6 +72,39 @@ def test_with_a_gpu_it_is_fetched_when_a_graph_needs_it(machine, is_online):
     assert machine.ensure()["status"] == ("repaired" if is_online else "ready")
 
 
+def test_it_links_with_libcuda_as_aot_inductor_does(machine):
+    machine.install("3.8.0", "2.14.1")
+    machine.add_gpus(80, link_name=False)
+    machine.env.update(QUICKER, PATH="", TCPROV_CONDA_CHANNEL=machine.index.channel)
+    (machine.folder / "a.cpp").write_text(
+        'extern "C" int cuInit(int); int f() { return cuInit(0); }'
+    )
+    compiler = machine.tcprov("install", "c++").stdout.strip()
+    link = [compiler, "a.cpp", "-shared", "-fPIC", "-Wl,--no-undefined", "-lcuda"]
+    assert "cannot find -lcuda" in machine.run(*link, code=1).stderr
+    machine.tcprov("run", "--", *link)
+
+
+@slow
+@pytest.mark.parametrize("torch", ["2.11.0", "2.14.1"])
+def test_aot_inductor_on_the_cpu_with_an_empty_path(machine, torch):
+    machine.install(torch=torch)
+    machine.env.update(PATH="", TCPROV_CONDA_CHANNEL=machine.index.channel)
+    run = machine.program("""
+        import tcprov, torch
+        tcprov.activate()
+        model, x = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.GELU()), torch.randn(2, 4)
+        path = torch._inductor.aoti_compile_and_package(torch.export.export(model, (x,)))
+        loaded = torch._inductor.aoti_load_package(path)
+        torch.testing.assert_close(loaded(x), model(x))
+        try:
+            loaded(x, x)  # an exception must cross from its own libstdc++ to torch's
+        except Exception:
+            print("right")
+    """)
+    assert run.stdout == "right\n"
+
+
 def test_it_serves_for_c_too_and_survives_a_move_of_the_cache(host):
     host.env.update(PATH="", TCPROV_CONDA_CHANNEL=host.index.channel)
     assert host.tcprov("install", "C++").stdout.endswith("/bin/g++\n")

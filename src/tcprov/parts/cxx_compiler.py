@@ -19,7 +19,8 @@ from tcprov.smoke import variables
 from tcprov.smoke.torch_runs import TorchTest
 from tcprov.supply.errors import SupplyError
 from tcprov.supply.recipe import Recipe
-from tcprov.survey import compilers
+from tcprov.supply.store import short_hash
+from tcprov.survey import compilers, gpus
 from tcprov.survey.facts import Torch
 from tcprov.warm.abilities import Loss
 from tcprov.wording import megabytes
@@ -179,6 +180,8 @@ def _replace(
         if not is_promise and _fault(context, torch, [compiler]):
             return None
         outcome = _use(context, compiler, problem, name) + _with_compiler(context, torch, compiler)
+        if not is_promise:
+            outcome += _linking_libcuda(context, compiler)
         if failed_inductor is None:
             return outcome
         env, on_cpu = context.after(outcome).probe_env, replace(context.machine, gpus=())
@@ -236,6 +239,25 @@ def _use(context: Context, compiler: str, problem: str, name: str) -> Outcome:
         value = str(context.supplier.plain_store.script("inductor-cxx", program, script))
     repair = fixed("cxx-missing", problem, name)
     return Outcome((repair,), {"CXX": value}) + watching(compiler, value)
+
+
+def _linking_libcuda(context: Context, compiler: str) -> Outcome:
+    """AOTInductor links with -lcuda, and a compiler with its own sysroot looks only there."""
+    library = context.machine.driver.library
+    if not library or not compilers.build_fault(
+        context.runner, [compiler], "-lcuda", env=context.probe_env
+    ):
+        return Outcome()
+    target = gpus.lasting_name(library)
+    try:
+        folder = context.supplier.store.build(
+            f"link-to-libcuda-{short_hash(target)}",
+            lambda folder: (folder / "libcuda.so").symlink_to(target),
+        )
+    except SupplyError:
+        return Outcome()  # torch.compile itself does without
+    env = context.prepending("LIBRARY_PATH", str(folder))
+    return Outcome(env=env) + watching(folder / "libcuda.so", kind="exists")
 
 
 def _with_compiler(context: Context, torch: Torch, compiler: str) -> Outcome:

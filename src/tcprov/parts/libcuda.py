@@ -10,7 +10,7 @@ from tcprov.report import error, fixed
 from tcprov.supply.errors import SupplyError
 from tcprov.supply.store import short_hash
 from tcprov.survey.facts import Triton
-from tcprov.survey.gpus import SONAME
+from tcprov.survey.gpus import SONAME, lasting_name
 
 from . import hints
 from .context import Context, Outcome, lost, watching
@@ -67,9 +67,7 @@ def _fault(context: Context, triton: Triton, name: str, paths: list[str]) -> str
 
 
 def _link(context: Context, library: str, fault: str) -> Outcome:
-    # The plain name outlives a driver update, and is the same on every node.
-    plain = os.path.join(os.path.dirname(library), SONAME)
-    target = plain if os.path.exists(plain) and os.path.samefile(plain, library) else library
+    target = lasting_name(library)
 
     # libcuda loads these by name, and the folder that hides it has copies of them too.
     helpers = [

@@ -101,3 +101,9 @@ def to_serve(driver: Driver, archs: Sequence[int]) -> tuple[Gpu, ...]:
     for gpu in driver.gpus:
         visible.setdefault(gpu.capability, gpu)
     return tuple(visible.get(capability, Gpu(capability)) for capability in archs or visible)
+
+
+def lasting_name(library: str) -> str:
+    """The plain name outlives a driver update, and is the same on every node."""
+    plain = os.path.join(os.path.dirname(library), SONAME)
+    return plain if os.path.exists(plain) and os.path.samefile(plain, library) else library
