@@ -21,6 +21,10 @@ from machine import Machine
 from server import Index
 
 ACTIVATE = "import tcprov; tcprov.activate()"
+RESORTS_BY_TRITON = {
+    None: ("another target", "nvJitLink", "newer driver"),
+    "triton==3.8.0": ("split add",),
+}
 BARE_COMPILE = (
     "import torch; torch.compile(lambda x: (x * 2 + 1).softmax(-1))(torch.randn(8, 64).cuda())"
 )
@@ -165,44 +169,42 @@ def on_gpu(machine):
 
 def last_resorts(folder, index):
     """Each beside Inductor as installed, in turns, with empty caches."""
-    from gpu_lab import PROGRAMS, force
+    from gpu_lab import PROGRAMS, force, import_first
 
-    def machine_for(name, resort=None, triton=None):
-        (folder / name).mkdir()
-        machine = Machine(folder / name, index)
+    def machine_for(resort, triton):
+        machine = Machine(Path(tempfile.mkdtemp(dir=folder)), index)
         inherit(machine)
-        if triton:
-            machine.env["PYTHONPATH"] = f"{lab.layer(triton)}:{machine.env.get('PYTHONPATH', '')}"
         if resort:
             force(machine, resort)
             machine.env = machine.environment(machine.ensure("--strict")["env"])
+        elif triton:
+            import_first(machine, lab.layer(triton))
         return machine
 
-    machines = {
-        "as installed": machine_for("0"),
-        "another target": machine_for("1", "another target"),
-        "nvJitLink": machine_for("2", "nvJitLink"),
-        "newer driver": machine_for("3", "newer driver"),
-        "as installed, Triton 3.8": machine_for("4", triton="triton==3.8.0"),
-        "split add, Triton 3.8": machine_for("5", "split add"),
-    }
-    runs = {name: [] for name in machines}
-    for turn in range(3):
-        for name, machine in machines.items():
-            caches = {"TORCHINDUCTOR_CACHE_DIR": machine.folder / f"inductor-{turn}"}
-            caches["TRITON_CACHE_DIR"] = machine.folder / f"triton-{turn}"
-            run = machine.run(machine.python, PROGRAMS / "time_step.py", env=caches)
-            runs[name].append(json.loads(run.stdout.splitlines()[-1]))
+    def figures(machine):
+        names = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
+        caches = {name: tempfile.mkdtemp(dir=machine.folder) for name in names}
+        run = machine.run(machine.python, PROGRAMS / "time_step.py", env=caches)
+        return json.loads(run.stdout.splitlines()[-1])
+
     print("| Inductor | Step, ms | Flex attention, ms | Compile, s |\n|---|---|---|---|")
-    for name, results in runs.items():
-        medians = [statistics.median(column) for column in zip(*results, strict=True)]
-        if name.startswith("as installed"):
-            baseline = medians
-        cells = (
-            f"{value:.2f} ({value / usual:.2f})"
-            for value, usual in zip(medians, baseline, strict=True)
-        )
-        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+    for triton, resorts in RESORTS_BY_TRITON.items():
+        machines = {resort: machine_for(resort, triton) for resort in (None, *resorts)}
+        runs = {resort: [] for resort in machines}
+        for _ in range(3):
+            for resort, machine in machines.items():
+                runs[resort].append(figures(machine))
+                # The whole takes many minutes, and a run that is cut short should leave something.
+                print(resort or "as installed", *runs[resort][-1], file=sys.stderr, flush=True)
+        medians = {
+            resort: [statistics.median(column) for column in zip(*results, strict=True)]
+            for resort, results in runs.items()
+        }
+        for resort, values in medians.items():
+            pairs = zip(values, medians[None], strict=True)
+            cells = " | ".join(f"{value:.2f} ({value / usual:.2f})" for value, usual in pairs)
+            name = resort or f"as installed, {triton or 'own Triton'}"
+            print(f"| {name} | {cells} |", flush=True)
 
 
 def main():
