@@ -148,7 +148,7 @@ def test_a_failing_dot_is_only_a_warning(machine):
     ("triton", "gpu", "driver", "code", "cures"),
     [
         ("2.1.0", 120, "12.8", "triton-too-old-for-gpu", ["torch>=2.7"]),
-        ("2.3.1", 90, "11.8", "driver-too-old", ["driver to 525"]),
+        ("2.1.0", 90, "11.8", "driver-too-old", ["driver to 525"]),
         ("3.8.0", 199, "13.0", "no-ptxas-for-gpu", ["--ptxas"]),
     ],
 )
