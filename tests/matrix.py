@@ -38,7 +38,7 @@ PLAIN_ENV = {"PATH": "/usr/bin:/bin"}
 
 @functools.cache
 def assembles(path, gpu):
-    return f"sm_{gpu}" in subprocess.check_output([path, "--help"], text=True)
+    return f"'sm_{gpu}'" in subprocess.check_output([path, "--help"], text=True)
 
 
 def major(version):

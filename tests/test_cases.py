@@ -95,6 +95,12 @@ def test_a_variable_too_new_for_triton_goes_back_to_the_bundle(machine):
     assert FIRST in finding(repaired(machine, 89, FIRST, "12.4", False), "ptxas-too-new-for-triton")
 
 
+def test_a_cuda_13_ptxas_is_known_to_lack_sm_70(machine):
+    set_up(machine, "3.5.1", 70, "13.0")
+    machine.env["TRITON_PTXAS_PATH"] = str(lab.ptxas("13.0"))
+    assert "no longer supports" in finding(machine.ensure("--dry-run"), "ptxas-too-new-for-gpu")
+
+
 def test_a_variable_that_works_is_kept(machine):
     set_up(machine, "3.5.1", 86, "12.8")
     report = machine.ensure(env={FIRST: lab.ptxas("12.4")})
@@ -129,7 +135,7 @@ def test_a_variable_that_names_no_program(machine, value):
 def test_triton_requires_cuda_11_4(machine):
     triton = set_up(machine, "2.0.0", 80, "11.1", breakable=True)
     shutil.rmtree(triton / "third_party/cuda/bin")
-    old = script(machine.folder / "old/ptxas", "echo 'release 11.1, V11.1.105 sm_80'")
+    old = script(machine.folder / "old/ptxas", "echo \"release 11.1, V11.1.105 'sm_80'\"")
     machine.env.update(PATH=f"{old.parent}:/usr/bin", TCPROV_NO_SYSTEM="0")
     assert machine.witness(80) is None
     report = repaired(machine, 80, FIRST, "11.8", True)

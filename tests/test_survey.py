@@ -129,7 +129,7 @@ def test_places_where_no_probe_runs(machine, disguise, code):
 )
 def test_faults_of_torch_are_named(machine, torch, status, code, words):
     machine.install("3.4.0")
-    machine.target(80, "12.8")
+    machine.target(86, "12.8")  # not a data-centre GPU, which a newer libcuda would serve
     fake_torch(machine, **torch)
     report = machine.ensure("--dry-run")
     assert report["status"] == status and words in finding(report, code)

@@ -54,7 +54,8 @@ def inspect(runner: Runner, path: str, origin: Origin) -> Ptxas:
         fault = "is not ptxas" if answer.ok else f"does not start ({answer.last_words})"
         return Ptxas(path, origin, fault=fault)
     usage = runner.run(program, "--help", limit=toolkits.ANSWER_SECONDS).output
-    targets = frozenset(re.findall(r"\bsm_\d+[a-z]?\b", usage))
+    # Only the allowed values are quoted: CUDA 13 has dropped sm_70, and still names it in prose.
+    targets = frozenset(re.findall(r"'(sm_\d+[a-z]?)'", usage))
     return Ptxas(path, origin, version, targets, size, None, is_executable, is_script)
 
 
