@@ -59,7 +59,7 @@ def ptxas(path, release):
     """Answers as that release does, and assembles nothing."""
     tool = KNOWN.find("ptxas", "x86_64", release)
     version = ".".join(map(str, tool.version))
-    return str(script(path, f"echo 'V{version} {' '.join(sorted(tool.targets))}'"))
+    return str(script(path, f'echo "V{version} {sorted(tool.targets)}"'))
 
 
 def compiler(path, fault=None):
