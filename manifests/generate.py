@@ -36,6 +36,14 @@ NVCC_PACKAGES = (
 )
 ZIG_VERSION = Version("0.17.1")
 CUDA_HEADERS = ("nvidia-cuda-runtime-cu12", Version("12.9.79"))
+NINJA_VERSION = Version("1.13.2")
+# Each serves its whole CUDA major, and is listed under the CUDA release that it came with.
+CURAND = {"12.8": ("nvidia-curand-cu12", "10.3.9.90"), "13.2": ("nvidia-curand", "10.4.2.66")}
+DISASSEMBLERS = ("cuobjdump", "nvdisasm")
+DISASSEMBLER_WHEELS, DISASSEMBLER_CONDA = Version("13.5.37"), "12.9"
+CONDA_NVCC = ("12.1", "12.2", "12.4", "12.6", "12.8", "12.9")
+CONDA_NVCC_NEEDS_NOT = r"cuda-(version|cudart|cudart-dev|cudart-static)"  # these hold only links
+LIBRARY_HEADERS = ("libcublas-dev", "libcusolver-dev", "libcusparse-dev")
 CONDA_PLATFORMS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
 # g++ 13 has the C++20 that torch needs, and nvcc takes it from 12.4 on. Its libc is torch's oldest.
 GXX_SPECS = ("gxx_impl_{}=13", "sysroot_{}=2.28")
@@ -135,12 +143,10 @@ def add_wheels(index: Index, options: dict[Key, list[Any]], targets: Json) -> No
         for package in PTXAS_PACKAGES:
             for version, link in index.wheels(package, machine):
                 path = index.fetch(link)
-                ptxas = describe_member(path, r"/bin/ptxas$", "bin/ptxas")
-                licence = describe_member(path, r"(?i)dist-info/.*license[^/]*$", "LICENSE")
-                wheel = {**describe_wheel(package, path), "members": [ptxas, licence]}
+                wheel = describe_members(package, path, {"/bin/ptxas$": "bin/ptxas"})
                 options["ptxas", machine, version].append([wheel])
                 if machine == "x86_64":
-                    targets[str(version)] = read_targets(path, ptxas["path"])
+                    targets[str(version)] = read_targets(path, wheel["members"][0]["path"])
 
         last_patch = {
             package: {cuda_minor(pair[0]): pair for pair in index.wheels(package, machine)}
@@ -158,10 +164,39 @@ def add_wheels(index: Index, options: dict[Key, list[Any]], targets: Json) -> No
 
         package, version = CUDA_HEADERS
         path = index.fetch(dict(index.wheels(package, machine))[version])
-        header = describe_member(path, r"/include/cuda\.h$", "include/cuda.h")
-        licence = describe_member(path, r"(?i)dist-info/.*license[^/]*$", "LICENSE")
-        wheel = {**describe_wheel(package, path), "members": [header, licence]}
+        wheel = describe_members(package, path, {r"/include/cuda\.h$": "include/cuda.h"})
         options["cuda-headers", machine, version].append([wheel])
+
+
+def describe_members(package: str, path: Path, names: dict[str, str]) -> Json:
+    """A wheel of which only some files are needed: each pattern's, and the licence."""
+    names = {**names, r"(?i)dist-info/.*license(_apache_20)?(\.txt)?$": "LICENSE"}
+    members = [describe_member(path, pattern, name) for pattern, name in names.items()]
+    return {**describe_wheel(package, path), "members": members}
+
+
+def add_toolkit_wheels(index: Index, options: dict[Key, list[Any]]) -> None:
+    """What a toolkit has besides nvcc."""
+    for machine in MACHINES:
+
+        def fetch(package: str, version: Version, machine: str = machine) -> Path:
+            return index.fetch(dict(index.wheels(package, machine))[version])
+
+        ninja = fetch("ninja", NINJA_VERSION)
+        wheel = describe_members("ninja", ninja, {"scripts/ninja$": "bin/ninja"})
+        options["ninja", machine, NINJA_VERSION].append([wheel])
+
+        packages = [f"nvidia-cuda-{program}" for program in DISASSEMBLERS]
+        wheels = [describe_wheel(p, fetch(p, DISASSEMBLER_WHEELS)) for p in packages]
+        options["cuobjdump", machine, DISASSEMBLER_WHEELS].append(wheels)
+
+        for cuda, (package, version) in CURAND.items():
+            path = fetch(package, Version(version))
+            with zipfile.ZipFile(path) as archive:
+                headers = re.findall(r"include/curand\w*\.h", " ".join(archive.namelist()))
+            wheel = describe_members(package, path, {f"/{name}$": name for name in headers})
+            options["curand-headers", machine, Version(cuda)].append([wheel])
+            options["curand", machine, Version(cuda)].append([describe_wheel(package, path)])
 
 
 def micromamba(platform: str, *arguments: str) -> Any:
@@ -169,6 +204,13 @@ def micromamba(platform: str, *arguments: str) -> Any:
     command += ["--override-channels", "-c", "conda-forge"]
     env = {**os.environ, "CONDA_OVERRIDE_GLIBC": "2.28"}
     return json.loads(subprocess.check_output(command, env=env))
+
+
+def solve(platform: str, *specs: str) -> list[Json]:
+    """The packages that conda would install, by name."""
+    with tempfile.TemporaryDirectory() as folder:
+        plan = micromamba(platform, "create", "--dry-run", "-y", "-p", f"{folder}/x", *specs)
+    return sorted(plan["actions"]["LINK"], key=lambda record: record["name"])
 
 
 def describe_conda_package(index: Index, record: Json) -> Json:
@@ -185,10 +227,7 @@ def describe_conda_package(index: Index, record: Json) -> Json:
 def add_conda_packages(index: Index, options: dict[Key, list[Any]]) -> None:
     for machine, platform in CONDA_PLATFORMS.items():
         specs = [spec.format(platform) for spec in GXX_SPECS]
-        with tempfile.TemporaryDirectory() as folder:
-            plan = micromamba(platform, "create", "--dry-run", "-y", "-p", f"{folder}/x", *specs)
-        records = [r for r in plan["actions"]["LINK"] if r["name"] not in GXX_NEEDS_NOT]
-        records.sort(key=lambda record: record["name"])
+        records = [r for r in solve(platform, *specs) if r["name"] not in GXX_NEEDS_NOT]
         (version,) = [r["version"] for r in records if r["name"].startswith("gxx_impl")]
         packages = [describe_conda_package(index, record) for record in records]
         options["c++", machine, Version(version)].append(packages)
@@ -211,6 +250,30 @@ def add_conda_packages(index: Index, options: dict[Key, list[Any]]) -> None:
                     last = max(builds, key=lambda r: (Version(r["version"]), r["build_number"]))
                     package = describe_conda_package(index, last)
                     options[name, machine, Version(last["version"])].append([package])
+
+
+def add_conda_toolkits(index: Index, options: dict[Key, list[Any]]) -> None:
+    """After the archives: a release's first option names its entry in users' caches."""
+    machine, platform = "x86_64", CONDA_PLATFORMS["x86_64"]
+
+    def described(pattern: str, cuda: str, *specs: str) -> list[Json]:
+        records = solve(platform, f"cuda-version={cuda}", *specs)
+        return [
+            describe_conda_package(index, r) for r in records if re.fullmatch(pattern, r["name"])
+        ]
+
+    for cuda in CONDA_NVCC:
+        packages = described(rf"(?!{CONDA_NVCC_NEEDS_NOT}$)cuda-.*", cuda, "cuda-nvcc-impl")
+        (tools,) = [package for package in packages if package["package"] == "cuda-nvcc-tools"]
+        options["nvcc", machine, Version(tools["file"].split("-")[-2])].append(packages)
+
+    programs = [f"cuda-{program}" for program in DISASSEMBLERS]
+    packages = described("|".join(programs), DISASSEMBLER_CONDA, *programs)
+    options["cuobjdump", machine, Version(DISASSEMBLER_CONDA)].append(packages)
+
+    for cuda in (*CONDA_NVCC, "13.0", "13.1", "13.2"):
+        packages = described("|".join(LIBRARY_HEADERS), cuda, *LIBRARY_HEADERS)
+        options["library-headers", machine, Version(cuda)].append(packages)
 
 
 def add_archives(options: dict[Key, list[Any]]) -> None:
@@ -240,8 +303,10 @@ def main() -> None:
     targets: Json = {}
     index = Index(parser.parse_args().keep)
     add_wheels(index, options, targets)
+    add_toolkit_wheels(index, options)
     add_conda_packages(index, options)
     add_archives(options)
+    add_conda_toolkits(index, options)
 
     tools = []
     for (name, machine, version), ways in sorted(options.items()):

@@ -23,6 +23,12 @@ UV = str(Path(sys.executable).with_name("uv"))
 MICROMAMBA = shutil.which("micromamba")
 CONDA_FORGE = ["--override-channels", "-c", "conda-forge"]
 NEED_TORCH = ("2.0.0", "2.2.0", "2.3.1")  # to be imported at all, or for tl.dot
+FLASHINFER = "flashinfer-python==0.7.8"
+# What FlashInfer, DeepSpeed and vLLM import, without their gigabytes of kernels.
+LIBRARIES_NEED = (
+    "apache-tvm-ffi einops hjson msgpack nvidia-ml-py portalocker psutil py-cpuinfo pydantic "
+    "pyzmq tabulate transformers"
+)
 OWN_PYTHON = "{}.{}".format(*sys.version_info)
 # Taken before any test changes the environment, since downloads need the machine's own settings.
 MACHINE_ENV = dict(os.environ)
@@ -196,3 +202,23 @@ def witness(python, gpu, env, *kernels):
     command = [python, ROOT / "tests/witness.py", str(gpu), *kernels]
     run = subprocess.run(command, env=env, capture_output=True, text=True, errors="replace")
     return version_of(run.stdout.splitlines()[-1]) if run.returncode == 0 else None
+
+
+def newest_glibc_headers():
+    """The include folder of Debian unstable's libc6-dev, from this machine's own mirror."""
+
+    def fetch(folder):
+        ask = ["apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian"]
+        mirror = subprocess.check_output(ask, text=True).split()[0]
+        (folder / "lists/partial").mkdir(parents=True)
+        (folder / "sources.list").write_text(f"deb [trusted=yes] {mirror} sid main\n")
+        places = {"Etc::SourceList": "sources.list", "Etc::SourceParts": "none", "Cache": ""}
+        places["State::Lists"] = "lists"
+        apt = ["apt-get", "-qq", *(f"-oDir::{k}={folder}/{v}" for k, v in places.items())]
+        for action in (["update"], ["download", "libc6-dev/sid"]):
+            subprocess.run([*apt, *action], cwd=folder, check=True, env=MACHINE_ENV)
+        subprocess.run(["dpkg-deb", "-x", *folder.glob("*.deb"), folder], check=True)
+
+    if not shutil.which("apt-get"):
+        raise unittest.SkipTest("needs Debian")
+    return kept("glibc-of-sid", fetch) / "usr/include"

@@ -1,12 +1,10 @@
-"""The compiler, headers, libcuda, folders and nvcc: first the real failure, then the cure."""
+"""The compiler, headers, libcuda and folders: first the real failure, then the cure."""
 
 import shutil
-import sys
-from pathlib import Path
 
 import lab
 import pytest
-from machine import BUILD, QUICKER, codes, cured, finding, hide_headers, script
+from machine import BUILD, QUICKER, cured, finding, hide_headers, script
 
 
 @pytest.mark.parametrize(
@@ -148,60 +146,3 @@ def test_python_h_is_fetched_from_debian_with_no_root(host, mounts):
         str(host.cache)
         in cured(host, "python-headers-missing", "Python.h: No such")["env"]["CPATH"]
     )
-
-
-def test_an_installed_nvcc_compiles_and_links(machine):
-    nvcc = machine.tcprov("install", "nvcc==13.0").stdout.strip()
-    (machine.folder / "a.cu").write_text(
-        "#include <cuda_fp16.h>\n__global__ void k() {}\nint main() {}"
-    )
-    machine.run(nvcc, "-arch=sm_90", "a.cu", "-o", "a")
-    machine.run("./a")
-
-
-def test_a_fitting_toolkit_is_kept_and_given_a_host_compiler_that_it_accepts(machine):
-    machine.install("3.5.1")
-    machine.target(80, "13.0")
-    nvcc = Path(
-        machine.tcprov("install", "nvcc==13.0", env={"TCPROV_CACHE_DIR": "toolkit"}).stdout.strip()
-    )
-    future = script(
-        machine.folder / "future/gcc", 'exec /usr/bin/gcc -U__GNUC__ -D__GNUC__=99 "$@"'
-    )
-    machine.env.update(
-        CUDA_HOME=nvcc.parent.parent, PATH=f"{future.parent}:/usr/bin", TCPROV_NO_SYSTEM="0"
-    )
-    (machine.folder / "a.cu").write_text("__global__ void k() {}")
-    assert "unsupported GNU version" in machine.run(nvcc, "-c", "a.cu", code=1).stderr
-    report = machine.ensure("--nvcc")
-    assert "CUDA_HOME" not in report["env"] and not report["downloaded_bytes"]
-    machine.run(nvcc, "-c", "a.cu", env=report["env"])
-    changed = machine.ensure("--nvcc", env={"NVCC_APPEND_FLAGS": "-DNEW"})
-    assert changed["env"]["NVCC_APPEND_FLAGS"].startswith("-DNEW -ccbin")
-
-
-def test_a_missing_nvcc_forces_no_fallback_but_fails_strict(machine):
-    machine.install("3.5.1")
-    machine.target(80, "13.0")
-    report = machine.ensure("--nvcc", "--offline", "--strict", code=1)
-    assert (report["status"], codes(report, "error")) == ("ready", ["nvcc-unavailable"])
-
-
-@pytest.mark.slow
-def test_load_inline_builds_with_no_toolkit_on_the_machine(machine, mounts):
-    machine.install("3.8.0", "2.14.1")
-    machine.target(80, "13.0")
-    machine.env["PATH"] = f"{lab.layer('ninja')}/bin:/usr/bin:/bin"
-    if not sys.base_prefix.startswith("/usr/local"):
-        machine.mount(Path("/usr/local"), "ro")
-    source = """
-        import sys, tcprov
-        from torch.utils.cpp_extension import load_inline
-        if sys.argv[1:]:
-            tcprov.activate(nvcc=True, strict=True)
-        cuda = "#include <ATen/cuda/CUDAContext.h>\\n"
-        cuda += "__global__ void k() {}  int answer() { return 42; }"
-        print(load_inline("e", "int answer();", cuda, functions=["answer"]).answer())
-    """
-    assert "CUDA_HOME" in machine.program(source, code=1).stderr
-    assert machine.program(source, "repair").stdout.split()[-1] == "42"

@@ -74,8 +74,14 @@ class Tool:
         return next((member.size for member in self.options[0][0].members), 0)
 
     @property
+    def options_to_try(self) -> list[tuple[Artifact, ...]]:
+        """NVIDIA's archives come last. The first of `options` names the cache's entry."""
+        return sorted(self.options, key=lambda option: option[0].kind == "archive")
+
+    @property
     def download_size(self) -> int:
-        return sum(sum(m.packed for m in part.members) or part.size for part in self.options[0])
+        parts = self.options_to_try[0]
+        return sum(sum(member.packed for member in part.members) or part.size for part in parts)
 
 
 @dataclass(frozen=True)

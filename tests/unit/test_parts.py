@@ -6,7 +6,9 @@ import pytest
 from machine import script
 from stand_ins import H100, HEALTHY, compiler, failed, passed, summary
 
+from tcprov.activation import triggers
 from tcprov.engine import loop, parts_list
+from tcprov.hook import startup
 from tcprov.parts import (
     c_compiler,
     cuda_header,
@@ -284,14 +286,36 @@ def test_fallback(world, wanted, failing, backend):
     )
 
 
-def test_nvcc(world):
+def test_nvcc_is_sought_only_when_asked_for(world):
+    assert summary(nvcc.check(world.context())) == ([], set())
     world.options["nvcc"] = True
     assert summary(nvcc.check(world.context())) == (["error nvcc-unavailable"], {"extensions"})
-    script(world.folder / "bin/nvcc", "echo release 12.8")
-    script(world.folder / "include/cuda_runtime.h", "")
-    assert summary(nvcc.check(world.context())) == (["warning nvcc-ninja-missing"], set())
-    (world.folder / "bin/g++").unlink()
-    assert summary(nvcc.check(world.context())) == (["error nvcc-host-compiler"], {"extensions"})
+
+
+@pytest.mark.parametrize(
+    ("cuda", "gpu", "library", "release"),
+    [
+        ((12, 8), 90, "flashinfer", (12, 8)),
+        ((12, 8), 121, "flashinfer", (12, 9)),
+        ((12, 6), 90, "vllm", (12, 9)),
+        ((12, 6), 120, "deepspeed", (12, 8)),
+        ((13, 0), 90, "deepspeed", (13, 0)),
+        ((13, 0), 107, "flashinfer", (13, 4)),
+        ((11, 8), 80, "deep_gemm", (11, 8)),
+    ],
+)
+def test_nvcc_suits_torch_the_gpu_and_the_libraries(world, cuda, gpu, library, release):
+    script(world.folder / "site" / library / "__init__.py", "")
+    world.torch = replace(world.torch, cuda=cuda)
+    python = replace(world.machine.python, path=(f"{world.folder}/site",))
+    world.change(gpus=(Gpu(gpu),), python=python)
+    context = world.context()
+    assert nvcc.needs.releases(context, nvcc.needs.find(context))[0].version[:2] == release
+
+
+def test_the_hook_watches_every_library_that_runs_nvcc():
+    modules = {library.module for library in nvcc.needs.LIBRARIES}
+    assert modules <= set(startup.WATCHED) and modules <= set(triggers._RUN_NVCC)
 
 
 @pytest.mark.parametrize(

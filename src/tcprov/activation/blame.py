@@ -37,6 +37,10 @@ _DAMAGE = re.compile(
     r"|file too short|invalid ELF|undefined symbol|' not found \(required by"
     r"|cannot open shared object|has no attribute"
 )
+_NO_TOOLKIT = re.compile(
+    r"CUDA_HOME|No such file or directory: '\S*nvcc'|cannot find -l(cuda|cublas)"
+    r"|(cu\w+|crt/\w+|driver_types)\.h: No such file|nv/target: No such file"
+)
 MAX_SUSPECTS = 50
 
 
@@ -77,6 +81,10 @@ def passes_through(error: BaseException) -> bool:
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     is_fake = any(f.f_globals.get("__name__") == "torch._subclasses.fake_tensor" for f in frames)
     return is_fake or bool(names & _NOT_THE_TOOLCHAIN) or "out of memory" in str(error)
+
+
+def lacks_toolkit(error: BaseException) -> bool:
+    return any(_NO_TOOLKIT.search(str(link)) for link in _chain(error))
 
 
 def _suspects(text: str, frames: list[FrameType]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Load the libcuda that a repair names. The loader read LD_LIBRARY_PATH when the process began."""
+"""Load the libraries that a repair names. The loader read LD_LIBRARY_PATH at the start."""
 
 from __future__ import annotations
 
@@ -39,3 +39,12 @@ def preload() -> None:
             )
         except OSError:
             pass
+
+
+def preload_curand() -> None:
+    """Newer torch has none, and an extension may link against the one that tcprov fetched."""
+    import ctypes
+
+    for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":"):
+        if "/tools/curand-" in folder and os.path.isdir(folder):
+            ctypes.CDLL(f"{folder}/libcurand.so.10")

@@ -13,6 +13,10 @@ from typing import Any, Callable
 from . import InForce, imports
 
 _ORIGINAL = "tcprov_original"  # by this name, any copy of the guard can take over from another
+_AOT_NEEDS_TOOLKIT = (
+    "On a GPU, AOTInductor needs a CUDA toolkit, and found no whole one.\n"
+    "hint: call tcprov.activate(nvcc=True), or start with `tcprov run --nvcc -- ...`."
+)
 
 _before_compiling: Callable[[dict[str, str]], None] | None = None
 _this_thread = threading.local()
@@ -91,12 +95,17 @@ def _call_backend(original: Any, /, *arguments: Any, **named: Any) -> Any:
 
 def _call_aot_inductor(original: Any, /, *arguments: Any, **named: Any) -> Any:
     """It always needs the C++ compiler, and is never diverted."""
-    from . import recheck
+    from . import blame, messages, recheck
 
     patches = named.get("config_patches") or {}
     _prepare(patches)
     recheck.fetch_cpp_compiler(patches)
-    return original(*arguments, **named)
+    try:
+        return original(*arguments, **named)
+    except Exception as error:
+        if blame.lacks_toolkit(error):
+            messages.warn(_AOT_NEEDS_TOOLKIT)
+        raise
 
 
 def _prepare(patches: dict[str, Any]) -> None:

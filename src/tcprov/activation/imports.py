@@ -1,4 +1,4 @@
-"""Run code just after a module is imported, without importing it."""
+"""Run code just before or after a module is imported, without importing it."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _waiting: dict[str, list[Callable[[Any], None]]] = {}
+_before: dict[str, Callable[[], None]] = {}
 _searching: set[tuple[int, str]] = set()
 
 
@@ -20,7 +21,7 @@ class Watcher:
     @staticmethod
     def find_spec(name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         search = (_thread.get_ident(), name)
-        if name not in _waiting or search in _searching:
+        if (name not in _waiting and name not in _before) or search in _searching:
             return None
         _searching.add(search)
         try:
@@ -34,6 +35,8 @@ class Watcher:
             execute = loader.exec_module
 
             def exec_module(module: ModuleType) -> None:
+                if module.__name__ in _before:
+                    _before.pop(module.__name__)()
                 execute(module)
                 for callback in _waiting.pop(module.__name__, []):
                     _call(callback, module)
@@ -57,6 +60,14 @@ def after(name: str, callback: Callable[[Any], None]) -> None:
         _call(callback, sys.modules[name])
     else:
         _waiting.setdefault(name, []).append(callback)
+
+
+def before(name: str, callback: Callable[[], None]) -> None:
+    """When the module is really imported, and not only looked for. At once if that has begun."""
+    if name in sys.modules:
+        callback()
+    else:
+        _before[name] = callback
 
 
 def watch() -> None:

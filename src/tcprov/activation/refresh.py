@@ -38,6 +38,7 @@ def _loaded(module: str, *names: str) -> Any:
 def after_change(changed: set[str], in_compile: bool) -> None:
     if "LD_LIBRARY_PATH" in changed:
         driver.preload()
+        driver.preload_curand()
     if "TMPDIR" in changed and "tempfile" in sys.modules:
         _loaded("tempfile").tempdir = None
     if "CUDA_HOME" in changed and "torch.utils.cpp_extension" in sys.modules:

@@ -18,6 +18,11 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from . import Answer, Asker, Question
 
+# These look for a toolkit as they are imported, or soon after, and remember the answer.
+_RUN_NVCC = (
+    *("flashinfer", "vllm", "deep_gemm", "deepspeed", "tilelang"),
+    "torch.utils.cpp_extension",
+)
 _patches: list[tuple[Any, str, Any, Any]] = []
 _config: dict[str, Any] = {}
 _has_fired = False
@@ -31,6 +36,10 @@ def arm(config: dict[str, Any]) -> None:
     imports.after("torch", _arm_torch)
     imports.after("triton.runtime.jit", _arm_launches)
     imports.after("triton.backends", _arm_backend)
+    wants_nvcc = os.environ.get("TCPROV_NVCC") or config["options"].get("nvcc", "")
+    if wants_nvcc.strip().lower() not in ("", "0", "false", "no", "off", "n"):
+        for name in _RUN_NVCC:
+            imports.before(name, lambda: _fire({}))
 
 
 def find_spec(name: str, path: Any, target: Any) -> Any:

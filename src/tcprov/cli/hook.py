@@ -52,9 +52,10 @@ def hook() -> None:
 
 @hook.command()
 @options.python
+@options.nvcc
 def install(**chosen: Any) -> None:
     """Add the hook to the environment's site-packages."""
-    install_and_say(options.read(chosen), {})
+    install_and_say(options.read(chosen), options.given(chosen))
 
 
 @hook.command()

@@ -35,6 +35,7 @@ verbose = click.option(
 )
 python = click.option("--python", metavar="PATH", help="The interpreter to serve.")
 offline = click.option("--offline", is_flag=True, help="Use no network.")
+nvcc = click.option("--nvcc", is_flag=True, help="Also provide a CUDA toolkit that suits torch.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 _TOOLCHAIN = (
     click.option("--arch", multiple=True, help="Provision for these GPUs, such as sm_121."),
@@ -47,7 +48,7 @@ _TOOLCHAIN = (
     click.option("--fallback", metavar="NAME", help="aot_eager, eager, cudagraphs or none."),
     click.option("--strict", is_flag=True, help="Fail unless Inductor works and can be trusted."),
     offline,
-    click.option("--nvcc", is_flag=True, help="Also provide an nvcc that matches torch."),
+    nvcc,
     click.option(
         "--compat", metavar="WHEN", help="NVIDIA's newer libcuda: auto, off or a version."
     ),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 from tcprov import wording
-from tcprov.parts import ptxas
+from tcprov.parts import nvcc, ptxas
 from tcprov.parts.context import Context
 from tcprov.process.children import Runner
 from tcprov.report import Report
@@ -65,7 +65,7 @@ def _describe(context: Context, report: Report) -> Diagnosis:
     found = toolkits.find_toolkits(context.runner, machine.python, context.settings.no_system)
     review = ptxas.review(context)
     return Diagnosis(
-        report.replace(findings=(*report.findings, *review.advisories)),
+        report.replace(findings=(*report.findings, *review.advisories, *nvcc.review(context))),
         {
             "python": dotted(machine.python.version),
             "torch": machine.torch.version if machine.torch else None,

@@ -10,6 +10,7 @@ from tcprov.parts import (
     driver,
     fallback,
     folders,
+    gxx,
     inductor,
     libcuda,
     libdevice,
@@ -58,9 +59,9 @@ EXTRAS: Parts = (("the C++ compiler", cxx_compiler.for_a_graph), ("nvcc", nvcc.c
 # What `tcprov install` and `tcprov download` offer.
 _RECIPES = (
     ptxas.RECIPE,
-    nvcc.RECIPE,
+    *nvcc.RECIPES,
     c_compiler.RECIPE,
-    cxx_compiler.RECIPE,
+    gxx.RECIPE,
     compat_driver.RECIPE,
     cuda_header.RECIPE,
     python_headers.RECIPE,

@@ -1,6 +1,6 @@
 """tcprov's hook; `tcprov hook remove` deletes it. It runs at every start, so it does little.
 
-Nothing of tcprov is loaded until the program imports torch or Triton.
+Nothing of tcprov is loaded until the program imports torch, Triton or a library that runs nvcc.
 """
 
 import os
@@ -10,6 +10,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+WATCHED = ("torch", "triton", "flashinfer", "vllm", "deep_gemm", "deepspeed", "tilelang")
+
 
 class Finder:
     def __init__(self, config: "dict[str, Any]") -> None:
@@ -18,7 +20,7 @@ class Finder:
         self.is_loaded = False
 
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
-        if name.partition(".")[0] not in ("torch", "triton"):
+        if name.partition(".")[0] not in WATCHED:
             return None
         try:
             if not self.is_loaded:

@@ -7,18 +7,16 @@ downloaded when the guard meets such a graph.
 from __future__ import annotations
 
 import os
-import re
 import shlex
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from tcprov.manifest import Artifact, Tool
+from tcprov.manifest import Tool
 from tcprov.report import OptionError, error, fixed, warning
 from tcprov.smoke import variables
 from tcprov.smoke.torch_runs import TorchTest
 from tcprov.supply.errors import SupplyError
-from tcprov.supply.recipe import Recipe
 from tcprov.supply.store import short_hash
 from tcprov.survey import compilers, gpus
 from tcprov.survey.facts import Torch
@@ -27,6 +25,7 @@ from tcprov.wording import megabytes
 
 from . import hints
 from .context import Context, Outcome, lost, watching
+from .gxx import RECIPE
 
 PRECOMPILE_HEADERS = "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS"
 _SOURCE = """#include <omp.h>
@@ -43,32 +42,6 @@ case "$#: $*" in
 esac
 exec {theirs} "$@"
 """
-# Without the shared libstdc++ a build takes the static one, and so runs beside an older system's.
-_NOT_NEEDED = re.compile(
-    r"^(share|include|info)/|sysroot/(.*/)?(locale|gconv|s?bin|share|libexec)/|/plugin/|cc1obj"
-    r"|/lto1$|lto-dump|/lib[a-z]+san[._]|libstdc\+\+\.so|sysroot/.*/lib(c|m-.*)\.a$"
-)
-
-
-def _place(artifact: Artifact, path: str) -> str | None:
-    return None if _NOT_NEEDED.search(path) else path
-
-
-def _finish(tool: Tool, folder: Path) -> None:
-    for name in ("g++", "gcc"):
-        for program in folder.glob(f"bin/*-conda-linux-gnu-{name}"):
-            (folder / "bin" / name).symlink_to(program.name)
-    for library in folder.glob("lib/libgomp.so.1.*"):
-        library.with_name("libgomp.so.1").symlink_to(library.name)
-    # conda would write the environment's path here. %R is the sysroot, wherever the cache lies.
-    for specs in folder.glob("lib/gcc/*/*/specs"):
-        flags = "-rpath %R/../../lib --exclude-libs libstdc++.a"
-        text = re.sub(r"-rpath /[^ }]+", flags, specs.read_text())
-        # Debian's Python.h includes a file from there. The sysroot's own headers still come first.
-        specs.write_text(text.replace("*cpp:\n", "*cpp:\n-idirafter /usr/include "))
-
-
-RECIPE = Recipe("c++", "bin/g++", _place, _finish, title="g++", needs_plain_path=True)
 
 
 def check(context: Context) -> Outcome:

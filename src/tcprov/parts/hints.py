@@ -14,12 +14,13 @@ from tcprov.survey import host
 from tcprov.survey.facts import Torch
 from tcprov.warm.parsing import dotted
 
-from .context import Context, Outcome, Stamp, lost, stamps, unchecked
+from .context import Context, Memory, Outcome, Stamp, lost, stamps, unchecked
 
 if TYPE_CHECKING:
     from tcprov.warm.fingerprint import StampKind
 
 SEE_OUTPUT = "`tcprov ensure --refresh -v` shows its whole output."
+RETRY_SOON = Outcome(memory=Memory.BRIEF)
 _FIRST_DRIVER = {11: 450, 12: 525, 13: 580}
 _LAST_TORCH = {11: "2.7"}  # the last release with builds for this CUDA major
 _SYSTEM_PARTS = ("c", "c++", "headers")

@@ -128,7 +128,7 @@ class Supplier:
                     )
                     os.replace(Path(staging, "file"), path)
 
-        size = sum(part.size for part in tool.options[0])
+        size = sum(part.size for part in tool.options_to_try[0])
         option = self._from_any_option(recipe, tool, size, fetch, lambda: None)
         return [destination / artifact.filename for artifact in option]
 
@@ -154,7 +154,7 @@ class Supplier:
                     errors.append(error)
             return False
 
-        for option in tool.options:
+        for option in tool.options_to_try:
             if all(map(obtain, option)):
                 return option
             undo()

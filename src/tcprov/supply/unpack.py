@@ -24,6 +24,8 @@ from .errors import SupplyError
 from .recipe import Recipe
 
 _LIBRARY = re.compile(r"lib[\w-]+\.so(\.\d+)*")
+_CONDA_LICENCES = "info/licenses/"
+_MAX_LICENCE_BYTES = 1 << 20  # the manifest does not count those
 
 
 class _Entry(NamedTuple):
@@ -67,6 +69,10 @@ def _conda_entries(path: Path, filename: str) -> Iterator[_Entry]:
             elif not info.isdir():
                 reader = partial(archive.extractfile, info) if info.isfile() else None
                 yield _Entry(info.name, info.size, reader, is_program=bool(info.mode & 0o100))
+    with path.open("rb") as file:
+        for archive, info in stream_conda_component(filename, file, "info"):
+            if info.isfile() and info.name.startswith(_CONDA_LICENCES):
+                yield _Entry(info.name, info.size, partial(archive.extractfile, info))
 
 
 def _entries(archive: Path, artifact: Artifact) -> Iterator[_Entry]:
@@ -79,6 +85,8 @@ def _destination(path: str, artifact: Artifact, recipe: Recipe) -> str | None:
     """Where a member belongs in the tool's folder; None if it is not needed."""
     if artifact.members:
         return next((member.name for member in artifact.members if member.path == path), None)
+    if artifact.kind == "conda" and path.startswith(_CONDA_LICENCES):
+        return f"licenses/{artifact.package}/{path.removeprefix(_CONDA_LICENCES)}"
     top, _, inner = path.partition("/")
     if top.endswith(".dist-info"):
         return f"licenses/{artifact.package}/{inner}" if "licen" in inner.lower() else None
@@ -103,7 +111,7 @@ def unpack(archive: Path, artifact: Artifact, recipe: Recipe, folder: Path) -> N
         return SupplyError(f"{artifact.filename} is refused: its member {entry.path!r} {why}")
 
     limits = {member.path: member.size for member in artifact.members}
-    room = artifact.unpacked
+    room = artifact.unpacked + (_MAX_LICENCE_BYTES if artifact.kind == "conda" else 0)
     try:
         for entry in _entries(archive, artifact):
             if entry.path.startswith("/") or ".." in PurePosixPath(entry.path).parts:

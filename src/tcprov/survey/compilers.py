@@ -59,11 +59,12 @@ def build_fault(
     source: str = _C_SOURCE,
     suffix: str = ".c",
     env: Mapping[str, str | None] | None = None,
+    output: Path | None = None,
 ) -> str | None:
     """Why `compiler` cannot build a shared library, called as Triton calls it."""
     path = Path(tempfile.mkdtemp(dir=runner.scratch), "test" + suffix)
     path.write_text(source)
-    library = path.with_suffix(".so")
+    library = output or path.with_suffix(".so")
     arguments = (str(path), "-O3", "-shared", "-fPIC", "-o", str(library), *flags)
     command = [compiler] if isinstance(compiler, str) else compiler
     result = runner.run(*command, *arguments, env=env)

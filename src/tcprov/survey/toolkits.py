@@ -14,6 +14,7 @@ from tcprov.manifest import Version
 from tcprov.process.children import Runner
 from tcprov.report import Origin
 
+from .compilers import on_path
 from .facts import Python, Toolkit
 
 USUAL_PARENTS = ("/usr/local", "/opt")
@@ -49,6 +50,13 @@ def system_folders(environ: Mapping[str, str]) -> list[tuple[str, Origin]]:
     folders += [(folder, "PATH") for folder in environ.get("PATH", "").split(os.pathsep)]
     folders += [(folder, "toolkit") for usual in _USUAL_PATTERNS for folder in glob.glob(usual)]
     return [(folder, origin) for folder, origin in folders if os.path.isabs(folder)]
+
+
+def chosen_home(environ: Mapping[str, str]) -> str:
+    """Where torch and the libraries that run nvcc look for a toolkit."""
+    nvcc = on_path("nvcc", environ)
+    guess = os.path.dirname(os.path.dirname(nvcc)) if nvcc else "/usr/local/cuda"
+    return os.path.normpath(environ.get("CUDA_HOME") or environ.get("CUDA_PATH") or guess)
 
 
 def reported_version(text: str) -> Version:

@@ -1,0 +1,47 @@
+"""Libraries that run nvcc, with the machine's own toolkit out of their sight."""
+
+import lab
+import pytest
+from gpu_lab import import_first
+from machine import finding
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture
+def no_toolkit(gpu):
+    gpu.env.update(CUDA_HOME="/nowhere", TCPROV_CONDA_CHANNEL=gpu.index.channel)
+    return gpu
+
+
+def test_a_flashinfer_kernel_matches_torch(no_toolkit):
+    for requirement in (lab.FLASHINFER, "apache-tvm-ffi"):
+        import_first(no_toolkit, lab.layer(requirement))
+    source = """
+        import flashinfer, torch
+        x, weight = torch.randn(64, 4096).half().cuda(), torch.randn(4096).half().cuda()
+        out = torch.empty_like(x)
+        flashinfer.jit.norm.gen_norm_module().build_and_load().rmsnorm(out, x, weight, 1e-6, False)
+        expected = torch.nn.functional.rms_norm(x, (4096,), weight, 1e-6)
+        torch.testing.assert_close(out, expected, rtol=2e-3, atol=2e-3)
+        print("right")
+    """
+    assert "ninja" in no_toolkit.program(source, code=1).stderr.lower()
+    report = no_toolkit.ensure("--nvcc", "--strict", code=0)
+    assert "its test program ran" in finding(report, "nvcc-missing")
+    run = no_toolkit.tcprov("run", "--nvcc", "--", no_toolkit.python, "program.py")
+    assert run.stdout.split()[-1] == "right"
+
+
+def test_aot_inductor_points_to_nvcc_and_then_works(no_toolkit):
+    source = """
+        import sys, tcprov, torch
+        tcprov.activate(nvcc=bool(sys.argv[1:]))
+        model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.GELU()).cuda()
+        x = torch.randn(2, 4).cuda()
+        path = torch._inductor.aoti_compile_and_package(torch.export.export(model, (x,)))
+        torch.testing.assert_close(torch._inductor.aoti_load_package(path)(x), model(x))
+        print("right")
+    """
+    assert "tcprov run --nvcc" in no_toolkit.program(source, code=1).stderr
+    assert no_toolkit.program(source, "nvcc").stdout.split()[-1] == "right"
