@@ -33,11 +33,12 @@ requirements:
     - packageurl-python >=0.17.6
     - packaging >=22
     - platformdirs >=3
-    - requests >=2.28
+    - requests >=2.32.3
     - ruamel.yaml >=0.19.1
     - tomli >=2
     - truststore >=0.10
     - unearth >=0.17
+    - urllib3 >=2
 
 about:
   summary: Makes torch.compile and Triton work on the machine you have

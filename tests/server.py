@@ -7,6 +7,7 @@ import threading
 import time
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote
 
 import lab
 
@@ -39,10 +40,13 @@ class Handler(BaseHTTPRequestHandler):
         index = self.server
         path = re.sub(r"^http://[^/]+", "", self.path)  # as a proxy is asked
         index.requests.append((self.path, dict(self.headers)))
-        is_page = path.startswith("/simple/")
+        is_page = "/simple/" in path
+        feed = unquote(re.split("/(?:simple|files)/", path)[0])  # such as /team@Release
+        time.sleep(index.delay if is_page else 0)
         faults = index.page_faults if is_page else index.file_faults
         fault = faults.pop(0) if faults else None
-        if index.login and self.headers.get("Authorization") != index.login:
+        login = index.logins.get(feed, index.login)
+        if login and self.headers.get("Authorization") != login:
             fault = 401
         with suppress(ConnectionError):
             if isinstance(fault, int):
@@ -52,7 +56,7 @@ class Handler(BaseHTTPRequestHandler):
             elif str(fault).startswith("http"):
                 self.answer(302, location=fault + path)
             elif is_page:
-                self.send_page(path.split("/")[2])
+                self.send_page("" if feed in index.empty_feeds else path.split("/")[-2])
             else:
                 self.send_file(path.rsplit("/", 1)[-1], fault)
 
@@ -102,15 +106,19 @@ class Index(ThreadingHTTPServer):
     daemon_threads = True
     request_queue_size = 128
 
-    def __init__(self, certificate=None):
+    def __init__(self, certificate=None, client_authority=None):
         super().__init__(("127.0.0.1", 0), Handler)
         self.wheels, self.files = _wheel_names(), {}
         self.page_faults, self.file_faults, self.requests = [], [], []
         self.ranges, self.login, self.sent, self.rate = "served", None, 0, float("inf")
+        self.logins, self.empty_feeds, self.delay = {}, [], 0
         self.stalled, self.closing = threading.Event(), threading.Event()
         if certificate:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             certificate.configure_cert(context)
+            if client_authority:
+                client_authority.configure_trust(context)
+                context.verify_mode = ssl.CERT_REQUIRED
             self.socket = context.wrap_socket(self.socket, server_side=True)
         self.origin = f"http{'s' * bool(certificate)}://127.0.0.1:{self.server_port}"
         self.url, self.channel = f"{self.origin}/simple", f"{self.origin}/conda-forge"

@@ -112,7 +112,7 @@ def _from_debian(context: Context) -> list[str]:
         context.supplier.count(debian.fetch(context.runner, package, "include", folder))
 
     may_fetch = not (
-        context.is_blocked or context.settings.offline or context.settings.conda_channel
+        context.is_blocked or context.supplier.sources.offline or context.settings.conda_channel
     )
     if not store.find(name) and not (may_fetch and host.distribution_family() == "debian"):
         raise SupplyError("apt-get is not used here", is_absent=True)

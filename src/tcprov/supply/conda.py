@@ -113,7 +113,8 @@ class CondaConfig:
     def network(self, others: InstallerConfig, hosts: list[str]) -> InstallerConfig:
         """conda's proxy and certificates, and pip's or uv's where it names none."""
         proxies = self._texts("proxy_servers", "https") or self._texts("proxy_servers", "http")
-        config = replace(others, proxy=next(iter(proxies), others.proxy))
+        own = dict.fromkeys(("http", "https"), proxies[0]) if proxies else others.proxies
+        config = replace(others, proxies=own)
         verify = "".join(self._texts("ssl_verify"))
         if verify.lower() in ("false", "no", "off", "0", "<false>"):
             config.trusted_hosts = [*config.trusted_hosts, *hosts]

@@ -5,9 +5,23 @@ from __future__ import annotations
 import re
 
 
+def split_login(url: str) -> tuple[str | None, str]:
+    """The `user:password` of a URL, and the rest. An @ in the path belongs to the path."""
+    match = re.fullmatch(r"(\w+://)([^/?#]*)(.*)", url, re.S)
+    if not match:
+        return None, url
+    scheme, authority, rest = match.groups()
+    login, at, host = authority.rpartition("@")
+    if re.search(r":(?!\d*$)[^]]*$", host) and "@" in rest:
+        # That is no port, so the password holds a slash that was not escaped.
+        tail, at, place = rest.partition("@")
+        return authority + tail, scheme + place
+    return login if at else None, scheme + host + rest
+
+
 def public(url: str) -> str:
     """A URL without its credentials, its query (which may be a signed token) or its fragment."""
-    url = re.sub(r"://.*@", "://", url, flags=re.S)
+    url = split_login(url)[1]
     url = re.sub(r"/t/[^/]+/", "/t/.../", url)  # where conda channels carry a token
     return re.sub(r"[?#].*", "", url, flags=re.S)
 

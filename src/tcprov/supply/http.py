@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import socket
 import ssl
@@ -9,19 +10,22 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, wait
+from functools import cached_property
 from typing import Any, TypeVar
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 import requests
 import truststore
 import urllib3
 from requests.adapters import HTTPAdapter
+from requests.auth import HTTPBasicAuth
 
 from tcprov._version import __version__
 from tcprov.log import announce, logger
 
 from .errors import SupplyError, public
 from .installers import InstallerConfig
+from .logins import Logins
 
 ATTEMPTS = 4
 CHUNK_BYTES = 256 << 10
@@ -65,10 +69,12 @@ def _in_background(action: Callable[[], T]) -> Future[T]:
 class _SystemTrust(HTTPAdapter):
     """Trusts the system's certificates and pip's `cert`, besides what requests itself trusts."""
 
-    def __init__(self, config: InstallerConfig) -> None:
+    def __init__(self, cert: str | None) -> None:
         self.context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        if config.cert:
-            self.context.load_verify_locations(config.cert)
+        if cert and os.path.isdir(cert):
+            self.context.load_verify_locations(capath=cert)
+        elif cert:
+            self.context.load_verify_locations(cert)
         super().__init__()
 
     def init_poolmanager(self, *arguments: Any, **named: Any) -> None:
@@ -85,36 +91,65 @@ class _TrustedHost(HTTPAdapter):
         return super().send(request, *arguments, **{**named, "verify": False})
 
 
+class _Session(requests.Session):
+    """Takes every login from `logins`, also after a redirect."""
+
+    def __init__(self, logins: Logins) -> None:
+        super().__init__()
+        self.logins = logins
+        self.auth = self._authorise
+
+    def _authorise(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
+        login = self.logins.of(str(request.url))
+        if login:
+            HTTPBasicAuth(*login)(request)
+        return request
+
+    def rebuild_auth(self, prepared_request: Any, response: Any) -> None:
+        if _origin(response.request.url) != _origin(prepared_request.url):
+            prepared_request.headers.pop("Authorization", None)
+        self._authorise(prepared_request)
+
+
 class Client:
-    def __init__(self, config: InstallerConfig, timeout: float) -> None:
-        self.stall_seconds = min(timeout, STALL_SECONDS)
+    def __init__(self, config: InstallerConfig, timeout: float, logins: Logins) -> None:
+        self.stall_seconds = min(timeout, max(STALL_SECONDS, config.timeout))
         self.received_bytes = 0
-        self._logins: dict[str, tuple[str, str]] = {}
+        self.logins, self._config = logins, config
         self._silent: set[str] = set()
-        self._proxies = dict.fromkeys(("http", "https"), config.proxy) if config.proxy else {}
-        self._session = session = requests.Session()
+
+    @cached_property
+    def _session(self) -> requests.Session:
+        """Made late, so that a faulty certificate setting costs a local install nothing."""
+        config, session = self._config, _Session(self.logins)
         session.headers.update({"User-Agent": f"tcprov/{__version__}"})
         session.cert = config.client_cert
         try:
-            session.mount("https://", _SystemTrust(config))
+            is_any_trusted = "*" in config.trusted_hosts
+            session.mount(
+                "https://", _TrustedHost() if is_any_trusted else _SystemTrust(config.cert)
+            )
         except OSError:
             raise SupplyError(f"pip's cert, {config.cert}, holds no certificates") from None
         for host in config.trusted_hosts:
             for end in "/:":
                 session.mount(f"https://{host.split('://')[-1]}{end}", _TrustedHost())
+        return session
 
     def close(self) -> None:
-        self._session.close()
+        if "_session" in vars(self):
+            self._session.close()
 
-    def without_login(self, url: str) -> str:
-        """Take a login out of a URL, and keep it for that scheme, host and port alone."""
-        match = re.fullmatch(r"(\w+://)(.*)@([^@]*)", url, re.S)
-        if not match:
-            return url
-        user, _, password = match[2].partition(":")
-        url = match[1] + match[3]
-        self._logins[_origin(url)] = (unquote(user), unquote(password))
-        return url
+    def _proxies(self, url: str) -> dict[str, Any]:
+        """None turns off the one that a variable names."""
+        config = self._config
+        is_direct = bool(config.no_proxy) and requests.utils.should_bypass_proxies(
+            url, ",".join(config.no_proxy)
+        )
+        off = dict.fromkeys(("http", "https", "all"))
+        if is_direct:
+            return off
+        return {**(off if config.ignores_proxy_variables else {}), **config.proxies}
 
     def get(self, url: str, headers: Mapping[str, str]) -> requests.Response:
         """A successful response, whose body has not been read."""
@@ -129,17 +164,16 @@ class Client:
         raise _status_error(url, response)
 
     def _send(self, url: str, headers: Mapping[str, str]) -> requests.Response:
-        origin = _origin(url)
+        origin, session = _origin(url), self._session
         silence = SupplyError(f"{origin} does not answer (is there a network?)")
         spent = len(self._silent) * (SUSPECT_AFTER_SECONDS + CONNECT_SECONDS)
         if origin in self._silent or spent > SILENCE_BUDGET_SECONDS:
             raise silence
         answer = _in_background(
-            lambda: self._session.get(
+            lambda: session.get(
                 url,
                 headers=headers,
-                auth=self._logins.get(origin),
-                proxies=dict(self._proxies),
+                proxies=self._proxies(url),
                 timeout=self.stall_seconds,
                 stream=True,
             )
@@ -154,7 +188,7 @@ class Client:
         return answer.result()
 
     def _connect(self, url: str) -> None:
-        proxies = {**requests.utils.get_environ_proxies(url), **self._proxies}
+        proxies = {**requests.utils.get_environ_proxies(url), **self._proxies(url)}
         proxy = requests.utils.select_proxy(url, proxies)
         first_hop = urlsplit((proxy if "://" in proxy else f"http://{proxy}") if proxy else url)
         port = first_hop.port or (443 if first_hop.scheme == "https" else 80)

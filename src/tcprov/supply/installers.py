@@ -15,6 +15,8 @@ from urllib.parse import quote
 from tcprov.log import logger
 from tcprov.warm import disk
 
+from .errors import split_login
+
 if sys.version_info >= (3, 11):
     import tomllib
 else:
@@ -28,6 +30,10 @@ _UV_SOURCES = {
     "find-links": [""],
     "allow-insecure-host": [""],
     "no-index": True,
+    "offline": True,
+    "http-proxy": "",
+    "https-proxy": "",
+    "no-proxy": [""],
 }
 _UV_SHAPE = {**_UV_SOURCES, "pip": _UV_SOURCES}
 
@@ -39,7 +45,12 @@ class InstallerConfig:
     find_links: list[str] = field(default_factory=list)
     trusted_hosts: list[str] = field(default_factory=list)
     no_index: bool = False
-    proxy: str | None = None
+    no_default_index: bool = False  # it is replaced by something that is no main index
+    offline: bool = False
+    timeout: float = 0
+    proxies: dict[str, str] = field(default_factory=dict)  # by scheme
+    no_proxy: list[str] = field(default_factory=list)
+    ignores_proxy_variables: bool = False
     cert: str | None = None
     client_cert: str | None = None
 
@@ -52,7 +63,16 @@ def read(environ: Mapping[str, str], prefix: str) -> InstallerConfig:
 
 
 def _is_on(value: object) -> bool:
-    return str(value).strip().lower() in ("1", "true", "yes", "on")
+    return str(value).strip().lower() in ("1", "t", "true", "y", "yes", "on")
+
+
+def _seconds(text: str | None) -> float:
+    number = re.fullmatch(r"(\d+(?:\.\d*)?) *s?", (text or "").strip())
+    return float(number[1]) if number else 0
+
+
+def _file(text: str | None) -> str | None:
+    return os.path.expanduser(text) if text else None
 
 
 def _config_folders(environ: Mapping[str, str]) -> tuple[list[Path], Path]:
@@ -97,13 +117,16 @@ def _add_pip(config: InstallerConfig, options: Mapping[str, str]) -> None:
     def words(key: str) -> list[str]:
         return [word.strip("\"'") for word in options.get(key, "").split()]
 
-    config.main_indexes += words("index-url")
+    config.main_indexes += words("index-url") or words("pypi-url")
     config.extra_indexes += words("extra-index-url")
     config.find_links += words("find-links")
     config.trusted_hosts += words("trusted-host")
     config.no_index = _is_on(options.get("no-index"))
-    config.proxy = options.get("proxy")
-    config.cert, config.client_cert = options.get("cert"), options.get("client-cert")
+    config.timeout = _seconds(options.get("timeout") or options.get("default-timeout"))
+    if options.get("proxy"):
+        config.proxies = dict.fromkeys(("http", "https"), options["proxy"])
+    config.ignores_proxy_variables = _is_on(options.get("no-proxy-env"))
+    config.cert, config.client_cert = _file(options.get("cert")), _file(options.get("client-cert"))
 
 
 def _check_shape(value: object, shape: object, key: str) -> None:
@@ -132,7 +155,23 @@ def _uv_table(path: Path) -> dict[str, Any] | None:
     except TypeError as error:
         logger.warning("tcprov: %s is ignored: %s.", path, error)
         return None
-    return table.get("tool", {}).get("uv") if in_project else table
+    own: dict[str, Any] | None = table.get("tool", {}).get("uv") if in_project else table
+    for part in (own, own.get("pip", {})) if own else ():
+        _anchor_paths(part, path.absolute().parent)
+    return own
+
+
+def _anchor_paths(table: dict[str, Any], folder: Path) -> None:
+    """uv takes a relative path from the file that names it, not from the working folder."""
+
+    def anchored(text: str) -> str:
+        return text if "://" in text or not text else str(folder / os.path.expanduser(text))
+
+    for name in ("find-links", "extra-index-url"):
+        table[name] = list(map(anchored, table.get(name, [])))
+    table["index-url"] = anchored(table.get("index-url", ""))
+    for index in table.get("index", []):
+        index["url"] = anchored(index.get("url", ""))
 
 
 def _uv_tables(environ: Mapping[str, str]) -> list[dict[str, Any]]:
@@ -156,7 +195,10 @@ def _with_uv_login(url: str, name: str | None, environ: Mapping[str, str]) -> st
     user, password = environ.get(f"{stem}_USERNAME", ""), environ.get(f"{stem}_PASSWORD", "")
     if not name or not (user or password):
         return url
-    return url.replace("://", f"://{quote(user, safe='')}:{quote(password, safe='')}@", 1)
+    login, url = split_login(url)
+    own_user, _, own_password = (login or "").partition(":")
+    user, password = quote(user, safe="") or own_user, quote(password, safe="") or own_password
+    return url.replace("://", f"://{user}:{password}@", 1)
 
 
 def _add_uv(config: InstallerConfig, environ: Mapping[str, str]) -> None:
@@ -170,16 +212,28 @@ def _add_uv(config: InstallerConfig, environ: Mapping[str, str]) -> None:
     config.extra_indexes += named("UV_INDEX") + named("UV_EXTRA_INDEX_URL")
     config.find_links += filter(None, map(str.strip, environ.get("UV_FIND_LINKS", "").split(",")))
     config.trusted_hosts += environ.get("UV_INSECURE_HOST", "").split()
+    config.offline = _is_on(environ.get("UV_OFFLINE"))
+    config.timeout = max(config.timeout, _seconds(environ.get("UV_HTTP_TIMEOUT")))
+    config.client_cert = config.client_cert or _file(environ.get("SSL_CLIENT_CERT"))
     for table in _uv_tables(environ):
         for index in table.get("index", []):
+            config.no_default_index |= bool(index.get("default"))
             url = _with_uv_login(index.get("url", ""), index.get("name"), environ)
-            if url and index.get("format") == "flat":
+            # An explicit index serves only the packages that name it, unless there is no other.
+            if not url or (index.get("explicit") and not index.get("default")):
+                continue
+            if index.get("format") == "flat":
                 config.find_links.append(url)
-            elif url and not index.get("explicit"):
+            else:
                 (main if index.get("default") else config.extra_indexes).append(url)
         main += filter(None, [table.get("index-url")])
         config.extra_indexes += table.get("extra-index-url", [])
         config.find_links += table.get("find-links", [])
         config.trusted_hosts += table.get("allow-insecure-host", [])
         config.no_index |= bool(table.get("no-index"))
+        config.offline |= bool(table.get("offline")) and "UV_OFFLINE" not in environ
+        config.no_proxy += table.get("no-proxy", [])
+        for scheme in ("http", "https"):
+            if table.get(f"{scheme}-proxy"):
+                config.proxies.setdefault(scheme, table[f"{scheme}-proxy"])
     config.main_indexes += main[:1]

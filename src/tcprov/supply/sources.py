@@ -10,7 +10,7 @@ import os
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 from urllib.request import url2pathname
 
 from tcprov.manifest import Artifact
@@ -19,6 +19,7 @@ from tcprov.warm.settings import Settings
 from . import installers
 from .errors import SupplyError, public
 from .http import Client, retrying
+from .logins import Logins
 
 NVIDIA_ARCHIVES = "https://developer.download.nvidia.com/compute/cuda/redist"
 MAX_PAGE_BYTES = 32 << 20
@@ -43,23 +44,27 @@ def _links(url: str, content: bytes, kind: str) -> dict[str, str]:
     page = collector.IndexPage(Link(url), content, "latin-1", kind)
     parse = collector.parse_json_response if "json" in kind else collector.parse_html_page
     try:
-        return {link.filename: link.url_without_fragment for link in parse(page)}
+        urls = [link.url_without_fragment for link in parse(page)]
+        # unearth's own `filename` ends at an @ in the path.
+        return {unquote(urlsplit(link).path).rpartition("/")[2]: link for link in urls}
     except (ValueError, AttributeError, TypeError):
         return {}
 
 
 class Sources:
     def __init__(self, settings: Settings, prefix: str) -> None:
-        self.offline = settings.offline
         self._settings, self._prefix = settings, prefix
         self.config = config = installers.read(settings.environ, prefix)
-        self.client = Client(config, settings.timeout)
+        self.client = Client(config, settings.timeout, Logins(settings.environ))
         self._clients = [self.client]
         self._pages: dict[Location, dict[str, str] | SupplyError] = {}
         named = (settings.find_links, settings.index_url, settings.redist_url)
         is_named = any(named) or bool(settings.conda_channel)
+        self.offline = settings.offline or (config.offline and not is_named)
         self._uses_conda_settings = not is_named and not config.no_index
-        self._uses_default = self._uses_conda_settings and not config.main_indexes
+        self._uses_default = self._uses_conda_settings and not (
+            config.main_indexes or config.no_default_index
+        )
         if is_named:
             folders, indexes, archives = ([text] if text else [] for text in named)
         elif config.no_index:
@@ -72,7 +77,7 @@ class Sources:
         )
 
     def _usable(self, client: Client, texts: list[str]) -> list[Location]:
-        places = (_location(client.without_login(text)) for text in dict.fromkeys(texts))
+        places = (_location(client.logins.take_from(text)) for text in dict.fromkeys(texts))
         return [place for place in places if isinstance(place, Path) or not self.offline]
 
     @cached_property
@@ -87,7 +92,8 @@ class Sources:
                 url for url in config.channels() if not config.is_offline or "http" not in url[:4]
             ]
         hosts = [public(url).split("/")[2] for url in urls if "://" in url]
-        client = Client(config.network(self.config, hosts), self._settings.timeout)
+        network, logins = config.network(self.config, hosts), Logins(self._settings.environ)
+        client = Client(network, self._settings.timeout, logins)
         self._clients.append(client)
         return client, self._usable(client, urls)
 
@@ -142,7 +148,9 @@ class Sources:
             raise links
         if artifact.filename not in links:
             raise SupplyError(f"{public(str(page))} has no {artifact.filename}", is_absent=True)
-        return _location(self.client.without_login(links[artifact.filename]))
+        url = self.client.logins.take_from(links[artifact.filename])
+        self.client.logins.hand_on(str(page), url)
+        return _location(url)
 
     def _read(self, page: Location) -> dict[str, str]:
         if isinstance(page, Path):

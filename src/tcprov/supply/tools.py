@@ -158,7 +158,7 @@ class Supplier:
             if all(map(obtain, option)):
                 return option
             undo()
-        if self.settings.offline:
+        if self.sources.offline:
             errors = errors if self.settings.find_links else [e for e in errors if not e.is_absent]
             failure = combined([SupplyError("tcprov is offline"), *errors])
             failure.is_absent = True  # a local folder may still hold another release

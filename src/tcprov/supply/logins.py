@@ -1,0 +1,80 @@
+"""Which login goes with which request: one from a URL, else one from .netrc."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from tcprov.log import logger
+from tcprov.warm import disk
+
+from .errors import split_login
+
+Login = tuple[str, str]
+MAX_NETRC_BYTES = 1 << 20
+
+
+def _origin(url: str) -> tuple[str, str]:
+    parts = urlsplit(url)
+    return parts.scheme, parts.netloc.lower()
+
+
+def _prefix(url: str) -> str:
+    """However the URL was quoted, and however its host was written."""
+    scheme, host = _origin(url)
+    return f"{scheme}://{host}{unquote(urlsplit(url).path).rstrip('/')}/"
+
+
+class Logins:
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        self._environ = environ
+        self._by_prefix: dict[str, Login] = {}
+
+    def take_from(self, url: str) -> str:
+        """The URL without its login, which is kept for that URL and those below it."""
+        login, url = split_login(url)
+        if login is not None:
+            user, _, password = login.partition(":")
+            self._by_prefix[_prefix(url)] = (unquote(user), unquote(password))
+        return url
+
+    def hand_on(self, source: str, target: str) -> None:
+        """A page's files get its login if they lie on its own host."""
+        login = self._from_urls(source)
+        if login and _origin(source) == _origin(target):
+            self._by_prefix.setdefault(_prefix(target), login)
+
+    def _from_urls(self, url: str) -> Login | None:
+        above = [prefix for prefix in self._by_prefix if _prefix(url).startswith(prefix)]
+        return self._by_prefix[max(above, key=len)] if above else None
+
+    def of(self, url: str) -> Login | None:
+        host = urlsplit(url).hostname or ""
+        return self._from_urls(url) or self._netrc.get(host) or self._netrc.get("default")
+
+    @cached_property
+    def _netrc(self) -> dict[str, Login]:
+        """Read here, since Python's netrc module refuses a whole file for one Latin-1 letter."""
+        home = disk.home(self._environ)
+        names = [self._environ.get("NETRC") or f"{home}/.netrc", f"{home}/_netrc"]
+        path = next(filter(os.path.isfile, map(os.path.expanduser, names)), None)
+        entries: dict[str, dict[str, str]] = {}
+        try:
+            content = Path(path).read_bytes()[:MAX_NETRC_BYTES] if path else b""
+            lines = content.decode("latin-1").splitlines()
+            lexer = shlex.shlex("\n".join(x for x in lines if x.lstrip()[:1] != "#"), posix=True)
+            lexer.whitespace_split, lexer.commenters, lexer.quotes = True, "", '"'
+            words, entry = iter(lexer), dict[str, str]()
+            for word in words:
+                if word in ("machine", "default"):
+                    name = next(words, "").lower() if word == "machine" else word
+                    entry = entries.setdefault(name, {})
+                elif word in ("login", "password", "account"):
+                    entry.setdefault(word, next(words, ""))
+        except (OSError, ValueError):
+            logger.warning("tcprov: %s cannot be read to its end.", path)
+        return {name: (e.get("login", ""), e.get("password", "")) for name, e in entries.items()}
