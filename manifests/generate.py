@@ -39,6 +39,10 @@ CUDA_HEADERS = ("nvidia-cuda-runtime-cu12", Version("12.9.79"))
 NINJA_VERSION = Version("1.13.2")
 # Each serves its whole CUDA major, and is listed under the CUDA release that it came with.
 CURAND = {"12.8": ("nvidia-curand-cu12", "10.3.9.90"), "13.2": ("nvidia-curand", "10.4.2.66")}
+PROFILER_API = {
+    "12.9": ("nvidia-cuda-profiler-api-cu12", "12.9.79"),
+    "13.0": ("nvidia-cuda-profiler-api", "13.0.85"),
+}
 DISASSEMBLERS = ("cuobjdump", "nvdisasm")
 DISASSEMBLER_WHEELS, DISASSEMBLER_CONDA = Version("13.5.37"), "12.9"
 CONDA_NVCC = ("12.1", "12.2", "12.4", "12.6", "12.8", "12.9")
@@ -189,6 +193,10 @@ def add_toolkit_wheels(index: Index, options: dict[Key, list[Any]]) -> None:
         packages = [f"nvidia-cuda-{program}" for program in DISASSEMBLERS]
         wheels = [describe_wheel(p, fetch(p, DISASSEMBLER_WHEELS)) for p in packages]
         options["cuobjdump", machine, DISASSEMBLER_WHEELS].append(wheels)
+
+        for cuda, (package, version) in PROFILER_API.items():
+            wheel = describe_wheel(package, fetch(package, Version(version)))
+            options["profiler-headers", machine, Version(cuda)].append([wheel])
 
         for cuda, (package, version) in CURAND.items():
             path = fetch(package, Version(version))

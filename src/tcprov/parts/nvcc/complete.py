@@ -77,6 +77,8 @@ class _Gatherer:
         added = []
         if not layout.find(roots, "include", "cublas_v2.h"):
             added += self.fetch("cublas", recipes.LIBRARY_HEADERS)
+        if not layout.find(roots, "include", "cuda_profiler_api.h"):
+            added += self.fetch("profiler-headers", recipes.PROFILER_HEADERS)
         if self.needs.users_of("curand") and not layout.find(roots, "lib", "libcurand.so*"):
             curand = self.fetch("curand", recipes.CURAND)
             # torch has not loaded this one, so what links against it must be able to find it.

@@ -22,6 +22,7 @@ PIECES = {
     "cublas": "cuBLAS",
     "curand-headers": "curand's headers",
     "curand": "curand",
+    "profiler-headers": "cuda_profiler_api.h",
     "ninja": "ninja",
 }
 DISASSEMBLERS = ("cuobjdump", "nvdisasm")
@@ -79,7 +80,7 @@ def has_own_headers(toolkit: Toolkit) -> bool:
 
 def is_whole(toolkit: Toolkit) -> bool:
     """Whether every library would find in it all that it looks for."""
-    headers = ("cublas_v2.h", "cusparse.h", "curand.h")
+    headers = ("cublas_v2.h", "cusparse.h", "curand.h", "cuda_profiler_api.h")
     libraries = ("libcudart.so", "libcublas.so", "libcurand.so", "stubs/libcuda.so")
     paths = [f"bin/{name}" for name in DISASSEMBLERS]
     paths += [*(f"include/{name}" for name in headers), *(f"lib64/{name}" for name in libraries)]
@@ -177,8 +178,8 @@ def _make_driver_stub(context: Context, compiler: str, home: Path) -> None:
     stub = home / "lib64/stubs/libcuda.so"
     stub.parent.mkdir(parents=True, exist_ok=True)
     flags = ("-O0", "-nostdlib", "-Wl,-soname,libcuda.so.1")
-    fault = compilers.build_fault(
+    fault = compilers.Build(
         context.runner, compiler, *flags, source=source, suffix=".cpp", output=stub
-    )
+    ).fault()
     if fault:
         raise SupplyError(f"{compiler} cannot build a stub of libcuda ({fault})")

@@ -47,8 +47,14 @@ CURAND_HEADERS = Recipe(
 LIBRARY_HEADERS = Recipe(
     "library-headers", "include/cublas_v2.h", _place, title="the libraries' headers for CUDA"
 )
+PROFILER_HEADERS = Recipe(
+    "profiler-headers",
+    "include/cuda_profiler_api.h",
+    _place,
+    title="the profiler's header for CUDA",
+)
 NINJA = Recipe("ninja", "bin/ninja", _place)
-RECIPES = (NVCC, CUOBJDUMP, CURAND, CURAND_HEADERS, LIBRARY_HEADERS, NINJA)
+RECIPES = (NVCC, CUOBJDUMP, CURAND, CURAND_HEADERS, LIBRARY_HEADERS, PROFILER_HEADERS, NINJA)
 
 
 def headers_of(nvcc: Tool) -> Tool:

@@ -17,6 +17,7 @@ _FILES = {
     "cuobjdump": "bin/cuobjdump",
     "cublas": "lib64/libcublas.so",
     "curand-headers": "include/curand.h",
+    "profiler-headers": "include/cuda_profiler_api.h",
     "curand": "lib64/libcurand.so",
 }
 _COMMAND = "start it with `tcprov run --nvcc -- ...`, or run `tcprov hook install --nvcc` once."
