@@ -13,7 +13,6 @@ $(READY): pyproject.toml
 	touch $@
 
 run: $(READY)
-	-$(BIN)/tcprov ensure
 	$(BIN)/python tests/demo.py
 
 test-quick: $(READY)

@@ -1,8 +1,7 @@
 """Ratios of whole processes, measured side by side. Run by `make bench`.
 
-Each figure is the median of runs that alternate with their baseline. With --gpu, the rows that need
-a GPU are measured instead, in this interpreter's own torch; with --last-resorts, the speed of
-Inductor under each of those.
+Each figure is the median of runs that alternate with their baseline. --gpu, --first-start and
+--last-resorts each measure some rows that need a GPU instead, with this interpreter's own torch.
 """
 
 import argparse
@@ -25,8 +24,8 @@ RESORTS_BY_TRITON = {
     None: ("another target", "nvJitLink", "newer driver"),
     "triton==3.8.0": ("split add",),
 }
-BARE_COMPILE = (
-    "import torch; torch.compile(lambda x: (x * 2 + 1).softmax(-1))(torch.randn(8, 64).cuda())"
+COMPILE = (
+    "import torch; torch.compile(lambda x: (x * 2 + 1).softmax(-1))(torch.randn(8, 64).to({!r}))"
 )
 
 
@@ -86,7 +85,7 @@ def warm_calls(machine, tcprov):
     plain, hooked = (lab.environment(machine.folder / name, []) for name in ("plain", "hooked"))
     machine.run(tcprov, "hook", "install", "--python", hooked)
     starts = (lambda p=p: machine.run(p, "-c", "pass") for p in (hooked, plain))
-    compare("start-up with the hook / without", *starts, 1.15, 200)
+    compare("start-up with the hook / without", *starts, 1.1, 200)
 
 
 def downloads(machine, tcprov):
@@ -144,10 +143,22 @@ def inherit(machine):
     machine.env.update({name: os.environ[name] for name in inherited if name in os.environ})
 
 
+def first_start(machine, device):
+    """As in a new container: every cache is empty."""
+    bare = COMPILE.format(device)
+    compare(
+        f"cold `activate()` and a first compile / that compile alone, {device}",
+        lambda: machine.run(machine.python, "-c", f"{ACTIVATE}; {bare}"),
+        lambda: machine.run(machine.python, "-c", bare),
+        1.2,
+        3,
+        emptier(machine.cache, machine.home, machine.folder / "tmp"),
+    )
+
+
 def on_gpu(machine):
-    inherit(machine)
     reset = emptier(machine.cache, machine.home, machine.folder / "tmp")
-    bare = lambda: machine.run(machine.python, "-c", BARE_COMPILE)  # noqa: E731
+    bare = lambda: machine.run(machine.python, "-c", COMPILE.format("cuda"))  # noqa: E731
     compare(
         "cold `ensure`, healthy / a first compile",
         lambda: machine.tcprov("ensure"),
@@ -161,6 +172,7 @@ def on_gpu(machine):
         assert machine.ensure("--ptxas", "12.4")["downloaded_bytes"]
 
     compare("the same, with a download", fetching, bare, 1.6, 2, reset)
+    machine.env["WORLD_SIZE"] = "64"
     crowd(machine, [machine.python, "-c", ACTIVATE], reset)
     doctor = lambda: machine.tcprov("doctor")  # noqa: E731
     importing = lambda: machine.run(machine.python, "-c", "import torch")  # noqa: E731
@@ -210,6 +222,7 @@ def last_resorts(folder, index):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gpu", action="store_true")
+    parser.add_argument("--first-start", action="store_true")
     parser.add_argument("--last-resorts", action="store_true")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, Index() as index:
@@ -217,8 +230,12 @@ def main():
             return last_resorts(Path(folder), index)
         print("| Work / baseline | Work | Baseline | Ratio | At most |\n|---|---|---|---|---|")
         machine = Machine(Path(folder), index)
-        if arguments.gpu:
-            return on_gpu(machine)
+        if arguments.gpu or arguments.first_start:
+            inherit(machine)
+            return on_gpu(machine) if arguments.gpu else first_start(machine, "cuda")
+        on_cpu = Machine(Path(tempfile.mkdtemp(dir=folder)), index)
+        on_cpu.install("3.8.0", "2.14.1")
+        first_start(on_cpu, "cpu")
         machine.target("sm_121", "13.0")
         tcprov = install_wheel(machine)
         warm_calls(machine, tcprov)

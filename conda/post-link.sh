@@ -1,6 +1,17 @@
 #!/bin/sh
 # Always exits 0: after a failing script, conda deletes the user's new environment.
 
+# What pre-unlink.sh put aside long ago was left by a removal, not by an update.
+RESTORE='
+import json, os, sys, time
+aside = sys.prefix + "/.tcprov-hook.json"
+if time.time() - os.stat(aside).st_mtime < 3600:
+    import tcprov.hook
+    tcprov.hook.install(sys.executable, json.load(open(aside)))
+os.remove(aside)
+'
+"$PREFIX/bin/python" -I -c "$RESTORE" </dev/null >/dev/null 2>&1
+
 # Python keeps the time limit, since slim images may lack timeout(1).
 ENSURE='
 import glob, os, subprocess, sys

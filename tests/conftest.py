@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 
+import lab
 import pytest
 from machine import Machine
 from server import Index
@@ -26,6 +27,17 @@ def index():
 def machine(tmp_path, index):
     yield Machine(tmp_path, index)
     shutil.rmtree(tmp_path, ignore_errors=True)  # toolkits add up to gigabytes
+
+
+@pytest.fixture(scope="session")
+def built(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dist")
+    lab.call(lab.UV, "build", "-q", "-o", folder, lab.ROOT)
+    return {
+        "wheel": next(folder.glob("*.whl")),
+        "sdist": next(folder.glob("*.tar.gz")),
+        "git": f"git+{lab.ROOT.as_uri()}",
+    }
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ import tempfile
 import lab
 
 with tempfile.TemporaryDirectory() as folder:
+    print("Fetching Triton 3.4.0 (156 MB, once) for a real repair that needs no GPU.", flush=True)
     python = lab.environment(f"{folder}/env", lab.triton("3.4.0"))
     witness = [python, lab.ROOT / "tests/witness.py", "121"]
     env = {**os.environ, "TCPROV_CACHE_DIR": f"{folder}/cache"}
@@ -21,3 +22,6 @@ with tempfile.TemporaryDirectory() as folder:
     subprocess.run([*tcprov, "ensure", *options], env=env, check=True)
     print("\nUnder `tcprov run`, the same kernel compiles with:", flush=True)
     subprocess.run([*tcprov, "run", *options, "--", *witness], env=env, check=True)
+    print(
+        "\nRepaired. To check your own: .venv/bin/tcprov ensure --python PATH/TO/YOUR/ENVIRONMENT"
+    )

@@ -46,6 +46,12 @@ def kept(name, make):
     return path
 
 
+def call(*command, **named):
+    run = subprocess.run(command, env=MACHINE_ENV, capture_output=True, text=True, **named)
+    assert run.returncode == 0, run.stdout[-2000:] + run.stderr[-2000:]
+    return run.stdout
+
+
 def conda_tool(name, *specs):
     """Conda environments cannot be moved, so this one is made in place, and marked once whole."""
     if not MICROMAMBA:
@@ -204,14 +210,17 @@ def witness(python, gpu, env, *kernels):
     return version_of(run.stdout.splitlines()[-1]) if run.returncode == 0 else None
 
 
+def _debians_mirror():
+    ask = ["apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian"]
+    return subprocess.check_output(ask, text=True).split()[0]
+
+
 def newest_glibc_headers():
     """The include folder of Debian unstable's libc6-dev, from this machine's own mirror."""
 
     def fetch(folder):
-        ask = ["apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian"]
-        mirror = subprocess.check_output(ask, text=True).split()[0]
         (folder / "lists/partial").mkdir(parents=True)
-        (folder / "sources.list").write_text(f"deb [trusted=yes] {mirror} sid main\n")
+        (folder / "sources.list").write_text(f"deb [trusted=yes] {_debians_mirror()} sid main\n")
         places = {"Etc::SourceList": "sources.list", "Etc::SourceParts": "none", "Cache": ""}
         places["State::Lists"] = "lists"
         apt = ["apt-get", "-qq", *(f"-oDir::{k}={folder}/{v}" for k, v in places.items())]
@@ -222,3 +231,16 @@ def newest_glibc_headers():
     if not shutil.which("apt-get"):
         raise unittest.SkipTest("needs Debian")
     return kept("glibc-of-sid", fetch) / "usr/include"
+
+
+def slim_debian():
+    """A root with Python, and with no compiler or headers."""
+
+    def bootstrap(root):
+        command = ["debootstrap", "--variant=minbase", "--include=python3,python3-venv"]
+        command += ["bookworm", root, _debians_mirror()]
+        subprocess.run(command, check=True, env=MACHINE_ENV, stdout=subprocess.DEVNULL)
+
+    if not (shutil.which("debootstrap") and shutil.which("bwrap")) or os.getuid():
+        raise unittest.SkipTest("needs root, debootstrap and bubblewrap")
+    return kept("slim-debian", bootstrap)

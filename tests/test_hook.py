@@ -5,7 +5,7 @@ import sys
 
 import lab
 import pytest
-from machine import files_under
+from machine import TCPROV, files_under
 
 COMPILE = "import witness; print(witness.check(121))"
 
@@ -15,7 +15,7 @@ def test_install_status_and_remove(spark):
     before = files_under(site)
     assert "not installed" in spark.tcprov("hook", "status").stdout
     assert "tcprov-hook.pth" in spark.tcprov("hook", "install").stdout
-    assert "is installed" in spark.tcprov("hook", "status").stdout
+    assert "It works." in spark.tcprov("hook", "status").stdout
     spark.tcprov("hook", "remove")
     assert files_under(site) == before
 
@@ -81,6 +81,30 @@ def test_it_never_breaks_the_interpreter(spark):
     site = lab.site_packages(spark.python)
     (site / "0-layers.pth").write_text(str(lab.triton("3.4.0")[0]))  # tcprov is uninstalled
     assert not spark.program(healthy).stderr
+    status = [*TCPROV, "hook", "status", "--python", spark.python]
+    assert (
+        "does not work: the tcprov that installed it is gone" in spark.run(*status, code=1).stdout
+    )
     shutil.rmtree(site / "__pycache__")
     (site / "_tcprov_hook.py").write_text("damaged(")
     assert not spark.program(healthy).stderr
+
+
+def test_it_works_on_a_python_that_runs_no_import_lines(machine):
+    python = lab.environment(machine.folder / "env", [], version="3.15")
+    run = machine.tcprov("hook", "install", "--python", python)
+    assert "warning: neither torch nor Triton" in run.stderr
+    count = "import sys; print(sum(type(f).__module__ == '_tcprov_hook' for f in sys.meta_path))"
+    assert machine.run(python, "-W", "error", "-c", count).stdout == "1\n"
+    (lab.site_packages(python) / "tcprov-hook.pth").write_text("")
+    assert "It works." in machine.tcprov("hook", "status", "--python", python).stdout
+
+
+def test_the_hook_and_its_options_outlive_an_update_of_the_conda_package(machine):
+    machine.install("3.4.0")
+    machine.tcprov("ensure", "--persist", "--arch", "121", "--driver-cuda", "13.0")
+    prefix = {"PREFIX": machine.folder / "env"}
+    machine.run("sh", lab.ROOT / "conda/pre-unlink.sh", env=prefix)
+    assert "not installed" in machine.tcprov("hook", "status").stdout
+    machine.run("sh", lab.ROOT / "conda/post-link.sh", env=prefix)
+    assert machine.program(COMPILE).stdout.startswith(str(machine.cache))

@@ -15,6 +15,7 @@ USES_EVERYTHING = """
 #include <cuda.h>
 #include <cuda/std/array>
 #include <cublas_v2.h>
+#include <cuda_profiler_api.h>
 #include <curand_kernel.h>
 __global__ void kernel(float *x) { *x = cuda::std::array<float, 1>{*x}[0] * 2; }
 int main(int count, char **) {
@@ -95,7 +96,6 @@ def test_the_toolkit_is_whole_and_needs_no_flags(machine, torch, triton, cuda):
     machine.add_gpus(90)
     assert machine.run("./a").stdout == cuda[:2]
     assert "STG.E" in machine.run("env", "cuobjdump", "-sass", "a", env=report["env"]).stdout
-    assert machine.run("env", "ninja", "--version", env=report["env"]).stdout.startswith("1.")
     # Only what is missing: torch's wheels have cuBLAS, and until 2.14 curand.
     assert ("nvidia_curand" in fetched(machine)) == (torch == "2.16.0")
     assert "libcublas-dev" not in fetched(machine)
@@ -217,6 +217,7 @@ def test_a_missing_nvcc_forces_no_fallback_but_fails_strict(bare):
 
 
 def test_a_missing_piece_fails_strict_only_for_a_library_that_needs_it(bare):
+    only_compiler(bare, "")
     bare.tcprov("install", "nvcc==13.0")
     report = bare.ensure("--nvcc", "--offline", "--strict", code=0)
     assert set(codes(report, "warning")) == {"nvcc-incomplete"}
@@ -225,6 +226,8 @@ def test_a_missing_piece_fails_strict_only_for_a_library_that_needs_it(bare):
     report = bare.ensure("--nvcc", "--offline", "--strict", code=1)
     assert set(codes(report, "error")) == {"nvcc-incomplete", "nvcc-ninja-missing"}
     assert report["backend"] is None and report["status"] == "repaired"
+    report = bare.ensure("--nvcc", "--strict", code=0)
+    assert bare.run("env", "ninja", "--version", env=report["env"]).stdout.startswith("1.13")
 
 
 def test_a_library_that_no_nvcc_at_hand_suits_is_named(bare):
@@ -306,7 +309,7 @@ def test_flashinfer_builds_and_links(machine, mounts, versions):
 @BOTH_TORCHES
 def test_deepspeed_builds_and_loads_an_operator_that_links_curand(machine, mounts, versions):
     with_libraries(machine, *versions, "deepspeed==0.20.3")
-    machine.env.update(TORCH_CUDA_ARCH_LIST="9.0", CXXFLAGS="-O0")
+    machine.env.update(TORCH_CUDA_ARCH_LIST="9.0")
     source = """
         import ctypes, sys, torch
         if sys.argv[1:]:

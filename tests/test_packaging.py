@@ -1,33 +1,19 @@
 """The main job from real installs outside the checkout: pip, uv, uvx, other Pythons and conda."""
 
 import json
-import subprocess
+import os
 import sys
 from pathlib import Path
 
 import lab
 import pytest
-from lab import CONDA_FORGE, MICROMAMBA, conda_tool
+import tomli as tomllib
+import trustme
+from lab import CONDA_FORGE, MICROMAMBA, call, conda_tool
+from server import Index
 
 slow = pytest.mark.slow
 needs_conda_forge = pytest.mark.skipif(not MICROMAMBA, reason="needs micromamba")
-
-
-def call(*command, **named):
-    run = subprocess.run(command, env=lab.MACHINE_ENV, capture_output=True, text=True, **named)
-    assert run.returncode == 0, run.stdout[-2000:] + run.stderr[-2000:]
-    return run.stdout
-
-
-@pytest.fixture(scope="module")
-def built(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("dist")
-    call(lab.UV, "build", "-q", "-o", folder, lab.ROOT)
-    return {
-        "wheel": next(folder.glob("*.whl")),
-        "sdist": next(folder.glob("*.tar.gz")),
-        "git": f"git+{lab.ROOT.as_uri()}",
-    }
 
 
 def repairs(machine, *tcprov, **named):
@@ -123,8 +109,10 @@ def test_the_conda_package_from_creation_to_removal(machine, channel, manager):
         "install", *channels, "--force-reinstall", "tcprov", env=failing
     )
     machine.run(*inside, "tcprov", "hook", "install")
+    manage("install", *channels, "--force-reinstall", "tcprov")  # as an update does
+    assert "It works" in machine.run(*inside, "tcprov", "hook", "status").stdout
     manage("remove", "--force", "tcprov")
-    assert not list(prefix.rglob("*tcprov*"))
+    assert [path.name for path in prefix.rglob("*tcprov*")] == [".tcprov-hook.json"]
 
 
 @pytest.mark.parametrize(
@@ -141,3 +129,76 @@ def test_the_post_link_script_always_exits_0_and_leaves_a_message(spark, env, wo
         "sh", lab.ROOT / "conda/post-link.sh", env={"PREFIX": spark.folder / "env", **env}
     )
     assert words in (spark.folder / "env/.messages.txt").read_text() and not run.stdout + run.stderr
+
+
+def test_a_hook_from_uvx_outlives_uvs_cache(spark, built):
+    spark.python = str(lab.environment(spark.folder / ".venv", lab.triton("3.4.0")))
+    env = {**lab.MACHINE_ENV, **spark.env, "UV_CACHE_DIR": spark.folder / "uv", "VIRTUAL_ENV": None}
+    uvx = [lab.UV, "tool", "run", "--python", sys.executable, "--from", built["wheel"], "tcprov"]
+    refusal = spark.run(*uvx, "hook", "install", env=env, cwd="/", code=2).stderr
+    assert "which is tcprov's own: activate your environment" in refusal
+    spark.run(*uvx, "hook", "install", env=env)
+    spark.run(lab.UV, "cache", "clean", env=env)
+    assert spark.witness(121) == "12.9.86"
+    assert "It works." in spark.run(*uvx, "hook", "status", env=env).stdout
+    spark.run(*uvx, "hook", "remove", env=env)
+    assert not list(lab.site_packages(spark.python).glob("*tcprov*"))
+
+
+def test_the_dependencies_work_at_their_floors(spark, built):
+    """Over TLS to an IP address with a private authority, and from a conda channel."""
+    tool = spark.folder / "tool"
+    call(lab.UV, "venv", "--python", lab.interpreter("3.10"), tool)
+    project = tomllib.loads((lab.ROOT / "pyproject.toml").read_text())["project"]
+    floors = [requirement.replace(">=", "==") for requirement in project["dependencies"]]
+    call(lab.UV, "pip", "install", "--python", tool, built["wheel"], *floors)
+    recipe = (lab.ROOT / "conda/recipe.yaml").read_text()
+    assert all(r.split(";")[0].replace(">=", " >=") in recipe for r in project["dependencies"])
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(spark.folder / "ca.pem")
+    with Index(authority.issue_cert("127.0.0.1")) as secure:
+        spark.env.update(PIP_CERT="ca.pem", VIRTUAL_ENV=spark.folder / "env")
+        spark.env.update(TCPROV_INDEX_URL=secure.url, TCPROV_CONDA_CHANNEL=secure.channel)
+        assert repairs(spark, tool / "bin/tcprov")
+        spark.run(tool / "bin/tcprov", "install", "library-headers")
+    # With no source named, the default index and channel are looked up, and then refused.
+    unnamed = {
+        "TCPROV_INDEX_URL": None,
+        "TCPROV_CONDA_CHANNEL": None,
+        "PIP_CONFIG_FILE": os.devnull,
+    }
+    for spec in ("ninja", "c++"):
+        env = {**unnamed, "https_proxy": "http://127.0.0.1:9"}
+        assert (
+            "the proxy" in spark.run(tool / "bin/tcprov", "install", spec, env=env, code=1).stderr
+        )
+
+
+@slow
+def test_pipx_serves_the_nearest_venv_and_its_hook_works(spark, built):
+    spark.python = str(lab.environment(spark.folder / ".venv", lab.triton("3.4.0")))
+    homes = {"PIPX_HOME": spark.folder / "pipx", "PIPX_BIN_DIR": spark.folder / "bin"}
+    env = {**lab.MACHINE_ENV, **homes, "PYTHONPATH": lab.layer("pipx", deps=True)}
+    spark.run(sys.executable, "-m", "pipx", "install", built["wheel"], env=env)
+    assert repairs(spark, spark.folder / "bin/tcprov")
+    spark.run(spark.folder / "bin/tcprov", "hook", "install")
+    assert spark.witness(121) == "12.9.86"
+
+
+@slow
+@needs_conda_forge
+@pytest.mark.xdist_group("conda")
+def test_pixi_applies_the_repair_on_activation(machine, channel):
+    pixi = conda_tool("pixi", "pixi") / "bin/pixi"
+    machine.env = {
+        **lab.MACHINE_ENV,
+        **machine.env,
+        "PIXI_CACHE_DIR": lab.KEPT / "conda/pixi-cache",
+    }
+    machine.env["CONDA_OVERRIDE_CUDA"] = "12.9"
+    machine.target(110, "13.0")
+    machine.run(pixi, "init", "-c", channel.as_uri(), "-c", "conda-forge")
+    machine.run(pixi, "add", "tcprov", "python=3.13", "triton==3.6.0 cuda129*")
+    witness = [pixi, "run", "python", lab.ROOT / "tests/witness.py", "110"]
+    assert str(machine.cache) in machine.run(*witness).stdout
+    assert machine.run(*witness, env={"TCPROV_DISABLE": "1"}, code=None).returncode

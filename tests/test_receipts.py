@@ -20,7 +20,10 @@ WARM_MODULES = [
     *("tcprov.activation", "tcprov.activation.imports", "tcprov.warm"),
     *(f"tcprov.warm.{name}" for name in ("abilities", "choices", "disk", "fingerprint")),
     *(f"tcprov.warm.{name}" for name in ("own_cache", "parsing", "program_folders", "quickjson")),
-    *(f"tcprov.warm.{name}" for name in ("receipts", "result", "settings", "undo_record")),
+    *(
+        f"tcprov.warm.{name}"
+        for name in ("receipts", "result", "search_paths", "settings", "undo_record")
+    ),
 ]
 NO_FLOCK = """
 import errno, fcntl

@@ -33,13 +33,14 @@ def ensure(
     offline: bool | None = None,
     nvcc: bool | None = None,
     compat: str | None = None,
+    require_gpu: bool | None = None,
     refresh: bool = False,
     dry_run: bool = False,
 ) -> Report:
     """Detect, repair, prove and remember. This process is left as it is.
 
     An option left out defers to its TCPROV_* variable. Raises OptionError, a ValueError, for a bad
-    option, and ToolchainError only under `strict`.
+    option, and ToolchainError only under `strict` or `require_gpu`.
     """
     if settings.is_disabled():
         return disabled_report()
@@ -53,8 +54,10 @@ def ensure(
         offline=offline,
         nvcc=nvcc,
         compat=compat,
+        require_gpu=require_gpu,
     )
-    asked = settings.read(python or settings.default_python(), refresh, dry_run, **given)
+    python = python or (settings.default_python() or [None])[0]
+    asked = settings.read(python, refresh, dry_run, **given)
     path = None if asked.python else settings.own_path()
     asked = asked.replace(path=path, choices=choices.made_by(choices.APPLICATION, given, asked))
     return _resolve_aloud(asked).report
@@ -71,6 +74,7 @@ def activate(
     offline: bool | None = None,
     nvcc: bool | None = None,
     compat: str | None = None,
+    require_gpu: bool | None = None,
     refresh: bool = False,
 ) -> Report:
     """`ensure()` for this interpreter; then apply the repairs here, and guard the compiles."""
@@ -86,6 +90,7 @@ def activate(
         offline=offline,
         nvcc=nvcc,
         compat=compat,
+        require_gpu=require_gpu,
         refresh=refresh,
     )
     with activation.lock():
@@ -97,7 +102,8 @@ def activate(
             from .activation import driver
 
             asked = asked.replace(loaded_libcuda=driver.loaded())
-        result = _resolve_aloud(asked.replace(path=settings.own_path()))
+        quick = fingerprint.allows_quick_proof(asked)
+        result = _resolve_aloud(asked.replace(path=settings.own_path(), quick=quick))
         _choices = asked.choices or {}
         activation.apply(result.report.env, result.orders, answer)
     return result.report
@@ -136,7 +142,7 @@ def answer(question: Question, python: str | None = None) -> Answer:
     earlier = {**choices.inherited(question["options"]), **_choices}
     options: dict[str, Any] = {name: text for name, (text, _) in earlier.items()}
     if question["fallback"]:  # the guard asks, and has its own way to fail and to say so
-        options.update(fallback=question["fallback"], strict=False)
+        options.update(fallback=question["fallback"], strict=False, require_gpu=False)
     asked = settings.read(python, question["refresh"], **options)
     asked = asked.replace(
         environ={**asked.environ, **question["variables"]},
@@ -146,6 +152,8 @@ def answer(question: Question, python: str | None = None) -> Answer:
         suspects=question["suspects"],
         loaded_libcuda=question["libcuda"],
     )
+    if not question["fallback"]:
+        asked = asked.replace(quick=fingerprint.allows_quick_proof(asked))
     if question["only_recall"]:
         result = _recalled(asked, fingerprint.hardware(asked.environ)[0]) or Result(
             Report("unchecked", None)
@@ -168,11 +176,11 @@ def _unchecked(finding: Finding) -> Report:
 
 def _resolve_aloud(asked: Settings) -> Result:
     result = resolve(asked)
-    fails_strict = asked.strict and not result.passes_strict
-    if result.is_new or result.needs_warning or fails_strict:
+    is_refused = result.is_refused_by(asked)
+    if result.is_new or result.needs_warning or is_refused:
         from . import log, wording
 
-        if fails_strict:
+        if is_refused:
             raise ToolchainError(wording.summary(result, "none", asked.dry_run), result.report)
         text = wording.summary(result, asked.fallback, asked.dry_run)
         if result.needs_warning:
@@ -197,11 +205,24 @@ def unserved(asked: Settings) -> Report | None:
 
 def _recalled(asked: Settings, hardware: object) -> Result | None:
     receipt = receipts.recall(asked, fingerprint.key(asked, hardware))
+    if not receipt and not asked.python:
+        # A command that is installed elsewhere may have served this interpreter.
+        named = asked.replace(python=asked.interpreter, path=asked.path or settings.own_path())
+        receipt = receipts.recall(named, fingerprint.key(named, hardware))
     return fit_to_process(receipt, asked, is_new=False) if receipt else None
 
 
 def resolve(asked: Settings) -> Result:
     """Raises only for a bad option: whatever else goes wrong, the program must go on."""
+    result = _found(asked)
+    if asked.require_gpu:
+        from .engine import gpu_gate
+
+        return gpu_gate.checked(result, asked)
+    return result
+
+
+def _found(asked: Settings) -> Result:
     report = unserved(asked)
     if report:
         return Result(report)

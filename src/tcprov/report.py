@@ -87,6 +87,11 @@ class Report(Frozen):
         return self.status in ("ready", "repaired")
 
     @property
+    def ran_on_gpu(self) -> bool:
+        """Whether Triton works with `env`, and its kernels gave right values on a visible GPU."""
+        return self.works and self.proof == "ran" and bool(self.ptxas)
+
+    @property
     def risks_wrong_results(self) -> bool:
         return any(f.code == WRONG_RESULTS and f.severity == "warning" for f in self.findings)
 

@@ -58,18 +58,22 @@ def summary(result: Result, fallback: str, dry_run: bool = False) -> str:
     if dry_run:
         last = "Nothing to repair." if report.status == "ready" else "Nothing was changed."
         return "\n".join([*lines, last])
+    if result.lacks_required_gpu:
+        return "\n".join(lines)
     start = "Ready. " if report.status == "ready" else ""
     if report.downloaded_bytes:
         start += f"Downloaded {megabytes(report.downloaded_bytes)}. "
-    return "\n".join([*lines, start + proof(report)])
+    return "\n".join([*lines, start + proof(report, result.is_quick)])
 
 
-def proof(report: Report) -> str:
+def proof(report: Report, is_quick: bool = False) -> str:
+    if not report.ptxas and is_quick:
+        return "The C++ compiler and Python's headers passed their tests."
     if not report.ptxas:
         return "torch.compile ran on the CPU and matched eager."
     archs = ", ".join(dict.fromkeys(use.arch for use in report.ptxas))
     ptxas = " and ".join(dict.fromkeys(use.version for use in report.ptxas))
-    if report.proof == "ran" and not report.backend:
+    if report.proof == "ran" and (is_quick or not report.backend):
         return f"Triton's test kernels ran on {archs} with ptxas {ptxas} and gave the right values."
     if report.proof == "ran":
         return f"torch.compile ran on {archs} with ptxas {ptxas} and matched eager."

@@ -1,11 +1,13 @@
 """Every check that needs a real GPU: Hopper, a CUDA 13 driver, and this interpreter's torch."""
 
 import json
+from contextlib import suppress
+from pathlib import Path
 
 import lab
 import pytest
 from gpu_lab import PROGRAMS, folder_of, import_first
-from machine import codes, finding
+from machine import QUICKER, codes, finding
 
 pytestmark = pytest.mark.gpu
 ACTIVATE = "import tcprov; print(tcprov.activate().status)"
@@ -155,3 +157,37 @@ def test_forced_jit_repairs_the_drivers_cache(gpu):
     env = {"CUDA_FORCE_PTX_JIT": "1", "CUDA_CACHE_DISABLE": "1"}
     report = gpu.ensure(command="doctor", env=env, code=1)
     assert report["env"]["CUDA_CACHE_DISABLE"] == "0"
+
+
+QUICK = """
+    import logging, tcprov
+    logging.getLogger("tcprov").setLevel("DEBUG")
+    logging.basicConfig()
+    report = tcprov.activate()
+    print(report.status, report.ran_on_gpu)
+"""
+
+
+def processes_of(machine):
+    found = []
+    for path in Path("/proc").glob("[0-9]*/environ"):
+        with suppress(OSError):
+            found += [path] if str(machine.home).encode() in path.read_bytes() else []
+    return found
+
+
+def test_a_first_start_runs_the_kernels_with_no_torch_and_leaves_nothing_behind(gpu):
+    run = gpu.program(QUICK)
+    assert run.stdout == "ready True\n" and "try_torch" not in run.stderr, run.stderr
+    assert '"packed_add", "wrong": 0' in run.stderr and "try_helper" in run.stderr
+    assert not processes_of(gpu)
+    report = gpu.ensure("--require-gpu", code=0)
+    assert report["is_cold"] and not gpu.ensure("--require-gpu", code=0)["is_cold"]
+    hidden = gpu.ensure("--require-gpu", env={"CUDA_VISIBLE_DEVICES": "", **QUICKER}, code=1)
+    assert "gpu-required" in codes(hidden)
+
+
+def test_a_first_start_on_a_miscompiling_triton_takes_the_full_proof(gpu):
+    import_first(gpu, lab.layer("triton==3.8.0"))
+    run = gpu.program(QUICK)
+    assert run.stdout == "repaired True\n" and "try_torch" in run.stderr

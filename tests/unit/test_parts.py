@@ -33,7 +33,7 @@ from tcprov.report import error
 from tcprov.smoke.failure import Failure
 from tcprov.smoke.torch_runs import TorchBuild, TorchRun
 from tcprov.survey.facts import Driver, Gpu
-from tcprov.warm import program_folders
+from tcprov.warm import program_folders, search_paths
 
 NOTHING = ([], set())
 NO_TRITON = lost(error("triton-missing", "Gone."), "triton")
@@ -316,6 +316,7 @@ def test_nvcc_suits_torch_the_gpu_and_the_libraries(world, cuda, gpu, library, r
 def test_the_hook_watches_every_library_that_runs_nvcc():
     modules = {library.module for library in nvcc.needs.LIBRARIES}
     assert modules <= set(startup.WATCHED) and modules <= set(triggers._RUN_NVCC)
+    assert modules <= set(search_paths._PACKAGE_PREFIXES)
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from machine import script
 from stand_ins import HEALTHY, failed, passed, ptxas, summary
 
 from tcprov.parts import ptxas as part
+from tcprov.parts.context import Outcome
 from tcprov.survey.facts import Gpu
 
 VARIABLE = "TRITON_PTXAS_PATH"
@@ -126,3 +127,26 @@ def test_only_its_own_canary_overrules_an_advisory(world, canary, lost):
     advisory = replace(context.manifest.advisories[0], triton=((3, 0), None), canary=canary)
     known = replace(context.manifest, advisories=(advisory,))
     assert summary(part.check(replace(context, manifest=known)))[1] == lost
+
+
+@pytest.mark.parametrize("fault", [None, "dot", "no launch", "repair"])
+def test_a_quick_test_can_only_pass(world, fault):
+    launchers = []
+
+    def kernels(request, env):
+        launchers.append(request["launcher"])
+        events = HEALTHY["try_kernels"](request, env)
+        if request["launcher"] == "libcuda" and fault == "dot":
+            events[-1]["wrong"] = 3
+        if request["launcher"] == "libcuda" and fault == "no launch":
+            events = HEALTHY["try_kernels"]({**request, "launcher": None}, env)
+        return events
+
+    world.answers["try_kernels"] = kernels
+    world.change(is_usual=True)
+    context = world.context().after(Outcome(env={"CC": "ours"} if fault == "repair" else {}))
+    outcome = part.check(context)
+    assert (outcome.proof, outcome.is_quick) == ("ran", not fault)
+    assert (launchers[-1], bool(outcome.inductor_run)) == (
+        ("torch", True) if fault else ("libcuda", False)
+    )

@@ -41,6 +41,7 @@ if TYPE_CHECKING:
         where: str | None  # the `whereabouts` in which the faults were found
         expires: float | None
         python: str  # an interpreter that can import tcprov
+        is_quick: bool  # Inductor itself has not been tried
 
     class Question(TypedDict):
         """What a running program asks of tcprov."""

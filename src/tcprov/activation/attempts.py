@@ -27,9 +27,12 @@ def compile_forward(attempt: Attempt, graph: Any, inputs: Any, patches: dict[str
     devices = graphs.devices(graph, inputs)
     may_divert = _backend() != "none" and not graphs.is_to_be_saved(patches)
     has_one_try = graphs.discards_parameters(patches)
-    has_lazy_backward = graphs.needs_gradients(graph) and not _can_lower_backward_now()
+    has_backward = graphs.needs_gradients(graph)
+    has_lazy_backward = has_backward and not _can_lower_backward_now()
     if (has_one_try or has_lazy_backward) and graphs.computes_on(graph, "cpu"):
         recheck.fetch_cpp_compiler(patches)
+    if has_one_try or graphs.has_several_ranks():
+        recheck.finish_proof(patches)  # these can act only on what is known beforehand
     known_beforehand = {fault["ability"] for fault in recheck.known_faults()}
 
     def may_divert_for(fault: Fault) -> bool:
@@ -53,7 +56,12 @@ def compile_forward(attempt: Attempt, graph: Any, inputs: Any, patches: dict[str
         spare = graphs.copy_of(graph)
         try:
             with _backward_now(may_divert and bool(recheck.known_faults())):
-                return attempt(graph)
+                compiled = attempt(graph)
+            # A forward graph with no kernel shows nothing of the tools that its backward needs.
+            if has_backward and not graphs.any_kernel_made() and recheck.finish_proof(patches):
+                graph = spare
+                continue
+            return compiled
         except Exception as error:
             if blame.passes_through(error):
                 raise

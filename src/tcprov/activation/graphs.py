@@ -85,6 +85,10 @@ def discards_parameters(patches: dict[str, Any]) -> bool:
     return bool(is_frozen and setting("freezing_discard_parameters", patches))
 
 
+def any_kernel_made() -> bool:
+    return bool(getattr(sys.modules.get("torch._inductor.metrics"), "generated_kernel_count", 0))
+
+
 def has_several_ranks() -> bool:
     distributed = torch.distributed
     if distributed.is_available() and distributed.is_initialized():

@@ -97,6 +97,15 @@ def before_compiling(patches: dict[str, Any]) -> None:
             _once("renewal", patches)
 
 
+def finish_proof(patches: dict[str, Any]) -> bool:
+    """Follow a quick proof with the full one. Returns whether that found anything."""
+    with lock():
+        if not InForce.orders or not InForce.orders.get("is_quick"):
+            return False
+        known = len(known_faults())
+        return _once("proof", patches) or len(known_faults()) > known
+
+
 def fetch_cpp_compiler(patches: dict[str, Any]) -> None:
     with lock():
         if any(fault["can_be_fetched"] for fault in known_faults()):

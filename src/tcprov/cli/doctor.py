@@ -33,10 +33,13 @@ _OUTCOMES = {
 @options.as_json
 def doctor(as_json: bool, smoke: bool, **chosen: Any) -> None:
     """Check everything and explain. Nothing is downloaded or remembered."""
-    settings = options.read({**chosen, "dry_run": True}).replace(smoke=smoke)
+    settings = options.read({**chosen, "dry_run": True})
+    settings = settings.replace(smoke=smoke or settings.require_gpu)
     if not as_json:
         click.echo(f"tcprov {__version__} on {platform.system()} {platform.machine()}")
-        click.echo(f"serving {settings.interpreter}")
+        click.echo(
+            ", ".join(filter(None, [f"serving {settings.interpreter}", settings.why_python]))
+        )
     from tcprov.engine.diagnosis import Diagnosis, diagnose
 
     unserved = api.disabled_report() if is_disabled() else api.unserved(settings)

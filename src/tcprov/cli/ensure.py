@@ -32,7 +32,7 @@ _CARRIER_LIMITS = (
 
 
 def _fails(result: Result, settings: Settings) -> bool:
-    return result.report.status == "unusable" or (settings.strict and not result.passes_strict)
+    return result.report.status == "unusable" or result.is_refused_by(settings)
 
 
 @click.command()
@@ -50,6 +50,7 @@ def ensure(as_json: bool, persist: bool, **chosen: Any) -> None:
             else click.echo(report.findings[0].message)
         )
     settings = options.read(chosen)
+    options.say_which(settings)
     result = api.resolve(settings)
     report = options.noting_what_hides_triton(result.report)
     result = result.replace(report=report)
@@ -76,6 +77,7 @@ def _program_folder(command: tuple[str, ...]) -> str:
 def _for_another_program(settings: Settings) -> Result:
     result = api.resolve(settings)
     if result.is_new or result.needs_warning or _fails(result, settings):
+        options.say_which(settings)
         log.to_stderr(wording.summary(result, settings.fallback))
     falls_back = result.report.status == "fallback" and settings.fallback != "none"
     if falls_back or (result.is_new and result.report.env.get(TARGETS_VARIABLE)):
@@ -92,9 +94,9 @@ def run(command: tuple[str, ...], **chosen: Any) -> None:
 
     environ = dict(os.environ)
     if not is_disabled():
-        settings = options.read(chosen, choices.OPERATOR)
+        settings = options.read(chosen, choices.OPERATOR, command)
         result = _for_another_program(options.as_seen_from(_program_folder(command), settings))
-        if settings.strict and _fails(result, settings):
+        if result.is_refused_by(settings):
             sys.exit(1)
         environ = undo_record.overlay(environ, result.report.env)
     # Python ignores these two, and the command would inherit that.
@@ -112,17 +114,19 @@ class _FailsInEval(click.Command):
     """`eval "$(...)"` drops the exit code, so every failure must also print `false`."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        # A file of variables is not run, and that word would spoil it.
+        ctx.meta["failure"] = "" if "dotenv" in " ".join(args).lower() else "false\n"
         try:
             return super().parse_args(ctx, args)
         except click.UsageError:
-            click.echo("false")
+            click.echo(ctx.meta["failure"], nl=False)
             raise
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
         except BaseException:
-            click.echo("false")
+            click.echo(ctx.meta["failure"], nl=False)
             raise
 
 
@@ -130,7 +134,7 @@ class _FailsInEval(click.Command):
 @options.toolchain
 @click.option(
     "--shell",
-    type=click.Choice(["bash", "zsh", "sh", "fish"], case_sensitive=False),
+    type=click.Choice(["bash", "zsh", "sh", "fish", "dotenv"], case_sensitive=False),
     help="Default: from $SHELL.",
 )
 @click.option("--undo", is_flag=True, help="Put back what the variables held before tcprov.")
@@ -156,10 +160,12 @@ def env(shell: str | None, undo: bool, if_needed: bool, **chosen: Any) -> None:
         if _fails(result, settings):
             sys.exit(1)
         changes = dict(result.report.env)
+    shell = shell or ("fish" if os.path.basename(os.environ.get("SHELL", "")) == "fish" else "sh")
     for name, value in changes.items():
-        if not shells.can_name(name) and value is not None and not undo:
-            advice = "start the program with `tcprov run -- ...` instead."
-            click.echo(f"tcprov: no shell can export {name}; {advice}", err=True)
+        objection = shells.objection(shell, name, value)
+        if objection and value is not None and not undo:
+            log.to_stderr(f"{objection}; start the program with `tcprov run -- ...` instead.")
             sys.exit(1)
-    is_fish = (shell or os.path.basename(os.environ.get("SHELL", ""))) == "fish"
-    click.echo(os.fsencode(shells.script(changes, is_fish)), nl=False)
+        if objection and shell == "dotenv":
+            log.to_stderr(f"{objection}, so it is left out.")
+    click.echo(os.fsencode(shells.script(shell, changes)), nl=False)

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from typing import TYPE_CHECKING, Any, cast
 
 import click
 
-from tcprov import api
+from tcprov import api, log
 from tcprov import hook as files
-from tcprov.report import ToolchainError
-from tcprov.warm.settings import Settings
+from tcprov.hook import lasting_copy
+from tcprov.report import OptionError, ToolchainError
+from tcprov.warm.settings import Settings, is_disabled
 
-from . import options
+from . import environments, options
 
 if TYPE_CHECKING:
     from tcprov.activation import Question
@@ -27,7 +29,20 @@ _STORED = (
     "offline",
     "nvcc",
     "compat",
+    "require_gpu",
 )
+
+
+def _refuse_or_warn_of_empty(settings: Settings) -> None:
+    if environments.has_torch_or_triton(settings.interpreter):
+        return
+    problem = f"neither torch nor Triton is installed for {settings.interpreter}"
+    marks = (os.path.join(sys.prefix, name) for name in ("uv-receipt.toml", "pipx_metadata.json"))
+    if not settings.python and (lasting_copy.is_needed() or any(map(os.path.exists, marks))):
+        raise OptionError(
+            f"{problem}, which is tcprov's own: activate your environment, or name it with --python"
+        )
+    log.to_stderr(f"warning: {problem}. The hook acts once one is; --python names another.")
 
 
 def install_and_say(settings: Settings, chosen: dict[str, Any], to_stderr: bool = False) -> None:
@@ -37,12 +52,19 @@ def install_and_say(settings: Settings, chosen: dict[str, Any], to_stderr: bool 
         "ptxas": "ptxas" in chosen and settings.ptxas,
     }
     stored = {name: str(chosen[name]) for name in _STORED if chosen.get(name)}
-    written = " and ".join(map(str, files.install(settings.interpreter, stored)))
+    _refuse_or_warn_of_empty(settings)
+    written = ", ".join(map(str, files.install(settings.interpreter, stored)))
     click.echo(f"Wrote {written}.", err=to_stderr)
     undo = "`tcprov hook remove` undoes that."
     click.echo(
         f"Programs in this environment now activate tcprov when they compile; {undo}", err=to_stderr
     )
+
+
+def _read(chosen: dict[str, Any]) -> Settings:
+    settings = options.read(chosen)
+    options.say_which(settings)
+    return settings
 
 
 @click.group()
@@ -55,25 +77,31 @@ def hook() -> None:
 @options.nvcc
 def install(**chosen: Any) -> None:
     """Add the hook to the environment's site-packages."""
-    install_and_say(options.read(chosen), options.given(chosen))
+    install_and_say(_read(chosen), options.given(chosen))
 
 
 @hook.command()
 @options.python
 def remove(**chosen: Any) -> None:
     """Take the hook out."""
-    removed = " and ".join(map(str, files.remove(options.read(chosen).interpreter)))
+    removed = ", ".join(map(str, files.remove(_read(chosen).interpreter)))
     click.echo(f"Removed {removed}." if removed else "The hook is not installed.")
 
 
 @hook.command()
 @options.python
 def status(**chosen: Any) -> None:
-    """Say whether the hook is installed."""
-    found = files.installed(options.read(chosen).interpreter)
-    click.echo(
-        f"The hook is installed: {found[0]}" if len(found) == 2 else "The hook is not installed."
-    )
+    """Say whether the hook is installed, and whether it works."""
+    python = _read(chosen).interpreter
+    found = files.installed(python)
+    if len(found) < 2:
+        return click.echo("The hook is not installed.")
+    click.echo(f"The hook is installed: {found[0]}")
+    fault = files.fault(python)
+    if fault:
+        click.echo(f"It does not work: {fault}. `tcprov hook install` mends it.")
+        sys.exit(1)
+    click.echo("It works, but TCPROV_DISABLE turns it off here." if is_disabled() else "It works.")
 
 
 @hook.command(hidden=True)

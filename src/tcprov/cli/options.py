@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import click
@@ -38,7 +38,7 @@ offline = click.option("--offline", is_flag=True, help="Use no network.")
 nvcc = click.option("--nvcc", is_flag=True, help="Also provide a CUDA toolkit that suits torch.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 _TOOLCHAIN = (
-    click.option("--arch", multiple=True, help="Provision for these GPUs, such as sm_121."),
+    click.option("--arch", multiple=True, help="Provision for these GPUs, such as sm_121 or H100."),
     click.option("--driver-cuda", metavar="X.Y", help="The CUDA version of the target's driver."),
     python,
     click.option(
@@ -47,6 +47,7 @@ _TOOLCHAIN = (
     click.option("--no-system", is_flag=True, help="Ignore toolkits outside the environment."),
     click.option("--fallback", metavar="NAME", help="aot_eager, eager, cudagraphs or none."),
     click.option("--strict", is_flag=True, help="Fail unless Inductor works and can be trusted."),
+    click.option("--require-gpu", is_flag=True, help="Fail unless kernels run on a visible GPU."),
     offline,
     nvcc,
     click.option(
@@ -68,9 +69,30 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value not in (None, False, ())}
 
 
-def read(options: dict[str, Any], chooser: str = choices.APPLICATION) -> Settings:
-    asked = settings.read(**{"python": settings.default_python(), **given(options)})
-    return asked.replace(choices=choices.made_by(chooser, given(options), asked))
+def read(
+    options: dict[str, Any], chooser: str = choices.APPLICATION, command: Sequence[str] = ()
+) -> Settings:
+    chosen, served = given(options), None
+    if "python" not in chosen:
+        served = _meant_by(command) if command else settings.default_python()
+    asked = settings.read(**{"python": served and served[0], **chosen})
+    return asked.replace(
+        choices=choices.made_by(chooser, chosen, asked),
+        why_python=served[1] if served and asked.python else None,
+    )
+
+
+def _meant_by(command: Sequence[str]) -> settings.Served | None:
+    from . import environments
+
+    return environments.for_command(command)
+
+
+def say_which(asked: Settings) -> None:
+    if asked.why_python:
+        from tcprov.log import to_stderr
+
+        to_stderr(f"Serving {asked.python}, {asked.why_python}.")
 
 
 def as_seen_from(folder: str, asked: Settings) -> Settings:

@@ -16,13 +16,14 @@ from tcprov.survey.gpus import find_driver
 from tcprov.warm.receipts import Receipt
 from tcprov.warm.settings import Settings
 
-from . import conclusion, loop, parts_list
+from . import conclusion, head_start, loop, parts_list
 
 
 def with_driver(settings: Settings, work: Callable[[Runner, Driver], Receipt]) -> Receipt:
     """Even a survey that cannot be made ends in a receipt."""
     try:
         with scratch.runner_for(settings) as runner:
+            head_start.take(settings, runner)
             return work(runner, find_driver(runner))
     except OptionError:
         raise

@@ -10,7 +10,7 @@ from tcprov.frozen import FrozenDict
 from tcprov.parts.context import Context, Memory, Outcome, Stamp, stamps
 from tcprov.report import Backend, Finding, Report, Status
 from tcprov.survey import toolkits
-from tcprov.warm import abilities, receipts
+from tcprov.warm import abilities, fingerprint, receipts
 from tcprov.warm.receipts import Receipt
 from tcprov.warm.settings import Settings, package_folders
 
@@ -47,6 +47,7 @@ def receipt_of(context: Context) -> Receipt:
         folders=context.folders,
         stamps=list({stamp[:2]: stamp for stamp in depends_on}.values()),
         serves_gpu=bool(machine.gpus),
+        is_quick=found.is_quick,
         packages={name: os.path.dirname(p.folder) for name, p in packages.items() if p},
     )
 
@@ -107,9 +108,8 @@ def _remembered_as(found: Outcome, report: Report, settings: Settings) -> Receip
     expires = None
     if memory >= Memory.BRIEF:
         expires = time.time() + (0 if memory == Memory.NONE else receipts.FAILURE_SECONDS)
-    return Receipt(
-        report, expires=expires, python=settings.interpreter, reach=reach, losses=found.losses
-    )
+    python = fingerprint.lasting_interpreter(settings.interpreter)
+    return Receipt(report, expires=expires, python=python, reach=reach, losses=found.losses)
 
 
 def _with_suspects_blamed(found: Outcome) -> tuple[Finding, ...]:
@@ -129,7 +129,9 @@ def _installs(context: Context) -> list[Stamp]:
     # A program's own folder is left out too: it changes with every script, and the key covers it.
     folders = python.path[1:] if context.settings.path else python.path
     sites = [f for f in folders if f.endswith("-packages") or not f.startswith(standard)]
-    own = stamps(context.settings.manifest_path, context.runner.python)
+    own = stamps(
+        context.settings.manifest_path, fingerprint.lasting_interpreter(context.runner.python)
+    )
     return [*own, *stamps(*sites, kind="packages")]
 
 

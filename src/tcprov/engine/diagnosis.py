@@ -17,7 +17,7 @@ from tcprov.warm.receipts import Receipt
 from tcprov.warm.result import fit_to_process
 from tcprov.warm.settings import Settings
 
-from . import check, conclusion, preflight
+from . import check, conclusion, gpu_gate, preflight
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,8 @@ def diagnose(settings: Settings) -> Diagnosis:
         context = check.everything(settings, runner, driver)
         receipt = conclusion.receipt_of(context)
         result = fit_to_process(receipt, settings, is_new=True)
+        if settings.require_gpu:
+            result = gpu_gate.checked(result, settings)
         report = result.report
         try:
             diagnosis = _describe(context, report)

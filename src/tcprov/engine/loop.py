@@ -21,6 +21,8 @@ from .parts_list import Parts
 def first_context(settings: Settings, runner: Runner, driver: Driver) -> Context:
     known = manifest.load(settings.manifest_path)
     torch_build = TorchBuildProbe(runner, {})
+    if not settings.quick:
+        torch_build.start()
     variables = {FIRST_VARIABLE, *(rules.second.variable for rules in known.triton if rules.second)}
     machine = find_machine(runner, driver, gpus.to_serve(driver, settings.arch), sorted(variables))
     supplier = Supplier(settings, Store.of(settings), machine.python.prefix)

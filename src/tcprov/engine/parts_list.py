@@ -22,6 +22,7 @@ from tcprov.parts import (
     torch_code,
     torch_install,
     triton_install,
+    usual,
 )
 from tcprov.parts.context import Part
 
@@ -37,6 +38,7 @@ TARGETS: Parts = (
 )
 TOOLCHAIN: Parts = (
     ("Triton", triton_install.check),
+    ("torch's build", usual.check),
     ("the cache folders", folders.check),
     ("ptxas", ptxas.rule_out),
     ("the C++ compiler", cxx_compiler.check),

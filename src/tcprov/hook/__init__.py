@@ -1,4 +1,4 @@
-"""Install and remove the hook: a .pth file, and the small module that it imports."""
+"""Install, check and remove the hook: a small module, and the files that make Python import it."""
 
 from __future__ import annotations
 
@@ -13,8 +13,23 @@ from pathlib import Path
 
 from tcprov.report import OptionError
 
+from . import lasting_copy
+
 MODULE = "_tcprov_hook"
 _PTH = f'import sys; exec("try: import {MODULE}\\nexcept Exception: pass")\n'
+_START = f"{MODULE}:started\n"  # PEP 829's successor to import lines in .pth files
+_CHECK = f"""
+import subprocess, sys
+finders = [finder for finder in sys.meta_path if type(finder).__module__ == "{MODULE}"]
+if not finders:
+    sys.exit("Python does not load it at its start")
+try:
+    finders[0].load()
+    if not finders[0].config["is_own"]:
+        subprocess.check_output([finders[0].config["python"], "-E", "-m", "tcprov", "--version"])
+except Exception:
+    sys.exit("the tcprov that installed it is gone from " + finders[0].config["package"])
+"""
 _ASK = "import json, sys, sysconfig; print(json.dumps([sysconfig.get_path('purelib'), sys.prefix]))"
 
 
@@ -30,7 +45,7 @@ def _environment(python: str) -> tuple[Path, str]:
 
 
 def _files(site: Path) -> list[Path]:
-    return [site / "tcprov-hook.pth", site / f"{MODULE}.py"]
+    return [site / "tcprov-hook.pth", site / f"{MODULE}.py", site / "tcprov-hook.start"]
 
 
 def _write(path: Path, text: str) -> None:
@@ -58,18 +73,30 @@ def install(python: str, options: Mapping[str, str]) -> list[Path]:
         "package": os.path.dirname(os.path.dirname(os.path.abspath(__file__))),
         "options": dict(options),
     }
-    pth, module = _files(site)
+    if not config["is_own"] and lasting_copy.is_needed():
+        config["python"], config["package"] = lasting_copy.make(site)
+    elif not sys.prefix.startswith(str(site)):
+        lasting_copy.remove(site)
+    pth, module, start = _files(site)
     source = (Path(__file__).parent / "startup.py").read_text("ascii")
     _write(module, f"{source}\n\nstart({config!a})\n")
     _remove_bytecode(site)
     # Now, since its users may be unable to write bytecode, and every start would compile it.
     subprocess.run([python, "-I", "-S", "-m", "py_compile", module], check=False)
     _write(pth, _PTH)
-    return [pth, module]
+    _write(start, _START)
+    return [pth, module, start]
 
 
 def installed(python: str) -> list[Path]:
     return [path for path in _files(_environment(python)[0]) if path.exists()]
+
+
+def fault(python: str) -> str | None:
+    """Why the installed hook would do nothing."""
+    env = {name: value for name, value in os.environ.items() if name != "TCPROV_DISABLE"}
+    run = subprocess.run([python, "-I", "-c", _CHECK], env=env, capture_output=True, text=True)
+    return (run.stderr.splitlines() or ["it crashes"])[-1] if run.returncode else None
 
 
 def remove(python: str) -> list[Path]:
@@ -77,4 +104,5 @@ def remove(python: str) -> list[Path]:
     for path in files:
         path.unlink()
         _remove_bytecode(path.parent)
+        lasting_copy.remove(path.parent)
     return files

@@ -28,7 +28,7 @@ class Finder:
                 self.triggers = self.load()
             return self.triggers and self.triggers.find_spec(name, path, target)
         except Exception:
-            return None  # tcprov was uninstalled or is damaged; the program goes on without it
+            return None  # tcprov was uninstalled or is damaged; `tcprov hook status` tells
 
     def load(self) -> "Any":
         import importlib.util
@@ -49,3 +49,7 @@ def start(config: "dict[str, Any]") -> None:
     switch = os.environ.get("TCPROV_DISABLE", "").strip().lower()
     if switch in ("", "0", "false", "no", "off", "n"):
         sys.meta_path.insert(0, Finder(config))
+
+
+def started() -> None:
+    """A .start file must name a function. Importing this module has done the work."""

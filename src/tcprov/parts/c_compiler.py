@@ -91,7 +91,7 @@ def prove(context: Context) -> Outcome:
 
 
 def _simple_fault(context: Context, compiler: str, changes: variables.Changes) -> str | None:
-    return compilers.build_fault(context.runner, compiler, env={**context.probe_env, **changes})
+    return compilers.Build(context.runner, compiler, env={**context.probe_env, **changes}).fault()
 
 
 def _helper_fault(context: Context, compiler: str, changes: variables.Changes) -> str | None:

@@ -54,6 +54,7 @@ class Outcome:
     losses: tuple[Loss, ...] = ()
     memory: Memory = Memory.LASTING  # a loss that is not certain makes it brief in any case
     is_checked: bool = True
+    is_quick: bool = False  # the test of Inductor itself was left out
     ends_run: bool = False  # later parts would have nothing to look at
     suspects: tuple[Finding, ...] = ()  # warnings that become errors if a failure is unexplained
     cured: tuple[Loss, ...] = ()  # earlier losses that no longer hold, with their findings
@@ -79,6 +80,7 @@ class Outcome:
             cured=self.cured + later.cured,
             memory=max(self.memory, later.memory),
             is_checked=self.is_checked and later.is_checked,
+            is_quick=self.is_quick or later.is_quick,
             ends_run=self.ends_run or later.ends_run,
             suspects=self.suspects + later.suspects,
             undone_if_eager_fails=self.undone_if_eager_fails + later.undone_if_eager_fails,
@@ -129,7 +131,7 @@ class Context:
     runner: Runner
     supplier: Supplier
     machine: Machine
-    torch_build: TorchBuildProbe  # started first, since importing torch takes seconds
+    torch_build: TorchBuildProbe  # for a full proof it starts first, since it takes seconds
     helper_builds: HelperBuilds
     so_far: Outcome = Outcome()
 
@@ -172,6 +174,14 @@ class Context:
     def can_test(self) -> bool:
         """Whether a smoke test is wanted, and the tools that it needs are really there."""
         return self.settings.smoke and not self.supplier.has_promised
+
+    @property
+    def is_quick(self) -> bool:
+        """Whether the proof may leave torch out: all is usual, and nothing has needed repair."""
+        found = self.so_far
+        is_broken = any(not loss.can_be_fetched for loss in found.losses)
+        is_clean = found.is_checked and not (is_broken or found.suspects or self.probe_env)
+        return self.machine.is_usual and is_clean
 
     @property
     def can_launch(self) -> bool:

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from tcprov.manifest import Tool
+from tcprov.process.children import Runner
 from tcprov.report import OptionError, error, fixed, warning
 from tcprov.smoke import variables
 from tcprov.smoke.torch_runs import TorchTest
@@ -62,7 +63,7 @@ def prove_on_cpu(context: Context) -> Outcome:
     is_due = context.can_test and context.so_far.is_checked and not context.is_blocked
     if not torch or context.machine.gpus or not is_due:
         return Outcome()
-    return _proved(context, torch)
+    return Outcome(proof="compiled", is_quick=True) if context.is_quick else _proved(context, torch)
 
 
 def for_a_graph(context: Context) -> Outcome:
@@ -79,23 +80,35 @@ def for_a_graph(context: Context) -> Outcome:
     return Outcome(cured=awaited) + replace(_proved(context, torch), inductor_run=None)
 
 
-def _in_use(context: Context) -> list[str]:
+def _named_in(environ: Mapping[str, str]) -> list[str]:
     """CXX may hold arguments, as in `ccache g++`."""
-    named = context.env.get("CXX", "g++")
+    named = environ.get("CXX", "g++")
     try:
         return shlex.split(named) or [named]
     except ValueError:
         return [named]
 
 
+def _in_use(context: Context) -> list[str]:
+    return _named_in(context.env)
+
+
+def start_test(
+    runner: Runner,
+    torch: Torch,
+    command: list[str] | None = None,
+    env: variables.Changes | None = None,
+) -> compilers.Build:
+    flags = [f"-std={torch.cpp_standard}", "-fopenmp"]
+    command = command or _named_in(runner.environ)
+    return compilers.Build(runner, command, *flags, source=_SOURCE, suffix=".cpp", env=env)
+
+
 def _fault(
     context: Context, torch: Torch, command: list[str], changes: variables.Changes | None = None
 ) -> str | None:
-    flags = [f"-std={torch.cpp_standard}", "-fopenmp"]
     env = {**context.probe_env, **(changes or {})}
-    return compilers.build_fault(
-        context.runner, command, *flags, source=_SOURCE, suffix=".cpp", env=env
-    )
+    return start_test(context.runner, torch, command, env).fault()
 
 
 def _problem(context: Context, torch: Torch) -> str | None:
@@ -217,8 +230,9 @@ def _use(context: Context, compiler: str, problem: str, name: str) -> Outcome:
 def _linking_libcuda(context: Context, compiler: str) -> Outcome:
     """AOTInductor links with -lcuda, and a compiler with its own sysroot looks only there."""
     library = context.machine.driver.library
-    if not library or not compilers.build_fault(
-        context.runner, [compiler], "-lcuda", env=context.probe_env
+    if (
+        not library
+        or not compilers.Build(context.runner, [compiler], "-lcuda", env=context.probe_env).fault()
     ):
         return Outcome()
     target = gpus.lasting_name(library)

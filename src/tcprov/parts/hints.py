@@ -7,10 +7,13 @@ import re
 import shlex
 from typing import TYPE_CHECKING, Literal
 
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
 from tcprov.manifest import Manifest, Tool
 from tcprov.report import Finding, error, warning
 from tcprov.smoke.failure import Failure
 from tcprov.survey import host
+from tcprov.survey.compilers import on_path
 from tcprov.survey.facts import Torch
 from tcprov.warm.parsing import dotted
 
@@ -42,15 +45,8 @@ def install_from_system(part: Literal["c", "c++", "headers"], python: str = "") 
 
 
 def lookup_stamps(context: Context, program: str, kind: StampKind = "file") -> tuple[Stamp, ...]:
-    """The program that PATH leads to, and each place where another would come before it."""
-    if os.sep in program:
-        return stamps(program)
-    found: tuple[Stamp, ...] = ()
-    for folder in dict.fromkeys(context.env.get("PATH", os.defpath).split(os.pathsep)):
-        found += stamps(os.path.join(folder, program) if os.path.isabs(folder) else None, kind=kind)
-        if found and found[-1].state:
-            break
-    return found
+    """The program that PATH leads to. Another that comes before it changes the receipt's key."""
+    return stamps(program if os.sep in program else on_path(program, context.env), kind=kind)
 
 
 def air_gap(tool: Tool, spec: str) -> str:
@@ -83,6 +79,18 @@ def wanted_triton(torch: Torch | None, manifest: Manifest) -> tuple[str, str] | 
     paired = [rules for rules in manifest.triton if torch.release in rules.torch]
     listed = ("triton", f"=={dotted(paired[0].release)}.*") if paired else None
     return torch.wants_triton or listed
+
+
+def is_pair(context: Context) -> bool | None:
+    """Whether this Triton is the one that torch is made for; None where that is not known."""
+    wanted, triton = wanted_triton(context.machine.torch, context.manifest), context.machine.triton
+    if not wanted or not triton:
+        return None
+    try:
+        versions = SpecifierSet(wanted[1].split("+")[0])
+        return versions.contains(triton.version.split("+")[0], prereleases=True)
+    except (InvalidSpecifier, ValueError):
+        return None
 
 
 def triton_requirement(torch: Torch | None, manifest: Manifest) -> str:

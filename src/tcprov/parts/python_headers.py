@@ -67,7 +67,7 @@ def _serve(context: Context, folders: list[str]) -> bool:
     flags = [f"-I{folder}" for folder in folders]
     source = _SOURCE.format(*context.machine.python.version)
     env = context.probe_env
-    return not compilers.build_fault(context.runner, compiler, *flags, source=source, env=env)
+    return not compilers.Build(context.runner, compiler, *flags, source=source, env=env).fault()
 
 
 def _borrowed(context: Context) -> list[str] | None:

@@ -5,8 +5,6 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
-
 from tcprov.report import Finding, error, info, warning
 from tcprov.smoke import error_text
 from tcprov.survey.facts import Triton
@@ -59,18 +57,10 @@ def _owned_twice(triton: Triton, requirement: str) -> list[Finding]:
     return [warning("triton-owned-twice", message, hint)]
 
 
-def _matches(triton: Triton, specifier: str) -> bool:
-    try:
-        wanted = SpecifierSet(specifier.split("+")[0])
-        return wanted.contains(triton.version.split("+")[0], prereleases=True)
-    except (InvalidSpecifier, ValueError):
-        return True
-
-
 def _mismatch(context: Context, triton: Triton, requirement: str) -> list[Finding]:
     torch = context.machine.torch
     wanted = hints.wanted_triton(torch, context.manifest)
-    if not torch or not wanted or _matches(triton, wanted[1]):
+    if not torch or not wanted or hints.is_pair(context) is not False:
         return []
     message = f"torch {torch.version} is made for {''.join(wanted)}, but {triton} is installed."
     return [warning("triton-mismatch", message, f"pip install {requirement}")]

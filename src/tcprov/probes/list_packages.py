@@ -15,6 +15,8 @@ from typing import Any
 import probe_io
 import triton_releases
 
+INDUCTOR_IMPORTS = ("filelock", "jinja2", "mpmath", "networkx", "sympy", "typing_extensions")
+
 
 def package_folder(name: str) -> str | None:
     spec = importlib.util.find_spec(name)
@@ -69,6 +71,7 @@ def torch() -> dict[str, Any]:
         "cpp_standard": standard[1] if standard else "c++17",
         "runs_openssl": '"openssl"' in read(f"{folder}/_inductor/codecache.py") and not is_off,
         "needs_user_name": "KeyError" not in read(f"{folder}/_inductor/runtime/cache_dir_utils.py"),
+        "lacks_modules": not all(map(importlib.util.find_spec, INDUCTOR_IMPORTS)),
         "folder": folder,
         "version": build["__version__"],
         "cuda": build.get("cuda"),

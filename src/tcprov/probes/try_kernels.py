@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import glob
+import importlib
 import json
 import math
+import operator
 import os
 import random
 import re
 import struct
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +44,7 @@ def example(name: str) -> tuple[list[list[float]], list[float]]:
         return [x], [math.exp(value) / total for value in x[:1024]]
     if name == "dot":
         rows, columns = [x[n : n + 64] for n in range(0, 4096, 64)], [y[n::64] for n in range(64)]
-        return [x, y], [sum(a * b for a, b in zip(r, c)) for r in rows for c in columns]
+        return [x, y], [sum(map(operator.mul, r, c)) for r in rows for c in columns]
     in_odd_row = [(n * 9 + 1) % 1000 if n // 8 % 2 else n for n in range(256)]
     return [], [0 if n % 2 else value for n, value in enumerate(in_odd_row)]
 
@@ -101,7 +105,27 @@ def attempt(name: str) -> dict[str, Any]:
     return {"wrong": sum(not math.isclose(a, b, rel_tol=1e-4, abs_tol=1e-6) for a, b in pairs)}
 
 
+def prepare_gpu() -> None:
+    """The driver starts, and makes its context, while Triton is imported and compiles."""
+    has_asked = threading.Event()
+
+    def work() -> None:
+        with contextlib.suppress(Exception):  # a launch meets the same fault, and reports it
+            try:
+                request["gpu"] = libcuda_launch.capability(request["device"])
+            finally:
+                has_asked.set()
+            libcuda_launch.Gpu(request["device"])
+
+    threading.Thread(target=work, daemon=True).start()
+    with contextlib.suppress(Exception):
+        importlib.import_module("smoke_kernels")
+    has_asked.wait()
+
+
 def main() -> None:
+    if request["gpu"] is None:
+        prepare_gpu()
     if request["stand_in"]:
         variable, version = request["stand_in"]
         os.environ[variable] = triton_releases.stand_in_ptxas(version)

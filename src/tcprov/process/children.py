@@ -12,7 +12,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any, Literal
 
@@ -23,6 +23,7 @@ from tcprov.warm.undo_record import overlay
 PROBES = Path(__file__).parent.parent / "probes"
 KEPT_OUTPUT_BYTES = 64 << 10
 MAX_OUTPUT_BYTES = 64 << 20
+_CACHES = {"TRITON_CACHE_DIR": "triton", "TORCHINDUCTOR_CACHE_DIR": "inductor"}
 
 # Signals from outside, as from the kernel when memory runs out. A crash is not among them.
 _OUTSIDE_SIGNALS = ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP", "SIGXCPU", "SIGXFSZ")
@@ -187,6 +188,23 @@ class Child:
         return result
 
 
+def _quick_question(*argv: str) -> Result:
+    """Of a program as the user would start it here, before there is a Runner."""
+    try:
+        return Child(argv, {**os.environ, "TCPROV_DISABLE": "1"}, os.curdir, 60).result()
+    except NoAnswer:
+        return Result(1, "")
+
+
+def succeeds(*argv: str) -> bool:
+    return _quick_question(*argv).ok
+
+
+def answer_of(*argv: str) -> str:
+    result = _quick_question(*argv)
+    return result.output if result.ok else ""
+
+
 @dataclass(frozen=True)
 class Runner:
     """Starts children in a scratch folder, with the user's environment."""
@@ -198,6 +216,28 @@ class Runner:
     path: tuple[str, ...] | None = None  # the served program's sys.path, where there is a program
     program_folder: str | None = None
     started: list[Child] = field(default_factory=list)  # so that none outlives an interrupt
+    is_ahead: bool = False  # its children wait in `unclaimed` for whoever asks for the same
+    unclaimed: dict[object, Child] = field(default_factory=dict)
+
+    def ahead(self) -> Runner:
+        return replace(self, is_ahead=True)
+
+    def cancel_unclaimed(self) -> None:
+        while self.unclaimed:
+            self.unclaimed.popitem()[1].cancel()
+
+    def start(
+        self, argv: Sequence[str], changes: Mapping[str, str | None] | None, seconds: float
+    ) -> Child:
+        env = self._env(changes)
+        key = (*argv, frozenset(item for item in env.items() if item[0] not in _CACHES))
+        child = None if self.is_ahead else self.unclaimed.pop(key, None)
+        if not child:
+            child = Child(argv, env, self.scratch, seconds)
+            self.started.append(child)
+        if self.is_ahead:
+            self.unclaimed[key] = child
+        return child
 
     def _env(self, changes: Mapping[str, str | None] | None) -> dict[str, str]:
         fixed = {"TMPDIR": self.scratch, "TCPROV_DISABLE": "1"}
@@ -206,10 +246,7 @@ class Runner:
     def empty_caches(self) -> dict[str, str]:
         """Without these, a ptxas that cannot compile anything may pass."""
         folder = tempfile.mkdtemp(dir=self.scratch)
-        return {
-            "TRITON_CACHE_DIR": f"{folder}/triton",
-            "TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor",
-        }
+        return {name: f"{folder}/{inner}" for name, inner in _CACHES.items()}
 
     def run(
         self,
@@ -217,7 +254,7 @@ class Runner:
         env: Mapping[str, str | None] | None = None,
         limit: float = float("inf"),
     ) -> Result:
-        return Child(argv, self._env(env), self.scratch, min(limit, self.timeout)).result()
+        return self.start(argv, env, min(limit, self.timeout)).result()
 
     def probe(
         self,
@@ -229,6 +266,4 @@ class Runner:
     ) -> Child:
         argument = json.dumps({**request, "path": self.path, "program_folder": self.program_folder})
         argv = [self.python, *flags, str(PROBES / f"{script}.py"), argument]
-        child = Child(argv, self._env(env), self.scratch, self.timeout + extra_seconds)
-        self.started.append(child)
-        return child
+        return self.start(argv, env, self.timeout + extra_seconds)

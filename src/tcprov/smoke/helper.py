@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from tcprov.process.children import Runner
+from tcprov.process.children import Child, Runner
 
 from .failure import Failure, first_failure
 
@@ -27,6 +27,11 @@ class HelperBuild:
         return bool(self.compiling and re.search(pattern, self.compiling.text))
 
 
+def start(runner: Runner, env: Mapping[str, str | None], with_driver: bool) -> Child:
+    fresh = {**env, **runner.empty_caches()}
+    return runner.probe("try_helper", {"with_driver": with_driver}, fresh)
+
+
 class HelperBuilds:
     """Several parts ask, and on a healthy machine one build answers them all."""
 
@@ -41,8 +46,7 @@ class HelperBuilds:
         return self._known[key]
 
     def _build(self, env: Mapping[str, str | None], with_driver: bool) -> HelperBuild:
-        fresh = {**env, **self._runner.empty_caches()}
-        result = self._runner.probe("try_helper", {"with_driver": with_driver}, fresh).result()
+        result = start(self._runner, env, with_driver).result()
         failure = first_failure(result)
         if not with_driver:
             return HelperBuild(compiling=failure)

@@ -47,6 +47,8 @@ class KernelTest:
             "launcher": launcher,
             "stand_in": stand_in,
         }
+        if launcher == "libcuda" and gpu.index is not None:
+            self._request["gpu"] = None  # it asks the GPU, so it can start before the survey
         self._child = self._start()
         self._results: KernelResults | None = None
 

@@ -9,7 +9,7 @@ from typing import Literal
 
 from tcprov.log import announce
 from tcprov.manifest import Version
-from tcprov.process.children import Runner
+from tcprov.process.children import Child, Runner
 from tcprov.report import Backend
 from tcprov.survey.facts import Gpu, Machine
 
@@ -56,10 +56,15 @@ class TorchBuildProbe:
     """Whether torch imports, and what it was built for."""
 
     def __init__(self, runner: Runner, env: Mapping[str, str | None]) -> None:
-        self._child = runner.probe("try_torch", {"backend": None}, env)
+        self._runner, self._env = runner, env
+        self._child: Child | None = None
+
+    def start(self) -> Child:
+        self._child = self._child or self._runner.probe("try_torch", {"backend": None}, self._env)
+        return self._child
 
     def answer(self) -> TorchBuild:
-        result = self._child.result()
+        result = self.start().result()
         build = result.event("build") or {}
         archs, cuda = tuple(build.get("archs", ())), tuple(build.get("cuda", ()))
         return TorchBuild(archs, build.get("refusal"), first_failure(result), cuda)

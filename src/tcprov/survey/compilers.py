@@ -9,7 +9,7 @@ from __future__ import annotations
 import glob
 import os
 import shutil
-import tempfile
+import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -52,23 +52,37 @@ def candidates(folders: list[str], patterns: tuple[str, ...] = _PATTERNS) -> Ite
                     yield path
 
 
-def build_fault(
-    runner: Runner,
-    compiler: str | list[str],
-    *flags: str,
-    source: str = _C_SOURCE,
-    suffix: str = ".c",
-    env: Mapping[str, str | None] | None = None,
-    output: Path | None = None,
-) -> str | None:
-    """Why `compiler` cannot build a shared library, called as Triton calls it."""
-    path = Path(tempfile.mkdtemp(dir=runner.scratch), "test" + suffix)
-    path.write_text(source)
-    library = output or path.with_suffix(".so")
-    arguments = (str(path), "-O3", "-shared", "-fPIC", "-o", str(library), *flags)
-    command = [compiler] if isinstance(compiler, str) else compiler
-    result = runner.run(*command, *arguments, env=env)
-    if result.ok:
-        return None if library.exists() else "it writes no output"
-    errors = [line for line in result.output.splitlines() if "error" in line or "cannot" in line]
-    return errors[0].replace(f"{path}:", "line ").strip()[-200:] if errors else result.last_words
+class Build:
+    """A shared library, built as Triton builds one. It starts at once; `fault` waits."""
+
+    def __init__(
+        self,
+        runner: Runner,
+        compiler: str | list[str],
+        *flags: str,
+        source: str = _C_SOURCE,
+        suffix: str = ".c",
+        env: Mapping[str, str | None] | None = None,
+        output: Path | None = None,
+    ) -> None:
+        # Named after the build, so that one which was started ahead is recognised.
+        name = f"build-{zlib.crc32(ascii((compiler, flags, source, env or {})).encode()):08x}"
+        self._path = Path(runner.scratch, name, "test" + suffix)
+        if not self._path.exists():
+            self._path.parent.mkdir()
+            self._path.write_text(source)
+        self._library = output or self._path.with_suffix(".so")
+        arguments = (str(self._path), "-O3", "-shared", "-fPIC", "-o", str(self._library), *flags)
+        command = [compiler] if isinstance(compiler, str) else compiler
+        self._child = runner.start([*command, *arguments], env, runner.timeout)
+
+    def fault(self) -> str | None:
+        result = self._child.result()
+        if result.ok:
+            return None if self._library.exists() else "it writes no output"
+        errors = [
+            line for line in result.output.splitlines() if "error" in line or "cannot" in line
+        ]
+        if not errors:
+            return result.last_words
+        return errors[0].replace(f"{self._path}:", "line ").strip()[-200:]

@@ -62,6 +62,7 @@ class Torch:
     cpp_standard: str = "c++17"
     runs_openssl: bool = False
     needs_user_name: bool = False
+    lacks_modules: bool = False  # that Inductor imports
 
     @property
     def own_ptxas(self) -> str:
@@ -130,6 +131,7 @@ class Machine:
     target_driver: Version = ()
     can_serve_triton: bool = True
     has_ptxas: bool = True
+    is_usual: bool = False  # enough for a quick proof, and one is wanted
     c_compiler: str | None = None  # one that works, to try headers and libraries with
     driver_compiles_torch: bool = False
     ptxas_tests: Mapping[str, PtxasTests] = field(default_factory=dict)  # for each variable

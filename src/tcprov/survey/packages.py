@@ -36,6 +36,7 @@ def _torch(found: Event) -> Torch | None:
         found["cpp_standard"],
         found["runs_openssl"],
         found["needs_user_name"],
+        found["lacks_modules"],
     )
 
 

@@ -29,6 +29,14 @@ def absolute(paths: Iterable[str]) -> list[str]:
     return [os.path.normpath(os.path.join(here, p)) for p in paths if here or os.path.isabs(p)]
 
 
+def upwards(folder: str) -> list[str]:
+    """That folder, and each above it."""
+    folders = absolute([folder])
+    while folders and os.path.dirname(folders[-1]) != folders[-1]:
+        folders.append(os.path.dirname(folders[-1]))
+    return folders
+
+
 def nearest_existing(path: str) -> str:
     path = os.path.abspath(path)
     while not os.path.lexists(path) and path != os.path.dirname(path):

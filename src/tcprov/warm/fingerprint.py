@@ -12,7 +12,7 @@ import sys
 from tcprov._version import __version__
 from tcprov.activation import CARRIER_FOLDER
 
-from . import disk
+from . import disk, search_paths
 from .settings import Settings, package_folders
 
 TYPE_CHECKING = False
@@ -25,8 +25,8 @@ if TYPE_CHECKING:
 DRIVER_FOLDER = "/proc/driver/nvidia"
 _DEVICE_NODES = ("/dev/nvidiactl", "/dev/dxg", "/dev/nvmap")  # Linux, WSL, Jetson
 _VARIABLES = {
-    *("PATH", "PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "PYTHONNOUSERSITE", "CONDA_PREFIX"),
-    *("LD_LIBRARY_PATH", "LD_PRELOAD", "LIBRARY_PATH", "CC", "CXX", "CPATH", "C_INCLUDE_PATH"),
+    *("PYTHONHOME", "PYTHONUSERBASE", "PYTHONNOUSERSITE", "CONDA_PREFIX"),
+    *("LD_PRELOAD", "LIBRARY_PATH", "CC", "CXX", "CPATH", "C_INCLUDE_PATH"),
     *("CUDA_HOME", "CUDA_PATH", "CUDA_CACHE_DISABLE", "CUDA_CACHE_MAXSIZE", "CUDA_FORCE_PTX_JIT"),
     *("TRITON_LIBCUDA_PATH", "TRITON_CUDACRT_PATH", "TRITON_CUDART_PATH", "PTXAS_OPTIONS"),
     *("TORCH_COMPILE_CACHE_KEY_TAG", "TORCH_CUDA_ARCH_LIST", "NVCC_CCBIN", "NVCC_APPEND_FLAGS"),
@@ -55,7 +55,13 @@ _NOT_STEERING = (
     *("TORCHELASTIC_", "TORCH_NCCL_", "CUDA_VISIBLE_DEVICES", "CUDA_MODULE_LOADING"),
     *("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "PYTHON_EXEC", "PYTHONUNBUFFERED"),
 )
-_PACKAGE_PREFIXES = ("torch", "triton", "pytorch", "nvidia", "setuptools", "ninja", "__editable__")
+_TOLD_APART_OTHERWISE = (*search_paths.VARIABLES, "UV_RUN_RECURSION_DEPTH")
+_STEERS_INDUCTOR = (
+    *("TORCHINDUCTOR_", "TORCHDYNAMO_", "TORCH_COMPILE", "TORCH_LOGS", "TRITON_", "LLVM_", "MLIR_"),
+    "CUDA_FORCE_PTX_JIT",
+)
+_HARMLESS = ("_CACHE_DIR", "_HOME", "_COMPILE_THREADS")
+_RANK_COUNTS = ("WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
 
 
 def key(settings: Settings, hardware: object) -> str:
@@ -71,16 +77,39 @@ def key(settings: Settings, hardware: object) -> str:
         settings.no_system,
         settings.compat,
     )
-    served = settings.python or (sys.prefix, sys.version_info[:3], package_folders(settings.path))
+    python = lasting_interpreter(settings.interpreter)
+    packages = None if settings.python else package_folders(settings.path)
+    served = (os.path.dirname(python), os.path.realpath(python), packages, settings.program_folder)
+    paths = search_paths.resolved(settings.environ, settings.nvcc)
     program = (__version__, settings.manifest, os.uname().machine)
-    return ascii(
-        (program, served, settings.program_folder, options, settings.extras, variables, hardware)
-    )
+    return ascii((program, served, options, settings.extras, variables, paths, hardware))
+
+
+def lasting_interpreter(python: str) -> str:
+    """`uv run --with` makes an environment for one run, on top of one that lasts."""
+    prefix = os.path.dirname(os.path.dirname(python))
+    if os.path.basename(prefix).startswith(".tmp"):
+        lines = _read(f"{prefix}/pyvenv.cfg").splitlines()
+        config = {name: value for name, _, value in (line.partition(" = ") for line in lines)}
+        if "extends-environment" in config:
+            return f"{config['extends-environment']}/bin/python"
+        return os.path.realpath(python) if "uv" in config else python
+    return python
 
 
 def steering_variables(environ: Mapping[str, str]) -> list[str]:
     names = (name for name in environ if name.startswith(_STEERING) or name in _VARIABLES)
     return sorted(name for name in names if not name.startswith(_NOT_STEERING))
+
+
+def allows_quick_proof(settings: Settings) -> bool:
+    """As far as the options and variables tell. The parts then look at the machine."""
+    wants_certainty = settings.strict or settings.fallback == "none" or settings.refresh
+    is_special = settings.arch or settings.ptxas or settings.compat != "auto" or settings.nvcc
+    environ = settings.environ
+    has_ranks = any(environ.get(name, "").strip() not in ("", "1") for name in _RANK_COUNTS)
+    is_steered = any(n.startswith(_STEERS_INDUCTOR) and not n.endswith(_HARMLESS) for n in environ)
+    return not (wants_certainty or is_special or has_ranks or is_steered)
 
 
 def circumstances(settings: Settings) -> str:
@@ -96,11 +125,22 @@ def circumstances(settings: Settings) -> str:
         )
         or name.upper().endswith("_PROXY")
     )
-    variables = [(name, environ[name]) for name in names]
+    variables = [(name, environ[name]) for name in names if name not in _TOLD_APART_OTHERWISE]
     named = (settings.index_url, settings.redist_url, settings.find_links, settings.conda_channel)
     # Without the program's own folder, so that a command and the script that it starts agree.
-    path = None if settings.python else disk.absolute((settings.path or sys.path)[1:])
-    path = path and [folder for folder in path if folder != CARRIER_FOLDER]
+    folders = environ.get("PYTHONPATH", "").split(os.pathsep)
+    if not settings.python:
+        folders = [*(settings.path or sys.path)[1:]]
+    is_for_one_run = lasting_interpreter(settings.interpreter) != settings.interpreter
+    ignored = (CARRIER_FOLDER, sys.prefix) if is_for_one_run else (CARRIER_FOLDER,)
+    here = disk.absolute([os.curdir])  # which an empty entry stands for
+    path = [
+        folder
+        for folder in dict.fromkeys(disk.absolute(filter(None, folders)))
+        if folder not in here
+        and not folder.startswith(ignored)
+        and (os.path.isfile(folder) or _list(folder))
+    ]
     text = ascii((settings.fallback, settings.timeout, settings.offline, named, variables, path))
     return hashlib.sha256(text.encode()).hexdigest()
 
@@ -119,10 +159,11 @@ def _read(path: str) -> str:
 
 
 def _list(folder: str) -> list[str]:
-    try:
-        return sorted(os.listdir(folder))
-    except OSError:
-        return []
+    return sorted(search_paths.listing(folder))
+
+
+def has_device_nodes() -> bool:
+    return any(map(os.path.exists, _DEVICE_NODES))
 
 
 def kernel_driver(folder: str = DRIVER_FOLDER) -> str | None:
@@ -159,7 +200,7 @@ def hardware(
         names = [*map(str, range(len(here))), *(card.get("GPU UUID") for card in here)]
         if first in names:
             return (driver, models[0]), True
-    has_nodes = any(map(os.path.exists, _DEVICE_NODES))
+    has_nodes = has_device_nodes()
     host = os.uname().nodename if has_nodes and not here else None
     order = environ.get("CUDA_DEVICE_ORDER")
     container = bool(environ.get("NVIDIA_VISIBLE_DEVICES"))
@@ -170,7 +211,7 @@ def hardware(
 def stamp(kind: StampKind, path: str) -> Any:
     """The state of a `file`, of a folder's relevant `packages`, or whether a path `exists`."""
     if kind == "packages":
-        return [name for name in _list(path) if name.lower().startswith(_PACKAGE_PREFIXES)]
+        return search_paths.packages_in(path)
     try:
         status = os.stat(path)
     except (OSError, ValueError):

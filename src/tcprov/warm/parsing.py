@@ -18,7 +18,7 @@ _FAMILIES = {
     "ampere": "80 86",
     "ada": "89",
     "hopper": "90",
-    "blackwell": "100 120",
+    "blackwell": "100 103 120 121",
 }
 
 
@@ -44,6 +44,11 @@ def archs(value: object) -> tuple[int, ...]:
     """Compute capabilities, as 121 for sm_121, from one string or several."""
     several = isinstance(value, (list, tuple, set, frozenset))
     text = _text(" ".join(map(str, value)) if several else value)  # type: ignore[call-overload]
+    numbers = (word.removeprefix("sm_").replace(".", "") for word in text.split())
+    if not all(number.isdecimal() and len(number) < 4 for number in numbers):
+        from .gpu_names import as_capabilities  # with re, which a warm call can seldom afford
+
+        text = as_capabilities(text)
     for separator in ";,+\"'":
         text = text.replace(separator, " ")
     words = [word for word in text.split() if word.lower() not in ("ptx", "sm")]
@@ -60,7 +65,10 @@ def _arch(word: str) -> int:
         numbers = (numbers[0] * 10 + numbers[1],)
     if len(numbers) == 1 and (numbers[0] in _OLDER_GPUS or 100 <= numbers[0] < 200):
         return numbers[0]
-    raise OptionError(f"unknown arch {word!r}: give a compute capability, such as sm_90 or 12.1")
+    raise OptionError(
+        f"unknown arch {word!r}: give a compute capability, such as sm_90 or 12.1, "
+        "or a common GPU's name, such as H100"
+    )
 
 
 def driver_cuda(value: object) -> tuple[int, ...]:

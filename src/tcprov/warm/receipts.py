@@ -14,7 +14,7 @@ import zlib
 from tcprov.frozen import Frozen, FrozenDict
 from tcprov.report import Finding, Report
 
-from . import disk, fingerprint, own_cache, quickjson
+from . import disk, fingerprint, own_cache, quickjson, search_paths
 from .abilities import Loss
 from .program_folders import FolderNeeds
 from .settings import package_folders
@@ -47,6 +47,8 @@ class Receipt(Frozen):
     serves_gpu: bool = False
     packages: Mapping[str, str] = FrozenDict()  # the folders that torch and Triton came from
     seen_from: Sequence[Any] = ()  # tells a deleted interpreter from one that is out of sight
+    is_quick: bool = False  # Inductor itself was not tried
+    based_on: Mapping[str, str] = FrozenDict()  # the user's search paths, where `env` adds to them
 
     @property
     def is_expired(self) -> bool:
@@ -98,12 +100,21 @@ def _full_key(settings: Settings, key: str, reach: Reach) -> str:
 def _fits(receipt: Receipt, settings: Settings) -> bool:
     if receipt.made is None and not receipt.report.works:
         return False  # 0.1.0 kept failures that had long passed
+    if receipt.is_quick and not settings.quick:
+        return False
     if settings.python and settings.path:
         # Another interpreter's key holds no search path, since the command line knows none.
         found = package_folders(settings.path)
         if any(receipt.packages.get(name, folder) != folder for name, folder in found.items()):
             return False
     return all(fingerprint.is_current(*stamp) for stamp in receipt.stamps)
+
+
+def _rebased(receipt: Receipt, settings: Settings) -> Receipt:
+    env = dict(receipt.report.env)
+    for name, former in receipt.based_on.items():
+        env[name] = search_paths.rebased(str(env[name]), former, settings.environ.get(name, ""))
+    return receipt.replace(report=receipt.report.replace(env=FrozenDict(env)))
 
 
 def stored(settings: Settings, key: str) -> Iterator[tuple[str, Receipt]]:
@@ -114,7 +125,7 @@ def stored(settings: Settings, key: str) -> Iterator[tuple[str, Receipt]]:
             wanted = _full_key(settings, key, reach)
             found, receipt = load(_path(root, wanted)) or (None, None)
             if receipt and found == wanted and _fits(receipt, settings):
-                yield _path(root, wanted), receipt
+                yield _path(root, wanted), _rebased(receipt, settings)
 
 
 def recall(settings: Settings, key: str) -> Receipt | None:
@@ -141,6 +152,8 @@ def remember(settings: Settings, key: str, root: str, receipt: Receipt) -> None:
 
     full_key = _full_key(settings, key, receipt.reach)
     report = receipt.report.replace(downloaded_bytes=0).to_dict()
+    changed = (name for name in search_paths.VARIABLES if name in receipt.report.env)
+    receipt = receipt.replace(based_on={name: settings.environ.get(name, "") for name in changed})
     body = json.dumps({"key": full_key, **vars(receipt), "report": report}, default=vars)[1:] + "\n"
     folder = os.path.dirname(_path(root, full_key))
     disk.make_folder(folder)

@@ -32,6 +32,11 @@ class Result(Frozen):
     losses: tuple[Loss, ...] = ()
     orders: Orders | None = None  # for the guard; None where there is nothing to guard
     is_new: bool = True
+    is_quick: bool = False
+    lacks_required_gpu: bool = False
+
+    def is_refused_by(self, settings: Settings) -> bool:
+        return self.lacks_required_gpu or (settings.strict and not self.passes_strict)
 
     @property
     def passes_strict(self) -> bool:
@@ -85,7 +90,8 @@ def fit_to_process(receipt: Receipt, settings: Settings, is_new: bool) -> Result
     if settings.choices and (activation.ORDERS_VARIABLE in wanted or by_operator):
         wanted[choices.VARIABLE] = quickjson.dumps(settings.choices)
     env = FrozenDict(undo_record.changes_for(os.environ, wanted))
-    return Result(report.replace(env=env, findings=tuple(findings)), losses, orders, is_new)
+    report = report.replace(env=env, findings=tuple(findings))
+    return Result(report, losses, orders, is_new, receipt.is_quick)
 
 
 def _orders(
@@ -124,6 +130,7 @@ def _orders(
         "where": where,
         "expires": receipt.expires,
         "python": own_interpreter(),
+        "is_quick": receipt.is_quick,
     }
 
 

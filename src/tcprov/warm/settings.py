@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
     from tcprov.report import Fallback
 
+Served = tuple[str, str]  # an interpreter, and why it is the one
+
 _PARSERS: dict[str, Callable[[object], object]] = {
     "arch": parsing.archs,
     "driver_cuda": parsing.driver_cuda,
@@ -27,6 +29,7 @@ _PARSERS: dict[str, Callable[[object], object]] = {
     "strict": parsing.switch,
     "offline": parsing.switch,
     "nvcc": parsing.switch,
+    "require_gpu": parsing.switch,
     "compat": parsing.compat,
     "timeout": parsing.seconds,
     "cache_dir": parsing.absolute_path,
@@ -43,7 +46,9 @@ class Settings(Frozen):
     python: str | None = None  # None: the running interpreter
     refresh: bool = False
     dry_run: bool = False
+    why_python: str | None = None  # where tcprov chose it
     smoke: bool = True
+    quick: bool = False  # where nothing is unusual, a proof that does not import torch will do
     arch: tuple[int, ...] = ()
     driver_cuda: tuple[int, ...] | None = None
     ptxas: str | None = None
@@ -52,6 +57,7 @@ class Settings(Frozen):
     strict: bool = False
     offline: bool = False
     nvcc: bool = False
+    require_gpu: bool = False
     compat: str = "auto"  # or "off", or a CUDA version
     timeout: float = 300
     cache_dir: str | None = None
@@ -92,6 +98,11 @@ class Settings(Frozen):
 def own_interpreter() -> str:
     """An application that embeds Python may not set sys.executable."""
     return sys.executable or "{}/bin/python{}.{}".format(sys.prefix, *sys.version_info)
+
+
+def is_own_interpreter(python: str) -> bool:
+    same_folder = os.path.dirname(python) == os.path.dirname(own_interpreter())
+    return same_folder and os.path.samefile(python, own_interpreter())
 
 
 def is_disabled() -> bool:
@@ -159,9 +170,7 @@ def _other_interpreter(name: str, environ: Mapping[str, str]) -> str | None:
     for candidate in (os.path.join(path, "bin", "python"), *on_path, path):
         if os.path.isfile(candidate) and os.access(candidate, os.X_OK):
             candidate = os.path.abspath(candidate)
-            same_folder = os.path.dirname(candidate) == os.path.dirname(own_interpreter())
-            is_own = same_folder and os.path.samefile(candidate, own_interpreter())
-            return None if is_own else candidate
+            return None if is_own_interpreter(candidate) else candidate
     raise OptionError(f"python {name!r} is not an interpreter: give one such as .venv/bin/python")
 
 
@@ -188,10 +197,20 @@ def own_path() -> tuple[str, ...]:
     return tuple(entry for entry in sys.path if isinstance(entry, str))
 
 
-def default_python() -> str | None:
-    """The active venv or conda environment, where tcprov's own has neither torch nor Triton."""
-    for variable in ("VIRTUAL_ENV", "CONDA_PREFIX"):
-        python = os.path.join(os.environ.get(variable, ""), "bin", "python")
-        if os.environ.get(variable) and os.path.exists(python):
-            return None if package_folders() else python
+def default_python() -> Served | None:
+    """Where tcprov's own has neither torch nor Triton: the active environment, else a .venv."""
+    if package_folders():
+        return None
+    environ = os.environ
+    conda = [(environ.get("CONDA_PREFIX"), "the active conda environment")]
+    nearby = [(f"{folder}/.venv", "the nearest .venv") for folder in disk.upwards(".")]
+    # As uv has it: conda's base environment is active in every shell, and so says little.
+    is_base = environ.get("CONDA_DEFAULT_ENV") == "base"
+    others = nearby + conda if is_base else conda + nearby
+    for prefix, reason in [(environ.get("VIRTUAL_ENV"), "the active environment"), *others]:
+        python = f"{prefix}/bin/python"
+        # One that another user has left in /tmp is not to be run.
+        is_found = prefix and os.path.exists(python)
+        if is_found and ("active" in reason or os.stat(str(prefix)).st_uid in (0, os.getuid())):
+            return python, reason
     return None

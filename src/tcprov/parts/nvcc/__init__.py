@@ -38,7 +38,7 @@ def check(context: Context) -> Outcome:
     if not context.settings.nvcc:
         return Outcome()
     wanted = needs.find(context)
-    outcome = wanted.depends_on + _provide(context, wanted)
+    outcome = _provide(context, wanted)
     if "CUDA_HOME" in outcome.env or not outcome.losses:
         outcome += complete.ninja(context.after(outcome), wanted)
     if context.settings.arch and "TORCH_CUDA_ARCH_LIST" not in context.env and not outcome.losses:

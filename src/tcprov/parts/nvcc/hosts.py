@@ -21,9 +21,9 @@ class NoHostCompiler(Exception):
 def _builds(context: Context, command: list[str]) -> bool:
     torch = context.machine.torch
     standard = f"-std={torch.cpp_standard if torch else 'c++17'}"
-    return not compilers.build_fault(
+    return not compilers.Build(
         context.runner, command, standard, source=_SOURCE, suffix=".cpp", env=context.probe_env
-    )
+    ).fault()
 
 
 def candidates(context: Context) -> Iterator[str]:

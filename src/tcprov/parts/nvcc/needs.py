@@ -6,7 +6,7 @@ import os
 from dataclasses import dataclass
 
 from tcprov.manifest import Tool, Version
-from tcprov.parts.context import Context, Outcome, watching
+from tcprov.parts.context import Context
 from tcprov.report import OptionError
 from tcprov.warm.parsing import dotted
 
@@ -24,7 +24,12 @@ LIBRARIES = (
     Library("flashinfer", "FlashInfer", ("ninja", "curand-headers", "cublas")),
     Library("vllm", "vLLM", ("ninja", "curand-headers", "cublas"), (12, 9)),  # it holds DeepGEMM
     Library("deep_gemm", "DeepGEMM", ("cuobjdump",), (12, 9)),
-    Library("deepspeed", "DeepSpeed", ("ninja", "curand", "cublas"), wants_torchs_minor_from=13),
+    Library(
+        "deepspeed",
+        "DeepSpeed",
+        ("ninja", "curand", "cublas", "profiler-headers"),
+        wants_torchs_minor_from=13,
+    ),
     Library("tilelang", "TileLang"),
 )
 
@@ -33,7 +38,6 @@ LIBRARIES = (
 class Needs:
     cuda: Version  # torch's, else the driver's; it may be a major alone, or nothing
     libraries: tuple[Library, ...]
-    depends_on: Outcome
 
     def is_of_its_major(self, version: Version) -> bool:
         return not self.cuda or version[0] == self.cuda[0]
@@ -59,13 +63,12 @@ def find(context: Context) -> Needs:
     machine = context.machine
     torchs = machine.torch.cuda if machine.torch else None
     cuda = torchs or (machine.target_driver or context.settings.driver_cuda or ())[:2]
-    places = {
-        library: [f"{folder}/{library.module}/__init__.py" for folder in machine.python.path]
+    installed = (
+        library
         for library in LIBRARIES
-    }
-    installed = tuple(library for library in LIBRARIES if any(map(os.path.isfile, places[library])))
-    paths = (path for library in LIBRARIES for path in places[library])
-    return Needs(cuda, installed, watching(*paths, kind="exists"))
+        if any(os.path.isfile(f"{f}/{library.module}/__init__.py") for f in machine.python.path)
+    )
+    return Needs(cuda, tuple(installed))
 
 
 def unknown_gpus(context: Context, version: Version) -> list[str]:

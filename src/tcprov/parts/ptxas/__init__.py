@@ -13,8 +13,9 @@ out; `prove` tests it, and chooses again; `explain` puts the result into words. 
 serves as it is, `routes` lists the other ways and `adapt` tries them.
 """
 
+from .kernel_tests import start_quick_tests
 from .obtain import RECIPE
 from .prove import check, rule_out
 from .review import review
 
-__all__ = ["RECIPE", "check", "review", "rule_out"]
+__all__ = ["RECIPE", "check", "review", "rule_out", "start_quick_tests"]

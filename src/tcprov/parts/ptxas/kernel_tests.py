@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 
 from tcprov.manifest import Advisory, within
 from tcprov.parts.context import Context, Outcome
+from tcprov.process.children import Runner
 from tcprov.smoke.kernels import CANARIES, REQUIRED, KernelTest
-from tcprov.survey.facts import Gpu
+from tcprov.survey.facts import FIRST_VARIABLE, Gpu
 from tcprov.warm import program_folders
 
 from .obtain import Search
@@ -32,6 +34,19 @@ def start(search: Search, gpu: Gpu, env: Mapping[str, str | None]) -> KernelTest
     return KernelTest(
         context.runner, gpu, kernels, env, "torch" if context.machine.torch_gpus else "libcuda"
     )
+
+
+def start_quick(runner: Runner, gpu: Gpu, env: Mapping[str, str | None]) -> KernelTest:
+    """With no torch. It has every canary, so that it can start before Triton's release is known."""
+    return KernelTest(runner, gpu, [*REQUIRED, *CANARIES, "dot"], env, "libcuda")
+
+
+def start_quick_tests(runner: Runner, torch_folder: str) -> None:
+    """Those that a healthy machine's first GPU will get."""
+    first, torchs = Gpu(0, index=0), f"{torch_folder}/bin/ptxas"
+    start_quick(runner, first, {})
+    if os.path.exists(torchs):
+        start_quick(runner, first, {FIRST_VARIABLE: torchs})
 
 
 def wants_inductor(context: Context) -> bool:

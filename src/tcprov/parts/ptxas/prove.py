@@ -13,7 +13,7 @@ from tcprov.process.children import NoAnswer
 from tcprov.report import WRONG_RESULTS, PtxasUse, error, fixed, info
 from tcprov.smoke import variables
 from tcprov.smoke.failure import Failure
-from tcprov.smoke.kernels import KernelResults, KernelTest
+from tcprov.smoke.kernels import REQUIRED, KernelResults, KernelTest
 from tcprov.smoke.torch_runs import TorchRun, TorchTest
 from tcprov.survey.facts import FIRST_VARIABLE, Gpu, Objection, Ptxas, PtxasTest, these_gpus
 from tcprov.warm.parsing import dotted
@@ -71,7 +71,7 @@ def _adapted(search: Search, real: Outcome) -> Outcome | None:
 def _prove(search: Search) -> Outcome:
     context, outcome = search.context, Outcome()
     while search.propose() and context.can_test:
-        outcome = _test(search)
+        outcome = _quick_test(search) or _test(search)
         if not outcome.is_checked or outcome.losses or search.is_incurable:
             return replace(outcome, proof=None)
         if not search.would_change:
@@ -96,16 +96,49 @@ def _assembles(search: Search) -> bool:
     )
 
 
-def _start(search: Search, ptxas: Ptxas, gpu: Gpu, changes: variables.Changes) -> KernelTest:
-    env = {**search.context.probe_env, **search.env, **changes}
+def _variables(search: Search, ptxas: Ptxas) -> dict[str, str]:
+    env = {**search.context.probe_env, **search.env}
     if ptxas.origin == "torch" and FIRST_VARIABLE not in search.env:
         env[FIRST_VARIABLE] = ptxas.path  # as Inductor does
-    return kernel_tests.start(search, gpu, env)
+    return env
+
+
+def _start(search: Search, ptxas: Ptxas, gpu: Gpu, changes: variables.Changes) -> KernelTest:
+    return kernel_tests.start(search, gpu, {**_variables(search, ptxas), **changes})
+
+
+def _pairs(search: Search) -> list[tuple[str, Ptxas, Gpu]]:
+    """Every binary that is chosen now, with every GPU behind it."""
+    return [
+        (variable, ptxas, gpu)
+        for variable, binaries in search.chosen.items()
+        for ptxas in binaries
+        for gpu in search.demands[variable].slot.gpus
+    ]
+
+
+def _quick_test(search: Search) -> Outcome | None:
+    """It can only pass. Anything short of that is left to the full test."""
+    context, pairs = search.context, _pairs(search)
+    if not context.is_quick or search.env or any(d.tests for d in search.demands.values()):
+        return None
+    tests = [
+        kernel_tests.start_quick(context.runner, gpu, _variables(search, ptxas))
+        for _, ptxas, gpu in pairs
+    ]
+    results = [test.results() for test in tests]
+    wanted = {*REQUIRED, *kernel_tests.canaries(search), "dot"}
+    if any(wanted & set(r.failures) or not wanted <= set(r.launched) for r in results):
+        return None
+    for (variable, ptxas, gpu), result in zip(pairs, results, strict=True):
+        _judge(search, variable, ptxas, gpu, result)
+    return None if search.would_change else Outcome(proof="ran", is_quick=True)
 
 
 def _test(search: Search) -> Outcome:
-    """Every binary that is chosen now, for every GPU behind it, and Inductor, side by side."""
+    """The kernels and Inductor, side by side."""
     context, machine = search.context, search.context.machine
+    context.runner.cancel_unclaimed()  # they may hold the GPU
     takes_turns = any(gpu.is_exclusive for gpu in machine.gpus)
     inductor = None
     if kernel_tests.wants_inductor(context):
@@ -115,12 +148,10 @@ def _test(search: Search) -> Outcome:
         if takes_turns:
             inductor.result()
     tests = []
-    for variable, binaries in search.chosen.items():
-        for ptxas in binaries:
-            for gpu in search.demands[variable].slot.gpus:
-                tests.append((variable, ptxas, gpu, _start(search, ptxas, gpu, {})))
-                if takes_turns:
-                    tests[-1][-1].results()
+    for variable, ptxas, gpu in _pairs(search):
+        tests.append((variable, ptxas, gpu, _start(search, ptxas, gpu, {})))
+        if takes_turns:
+            tests[-1][-1].results()
     has_run = all(test.results().launched for *_, test in tests)
     outcome = Outcome(proof="ran" if has_run else "compiled")
     for variable, ptxas, gpu, test in tests:

@@ -1,0 +1,111 @@
+"""Which environment the user means, where --python does not say."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Iterator, Sequence
+
+from tcprov.warm import disk, settings
+from tcprov.warm.settings import Served
+
+_PYTHON = re.compile(r"python[\d.]*t?")
+_WRAPPERS = (
+    *("env", "nice", "nohup", "time", "timeout", "stdbuf", "taskset", "numactl"),
+    *("srun", "mpirun", "mpiexec"),
+)
+# pip writes this second line where a path is too long for the first, or holds a space.
+_RELAUNCH = re.compile(r"^'''exec' (.+?) \"\$0\"", re.M)
+_HAS_PACKAGES = (
+    "import sys, importlib.util as u; del sys.path[0]; "
+    "sys.exit(not (u.find_spec('torch') or u.find_spec('triton')))"
+)
+
+
+def for_command(command: Sequence[str]) -> Served | None:
+    """One that has neither torch nor Triton only starts other programs, and is passed over."""
+    for served in _named_by(command):
+        if settings.is_own_interpreter(served[0]):
+            if settings.package_folders():
+                return None
+        elif has_torch_or_triton(served[0]):
+            return served
+    return settings.default_python()
+
+
+def has_torch_or_triton(python: str) -> bool:
+    from tcprov.process.children import succeeds
+
+    return succeeds(python, "-c", _HAS_PACKAGES)
+
+
+def _named_by(command: Sequence[str]) -> Iterator[Served]:
+    is_wrapped = os.path.basename(command[0]) in _WRAPPERS
+    for position, word in enumerate(command if is_wrapped else command[:1]):
+        program = shutil.which(word)
+        if not program:
+            continue
+        rest = command[position + 1 :]
+        if os.path.basename(program) == "uv" and "run" in rest:
+            yield from _of_uv_run(rest)
+        elif _PYTHON.fullmatch(os.path.basename(program)):
+            yield from ((path, "which the command names") for path in _behind_shims(program))
+        else:
+            yield from ((python, f"which runs {word}") for python in _of_script(program))
+
+
+def _behind_shims(program: str) -> list[str]:
+    """pyenv's `python` is a script, which leads elsewhere in the folder where the probes run."""
+    from tcprov.process.children import answer_of
+
+    if not _start_of(program).startswith("#!"):
+        return disk.absolute([program])
+    return answer_of(program, "-c", "import sys; print(sys.executable)").splitlines()[-1:]
+
+
+def _start_of(path: str) -> str:
+    try:
+        with open(path, "rb") as file:
+            return os.fsdecode(file.read(4096))
+    except OSError:
+        return ""
+
+
+def _of_script(path: str) -> list[str]:
+    text = _start_of(path)
+    if not text.startswith("#!"):
+        return []
+    relaunch = _RELAUNCH.search(text)
+    try:
+        words = shlex.split(relaunch[1]) if relaunch else text[2:].partition("\n")[0].split()
+    except ValueError:
+        return []
+    names = [word for word in words if _PYTHON.fullmatch(os.path.basename(word))]
+    if relaunch and "$(" in relaunch[1]:  # a relocatable environment's: the one beside the script
+        names = [os.path.join(os.path.dirname(os.path.realpath(path)), "python")]
+    return [
+        python for found in map(shutil.which, names) if found for python in _behind_shims(found)
+    ]
+
+
+def _option(words: Sequence[str], name: str) -> str:
+    pairs = zip(words, [*words[1:], ""], strict=True)
+    values = (w.partition("=")[2] or after for w, after in pairs if w.partition("=")[0] == name)
+    return next(values, "")
+
+
+def _of_uv_run(words: Sequence[str]) -> Iterator[Served]:
+    active = os.environ.get("VIRTUAL_ENV")
+    folders = [active] if active and "--active" in words else []
+    start = os.path.join(_option(words, "--directory"), _option(words, "--project"))
+    if "--no-project" not in words:
+        # A workspace's members share the environment at its root.
+        own = os.environ.get("UV_PROJECT_ENVIRONMENT") or ".venv"
+        projects = (f for f in disk.upwards(start) if os.path.isfile(f"{f}/pyproject.toml"))
+        folders += [os.path.join(project, own) for project in projects]
+    folders += [active] if active else []
+    folders += [f"{folder}/.venv" for folder in disk.upwards(start)]
+    pythons = (f"{folder}/bin/python" for folder in folders)
+    yield from ((python, "which `uv run` uses") for python in pythons if os.path.exists(python))

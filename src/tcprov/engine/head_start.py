@@ -1,0 +1,29 @@
+"""For a quick proof on a GPU: start at once the children that the parts are likely to ask for.
+
+A part that asks for the same child gets the one that is under way. The others are cancelled.
+"""
+
+from __future__ import annotations
+
+from tcprov.parts import cxx_compiler, ptxas
+from tcprov.process.children import Runner
+from tcprov.smoke import helper
+from tcprov.survey import gpus
+from tcprov.survey.facts import Driver
+from tcprov.survey.packages import find_machine
+from tcprov.warm import fingerprint
+from tcprov.warm.settings import Settings, package_folders
+
+
+def take(settings: Settings, runner: Runner) -> None:
+    folders = package_folders(settings.path)
+    if not settings.quick or len(folders) < 2 or not fingerprint.has_device_nodes():
+        return
+    ahead = runner.ahead()
+    gpus.start_asking(ahead, gpus.SONAME)
+    ptxas.start_quick_tests(ahead, f"{folders['torch']}/torch")
+    helper.start(ahead, {}, with_driver=True)
+    # With no GPU named, this survey imports nothing, and so answers well before the driver.
+    torch = find_machine(runner, Driver(), (), ()).torch
+    if torch:
+        cxx_compiler.start_test(ahead, torch)

@@ -1,0 +1,33 @@
+"""`uvx` and `pipx run` keep tcprov in a cache that they prune. A hook needs it for longer."""
+
+from __future__ import annotations
+
+import shutil
+import sys
+import sysconfig
+import tempfile
+import venv
+from pathlib import Path
+
+NAME = "tcprov-hook.env"  # no name that could be imported
+
+
+def is_needed() -> bool:
+    return any((folder / "CACHEDIR.TAG").exists() for folder in Path(sys.prefix).resolve().parents)
+
+
+def make(parent: Path) -> tuple[str, str]:
+    """A copy of tcprov's own environment. Returns its interpreter, and tcprov's folder there."""
+    site, final = Path(sysconfig.get_path("purelib")), parent / NAME
+    inner = site.relative_to(sys.prefix)
+    with tempfile.TemporaryDirectory(prefix=".tcprov-", dir=parent) as staging:
+        draft = Path(staging, NAME)
+        venv.create(draft, symlinks=True)
+        shutil.copytree(site, draft / inner, dirs_exist_ok=True)
+        remove(parent)
+        draft.rename(final)
+    return str(final / "bin/python"), str(final / inner / "tcprov")
+
+
+def remove(parent: Path) -> None:
+    shutil.rmtree(parent / NAME, ignore_errors=True)

@@ -1,0 +1,71 @@
+"""What PATH and its like resolve to. A result depends on that, and not on their text."""
+
+from __future__ import annotations
+
+import os
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Mapping
+
+VARIABLES = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH")
+_PROGRAMS = ("gcc", "g++", "as", "ld", "ptxas", "openssl", "ldconfig")
+_FOR_NVCC = ("nvcc", "ninja", "c++")
+_PACKAGE_PREFIXES = (
+    *("torch", "triton", "pytorch", "nvidia", "setuptools", "ninja", "__editable__"),
+    *("flashinfer", "vllm", "deep_gemm", "deepspeed", "tilelang", "sitecustomize"),
+)
+
+
+def listing(folder: str) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except (OSError, ValueError):
+        return []
+
+
+def packages_in(folder: str) -> list[str]:
+    """Those that bear on the toolchain."""
+    return sorted(name for name in listing(folder) if name.lower().startswith(_PACKAGE_PREFIXES))
+
+
+def _folders(environ: Mapping[str, str], variable: str) -> Iterable[str]:
+    entries = environ.get(variable, os.defpath if variable == "PATH" else "").split(os.pathsep)
+    return dict.fromkeys(entry.rstrip("/") for entry in entries if entry)
+
+
+def _first(name: str, folders: Iterable[str]) -> str | None:
+    for folder in folders:
+        if os.access(f"{folder}/{name}", os.X_OK):
+            return folder
+    return None
+
+
+def _holds_a_library(folder: str) -> bool:
+    try:
+        with os.scandir(folder) as entries:
+            return any(".so" in entry.name for entry in entries)
+    except (OSError, ValueError):
+        return False
+
+
+def resolved(environ: Mapping[str, str], wants_nvcc: bool) -> object:
+    folders = _folders(environ, "PATH")
+    named = f"{environ.get('CC', '')} {environ.get('CXX', '')}".split()
+    names = [*_PROGRAMS, *named, *(_FOR_NVCC if wants_nvcc else ())]
+    programs = [_first(name, folders) for name in names]
+    return (
+        programs if programs[0] else [*programs, _first("clang", folders)],
+        [folder for folder in _folders(environ, "PYTHONPATH") if packages_in(folder)],
+        list(filter(_holds_a_library, _folders(environ, "LD_LIBRARY_PATH"))),
+    )
+
+
+def rebased(value: str, former: str, current: str) -> str:
+    """A search path that a repair made from `former`, as it would be made from `current`."""
+    separator = os.pathsep
+    padded, inner = f"{separator}{value}{separator}", f"{separator}{former}{separator}"
+    before, found, after = padded.rpartition(inner) if former else (padded, inner, "")
+    if not found:
+        return value
+    return separator.join(filter(None, [before.strip(separator), current, after.strip(separator)]))
