@@ -18,13 +18,14 @@ ACTIVATE = "import tcprov, json; print(json.dumps(tcprov.activate().to_dict()))"
 WARM_MODULES = [
     *("tcprov", "tcprov._version", "tcprov.api", "tcprov.frozen", "tcprov.report"),
     *("tcprov.activation", "tcprov.activation.imports", "tcprov.warm"),
-    *(f"tcprov.warm.{name}" for name in ("abilities", "choices", "disk", "fingerprint")),
-    *(f"tcprov.warm.{name}" for name in ("own_cache", "parsing", "program_folders", "quickjson")),
+    *(f"tcprov.warm.{name}" for name in ("abilities", "disk", "fingerprint")),
+    *(f"tcprov.warm.{name}" for name in ("own_cache", "program_folders", "quickjson")),
     *(
         f"tcprov.warm.{name}"
         for name in ("receipts", "result", "search_paths", "settings", "undo_record")
     ),
 ]
+FOR_VARIABLES = "tcprov.warm.parsing"
 NO_FLOCK = """
 import errno, fcntl
 def flock(*arguments): raise OSError(errno.ENOSYS, "Function not implemented")
@@ -45,7 +46,9 @@ def test_a_warm_call_starts_nothing_and_imports_nothing_heavy(spark):
     """)
     status, events, imported = run.stdout.splitlines()
     assert (status, events, run.stderr) == ("repaired ptxas", "set()", "")
-    assert set(imported.split()) - {"__future__", "_json", "zlib"} == set(WARM_MODULES)
+    assert set(imported.split()) - {"__future__", "_json", "zlib", FOR_VARIABLES} == set(
+        WARM_MODULES
+    )
 
 
 def test_each_change_that_matters_makes_it_cold(machine):

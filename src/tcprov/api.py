@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
+import os
 import sys
 
 from . import activation
 from .report import Finding, OptionError, Report, ToolchainError, info, warning
-from .warm import choices, fingerprint, receipts, settings
+from .warm import fingerprint, receipts, settings
 from .warm.result import Result, fit_to_process
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    import os
-    from collections.abc import Mapping, Sequence
+    from collections.abc import Sequence
     from typing import Any
 
     from .activation import Answer, Question
+    from .warm.choices import Choices
     from .warm.settings import Settings
 
-_choices: choices.Choices = {}  # made by earlier calls of `activate` in this process
+_choices: Choices = {}  # made by earlier calls of `activate` in this process
 
 
 def ensure(
@@ -42,6 +43,8 @@ def ensure(
     An option left out defers to its TCPROV_* variable. Raises OptionError, a ValueError, for a bad
     option, and ToolchainError only under `strict` or `require_gpu`.
     """
+    from .warm import choices
+
     if settings.is_disabled():
         return disabled_report()
     given = _given(
@@ -91,13 +94,17 @@ def activate(
         nvcc=nvcc,
         compat=compat,
         require_gpu=require_gpu,
-        refresh=refresh,
+        refresh=refresh or None,
     )
     with activation.lock():
         if settings.is_disabled():
             return disabled_report()
-        package = caller.replace("__mp_main__", choices.APPLICATION).partition(".")[0]
-        asked = _settle(given, package, choices.installed_hooks_options())
+        if given or _choices or "TCPROV_CHOICES" in os.environ or "_tcprov_hook" in sys.modules:
+            from .warm.choices import settle
+
+            asked = settle(given, caller, _choices)
+        else:
+            asked = settings.read()
         if "torch" in sys.modules:
             from .activation import driver
 
@@ -113,32 +120,10 @@ def _given(**options: object) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
-def _settle(
-    given: dict[str, Any], caller: str, hooks_options: Mapping[str, str] | None
-) -> Settings:
-    """The caller's options, where they undo nothing that another has chosen."""
-    asked = settings.read(**given)  # also refuses a bad option that is then overruled
-    earlier = {**choices.inherited(hooks_options or {}), **_choices}
-    own = {
-        name: value
-        for name, value in given.items()
-        if name not in earlier or choices.may_change(caller, earlier[name][1])
-    }
-    in_force = activation.fallback_in_force()
-    awaits_hook = hooks_options is not None and caller != choices.APPLICATION
-    if "fallback" in own and asked.fallback == "none" and (in_force or awaits_hook):
-        del own["fallback"]
-    options: dict[str, Any] = {name: text for name, (text, _) in earlier.items()}
-    if "fallback" in given and "fallback" not in own and in_force:
-        options["fallback"] = in_force
-    options.update(own)
-    if options != given:
-        asked = settings.read(**options)
-    return asked.replace(choices={**earlier, **choices.made_by(caller, own, asked)})
-
-
 def answer(question: Question, python: str | None = None) -> Answer:
     """Check the toolchain as a running program has it, for its hook or its guard."""
+    from .warm import choices
+
     earlier = {**choices.inherited(question["options"]), **_choices}
     options: dict[str, Any] = {name: text for name, (text, _) in earlier.items()}
     if question["fallback"]:  # the guard asks, and has its own way to fail and to say so

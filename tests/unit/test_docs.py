@@ -6,7 +6,7 @@ import re
 import lab
 
 from tcprov import cli
-from tcprov.warm import settings
+from tcprov.warm import parsing
 
 MAKERS = {"error", "warning", "info", "fixed", "Objection", "severity"}
 CODE = re.compile(r"[a-z]+(-[a-z]+)*")
@@ -46,6 +46,6 @@ def test_the_reference_names_every_command_option_and_variable():
     names += [
         o for command in commands for p in command.params for o in p.opts if o.startswith("--")
     ]
-    names += [f"TCPROV_{name.upper()}" for name in settings._PARSERS]
+    names += [f"TCPROV_{name.upper()}" for name in parsing.PARSERS]
     text = (lab.ROOT / "docs/reference.md").read_text()
     assert [name for name in names if name not in text] == []

@@ -9,11 +9,14 @@ from __future__ import annotations
 import os
 import sys
 
-from . import parsing, quickjson
+from tcprov import activation
+
+from . import quickjson, settings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping, Sequence
+    from typing import Any
 
     from .settings import Settings
 
@@ -53,21 +56,51 @@ def inherited(hooks_options: Mapping[str, str]) -> Choices:
     return choices
 
 
+def handed_on(made: Choices, carries_guard: bool) -> dict[str, str]:
+    """Children need them for their guard, and must in any case obey the operator."""
+    by_operator = any(chooser == OPERATOR for _, chooser in made.values())
+    return {VARIABLE: quickjson.dumps(made)} if carries_guard or by_operator else {}
+
+
 def may_change(caller: str, chooser: str) -> bool:
     return caller == chooser or (caller == APPLICATION and chooser != OPERATOR)
 
 
-def made_by(chooser: str, names: Iterable[str], settings: Settings) -> Choices:
+def made_by(chooser: str, names: Iterable[str], asked: Settings) -> Choices:
     """The values are taken as parsed, so that a relative path means the same in any folder."""
     choices = {}
     for name in names:
-        value = getattr(settings, name, None)
+        value = getattr(asked, name, None)
         if name == "arch":
-            value = " ".join(map(str, settings.arch))
+            value = " ".join(map(str, asked.arch))
         elif name == "driver_cuda" and value:
-            value = parsing.dotted(value)
+            value = ".".join(map(str, value))
         # A library says "none" to leave the choice to the application.
         is_abstention = value == "none" and chooser not in (OPERATOR, APPLICATION)
         if name in _LASTING and not is_abstention:
             choices[name] = (str(value), chooser)
     return choices
+
+
+def settle(given: dict[str, Any], module: str, in_this_process: Choices) -> Settings:
+    """The caller's options, where they undo nothing that another has chosen."""
+    caller = module.replace("__mp_main__", APPLICATION).partition(".")[0]
+    hooks_options = installed_hooks_options()
+    asked = settings.read(**given)  # also refuses a bad option that is then overruled
+    earlier = {**inherited(hooks_options or {}), **in_this_process}
+    own = {
+        name: value
+        for name, value in given.items()
+        if name not in earlier or may_change(caller, earlier[name][1])
+    }
+    in_force = activation.fallback_in_force()
+    awaits_hook = hooks_options is not None and caller != APPLICATION
+    if "fallback" in own and asked.fallback == "none" and (in_force or awaits_hook):
+        del own["fallback"]
+    options: dict[str, Any] = {name: text for name, (text, _) in earlier.items()}
+    if "fallback" in given and "fallback" not in own and in_force:
+        options["fallback"] = in_force
+    options.update(own)
+    if options != given:
+        asked = settings.read(**options)
+    return asked.replace(choices={**earlier, **made_by(caller, own, asked)})

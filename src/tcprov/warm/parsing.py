@@ -178,3 +178,26 @@ def machine(value: object) -> str:
             if text.endswith(endings):
                 return name
     raise OptionError(f"unknown platform {value!r}: choose x86_64, aarch64 or jetson (all Linux)")
+
+
+# Each option, whose variable is its name in capitals after TCPROV_.
+PARSERS = {
+    "disable": switch,
+    "arch": archs,
+    "driver_cuda": driver_cuda,
+    "ptxas": ptxas,
+    "no_system": switch,
+    "fallback": fallback,
+    "strict": switch,
+    "offline": switch,
+    "nvcc": switch,
+    "require_gpu": switch,
+    "compat": compat,
+    "timeout": seconds,
+    "cache_dir": absolute_path,
+    "manifest": absolute_path,
+    "index_url": url_or_path,
+    "redist_url": url_or_path,
+    "find_links": url_or_path,
+    "conda_channel": url_or_path,
+}

@@ -8,7 +8,7 @@ from tcprov import activation
 from tcprov.frozen import Frozen, FrozenDict
 from tcprov.report import Finding, Report, as_planned, error, info
 
-from . import abilities, choices, own_cache, program_folders, quickjson, undo_record
+from . import abilities, own_cache, program_folders, quickjson, undo_record
 from .abilities import Loss
 from .settings import own_interpreter
 
@@ -86,9 +86,10 @@ def fit_to_process(receipt: Receipt, settings: Settings, is_new: bool) -> Result
         wanted[activation.ORDERS_VARIABLE] = quickjson.dumps(orders)
     if activation.ORDERS_VARIABLE in wanted or activation.TARGETS_VARIABLE in wanted:
         wanted.update(_carrier_variables(settings))
-    by_operator = any(made[1] == choices.OPERATOR for made in (settings.choices or {}).values())
-    if settings.choices and (activation.ORDERS_VARIABLE in wanted or by_operator):
-        wanted[choices.VARIABLE] = quickjson.dumps(settings.choices)
+    if settings.choices:
+        from .choices import handed_on
+
+        wanted.update(handed_on(settings.choices, activation.ORDERS_VARIABLE in wanted))
     env = FrozenDict(undo_record.changes_for(os.environ, wanted))
     report = report.replace(env=env, findings=tuple(findings))
     return Result(report, losses, orders, is_new, receipt.is_quick)

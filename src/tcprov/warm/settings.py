@@ -9,36 +9,19 @@ from tcprov.activation import CARRIER_FOLDER
 from tcprov.frozen import Frozen
 from tcprov.report import OptionError
 
-from . import disk, parsing, undo_record
+from . import disk, undo_record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping, Sequence
+    from collections.abc import Mapping, Sequence
     from typing import Any
 
     from tcprov.report import Fallback
 
 Served = tuple[str, str]  # an interpreter, and why it is the one
 
-_PARSERS: dict[str, Callable[[object], object]] = {
-    "arch": parsing.archs,
-    "driver_cuda": parsing.driver_cuda,
-    "ptxas": parsing.ptxas,
-    "no_system": parsing.switch,
-    "fallback": parsing.fallback,
-    "strict": parsing.switch,
-    "offline": parsing.switch,
-    "nvcc": parsing.switch,
-    "require_gpu": parsing.switch,
-    "compat": parsing.compat,
-    "timeout": parsing.seconds,
-    "cache_dir": parsing.absolute_path,
-    "manifest": parsing.absolute_path,
-    "index_url": parsing.url_or_path,
-    "redist_url": parsing.url_or_path,
-    "find_links": parsing.url_or_path,
-    "conda_channel": parsing.url_or_path,
-}
+_PREFIX = "TCPROV_"
+_WRITTEN_BY_TCPROV = ("MANAGED", "GUARD", "CHOICES", "TARGETS", "TARGETS_IN_USE")
 
 
 class Settings(Frozen):
@@ -106,7 +89,9 @@ def is_own_interpreter(python: str) -> bool:
 
 
 def is_disabled() -> bool:
-    return bool(_from_variable("disable", parsing.switch, os.environ))
+    return "TCPROV_DISABLE" in os.environ and bool(
+        _parsed({}, os.environ, ["disable"]).get("disable")
+    )
 
 
 def read(
@@ -117,25 +102,31 @@ def read(
 ) -> Settings:
     """An option beats its variable; one that is None defers to it."""
     environ = _user_environment()
-    values: dict[str, Any] = {}
-    for name, parse in _PARSERS.items():
-        given = options.get(name)
-        value = _from_variable(name, parse, environ) if given is None else parse(given)
-        if value is not None:
-            values[name] = value
+    named = {name[len(_PREFIX) :] for name in environ if name.startswith(_PREFIX)}
+    has_options = options or named.difference(_WRITTEN_BY_TCPROV)
+    values = _parsed(options, environ) if has_options else {}
+    values.pop("disable", None)
     served = None if python is None else _other_interpreter(str(python), environ)
     return Settings(environ, served, refresh, dry_run, smoke=not dry_run, **values)
 
 
-def _from_variable(
-    name: str, parse: Callable[[object], object], environ: Mapping[str, str]
-) -> object:
-    variable = "TCPROV_" + name.upper()
-    text = environ.get(variable, "").strip()
-    try:
-        return parse(text) if text else None
-    except OptionError as error:
-        raise OptionError(f"{variable}: {error}") from None
+def _parsed(
+    options: Mapping[str, object], environ: Mapping[str, str], only: Sequence[str] = ()
+) -> dict[str, Any]:
+    from .parsing import PARSERS  # most warm calls have nothing to parse
+
+    values: dict[str, Any] = {}
+    for name in only or PARSERS:
+        variable = _PREFIX + name.upper()
+        text = environ.get(variable, "").strip()
+        if options.get(name) is not None:
+            values[name] = PARSERS[name](options[name])
+        elif text:
+            try:
+                values[name] = PARSERS[name](text)
+            except OptionError as error:
+                raise OptionError(f"{variable}: {error}") from None
+    return values
 
 
 def _user_environment() -> dict[str, str]:
@@ -164,7 +155,9 @@ def _other_interpreter(name: str, environ: Mapping[str, str]) -> str | None:
 
     Links stay unresolved, since a venv's interpreter is a link to another.
     """
-    path = parsing.absolute_path(name)
+    from .parsing import absolute_path
+
+    path = absolute_path(name)
     folders = [] if os.sep in name else environ.get("PATH", "").split(os.pathsep)
     on_path = [os.path.join(folder, name.strip()) for folder in folders]
     for candidate in (os.path.join(path, "bin", "python"), *on_path, path):
