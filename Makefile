@@ -5,7 +5,7 @@ TOOLS := build/conda-tools
 # The device that runs `test-gpu` brings its own torch, so its interpreter is named.
 GPU_PYTHON ?= python3
 
-.PHONY: run test-quick test test-all test-gpu lint conda matrix bench
+.PHONY: run test-quick test test-all test-gpu test-windows lint conda matrix bench
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -27,11 +27,17 @@ test-all: $(READY)
 test-gpu:
 	$(GPU_PYTHON) -m pytest -q -n auto --maxprocesses 10 -m gpu tests/gpu
 
+test-windows: $(READY)
+	$(BIN)/pytest -q -n auto --maxprocesses 4 -m windows
+
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy src/tcprov manifests --exclude probes/
-	MYPYPATH=src/tcprov/probes $(BIN)/mypy --explicit-package-bases src/tcprov/probes/[a-z]*.py
+	for platform in linux win32; do \
+	  mypy="$(BIN)/mypy --platform $$platform --cache-dir .mypy_cache/$$platform"; \
+	  $$mypy src/tcprov manifests --exclude probes/ && \
+	  MYPYPATH=src/tcprov/probes $$mypy --explicit-package-bases src/tcprov/probes/[a-z]*.py || exit; \
+	done
 	$(BIN)/lint-imports
 
 $(TOOLS):
@@ -40,7 +46,7 @@ $(TOOLS):
 # rattler-build works outside the checkout, which it copies.
 conda: $(TOOLS)
 	work=$$(mktemp -d) && trap 'rm -rf "$$work"' EXIT && \
-	TCPROV_BUILD_VERSION=$$(cut -d '"' -f 2 src/tcprov/_version.py) $(TOOLS)/bin/rattler-build build \
+	TCPROV_BUILD_VERSION=$$(grep ^__version__ src/tcprov/report.py | cut -d '"' -f 2) $(TOOLS)/bin/rattler-build build \
 		--recipe conda/recipe.yaml -c conda-forge --output-dir "$$work" --log-style plain && \
 	rm -rf build/channel && mkdir build/channel && cp -r "$$work/noarch" build/channel/
 

@@ -72,11 +72,12 @@ class Index:
         keep.mkdir(parents=True, exist_ok=True)
 
     def wheels(self, package: str, machine: str) -> list[tuple[Version, Link]]:
-        """Real Linux releases: no placeholder, release candidate or yanked file."""
+        """Real releases: no placeholder, release candidate or yanked file."""
+        tag = "win_amd64" if machine == "windows" else rf"manylinux\w*_{machine}"
         found = [
             (Version(str(candidate.version)), candidate.link)
             for candidate in self.finder.find_all_packages(package)
-            if re.search(rf"manylinux\w*_{machine}\b.*\.whl$", candidate.link.filename)
+            if re.search(rf"{tag}\b.*\.whl$", candidate.link.filename)
         ]
         final = [(version, link) for version, link in found if not version.is_prerelease]
         return sorted(final, key=lambda pair: (pair[0], pair[1].filename))
@@ -142,16 +143,20 @@ def cuda_minor(version: Version) -> tuple[int, ...]:
     return (version.major, version.micro) if len(version.release) == 5 else version.release[:2]
 
 
-def add_wheels(index: Index, options: dict[Key, list[Any]], targets: Json) -> None:
-    for machine in MACHINES:
+def add_ptxas(index: Index, options: dict[Key, list[Any]], targets: Json) -> None:
+    for machine in (*MACHINES, "windows"):
+        program = "bin/ptxas.exe" if machine == "windows" else "bin/ptxas"
         for package in PTXAS_PACKAGES:
             for version, link in index.wheels(package, machine):
                 path = index.fetch(link)
-                wheel = describe_members(package, path, {"/bin/ptxas$": "bin/ptxas"})
+                wheel = describe_members(package, path, {f"/{program}$": program})
                 options["ptxas", machine, version].append([wheel])
                 if machine == "x86_64":
                     targets[str(version)] = read_targets(path, wheel["members"][0]["path"])
 
+
+def add_wheels(index: Index, options: dict[Key, list[Any]]) -> None:
+    for machine in MACHINES:
         last_patch = {
             package: {cuda_minor(pair[0]): pair for pair in index.wheels(package, machine)}
             for package in NVCC_PACKAGES
@@ -248,6 +253,9 @@ def add_conda_packages(index: Index, options: dict[Key, list[Any]]) -> None:
                     [describe_conda_package(index, record)]
                 ]
 
+
+def add_python_headers(index: Index, options: dict[Key, list[Any]]) -> None:
+    for machine, platform in {**CONDA_PLATFORMS, "windows": "win-64"}.items():
         pythons = micromamba(platform, "search", "python")["result"]["pkgs"]
         for name, minors in PYTHONS.items():
             ending = r"_cp\d+t\.conda" if name == "nogil-headers" else r"_(cpython|cp\d+)\.conda"
@@ -310,9 +318,11 @@ def main() -> None:
     options: dict[Key, list[Any]] = defaultdict(list)
     targets: Json = {}
     index = Index(parser.parse_args().keep)
-    add_wheels(index, options, targets)
+    add_ptxas(index, options, targets)
+    add_wheels(index, options)
     add_toolkit_wheels(index, options)
     add_conda_packages(index, options)
+    add_python_headers(index, options)
     add_archives(options)
     add_conda_toolkits(index, options)
 

@@ -52,6 +52,16 @@ int cuMemcpyDtoH_v2(int *result) { *result = 42; return 0; }
 """
 
 
+def driver_source(triton, runs_ptx=False):
+    """It has every function of this Triton's cuda.h, and needs GPUS, VERSION and INIT defined."""
+    header = triton / "backends/nvidia/include/cuda.h"
+    names = set(re.findall(r"CUDAAPI (cu\w+)\(", header.read_text()))
+    others = {name + end for name in names for end in ("", "_v2")}
+    own = _LIBCUDA + _RUNS_PTX if runs_ptx else _LIBCUDA
+    others -= set(re.findall(r"int (cu\w+)\(", own))
+    return own + "".join(f"int {name}() {{ return 801; }}\n" for name in others)
+
+
 def codes(report, severity=None):
     return [f["code"] for f in report["findings"] if severity in (None, f["severity"])]
 
@@ -145,12 +155,7 @@ class Machine:
         runs_ptx=False,
     ):
         """A stand-in for the driver, which answers questions and runs nothing."""
-        header = (triton or lab.triton("3.6.0")[0] / "triton") / "backends/nvidia/include/cuda.h"
-        names = set(re.findall(r"CUDAAPI (cu\w+)\(", header.read_text()))
-        others = {name + end for name in names for end in ("", "_v2")}
-        own = _LIBCUDA + _RUNS_PTX if runs_ptx else _LIBCUDA
-        others -= set(re.findall(r"int (cu\w+)\(", own))
-        source = own + "".join(f"int {name}() {{ return 801; }}\n" for name in others)
+        source = driver_source(triton or lab.triton("3.6.0")[0] / "triton", runs_ptx)
         folder = self.folder / name
         folder.mkdir()
         values = {"GPUS": ",".join(map(str, gpus)), "VERSION": cuda, "INIT": init}

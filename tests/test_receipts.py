@@ -16,9 +16,16 @@ from tcprov.warm import fingerprint, undo_record
 ACTIVATE = "import tcprov, json; print(json.dumps(tcprov.activate().to_dict()))"
 # Every program pays for each of these at its start. Add one only with `make bench` in hand.
 WARM_MODULES = [
-    *("tcprov", "tcprov._version", "tcprov.api", "tcprov.frozen", "tcprov.report"),
+    *(
+        "tcprov",
+        "tcprov.system",
+        "tcprov.system.linux",
+        "tcprov.api",
+        "tcprov.frozen",
+        "tcprov.report",
+    ),
     *("tcprov.activation", "tcprov.activation.imports", "tcprov.warm"),
-    *(f"tcprov.warm.{name}" for name in ("abilities", "disk", "fingerprint")),
+    *(f"tcprov.warm.{name}" for name in ("abilities", "fingerprint")),
     *(f"tcprov.warm.{name}" for name in ("own_cache", "program_folders", "quickjson")),
     *(
         f"tcprov.warm.{name}"

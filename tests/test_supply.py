@@ -208,7 +208,7 @@ def test_the_aarch64_entry_under_qemu(machine):
     if not shutil.which("qemu-aarch64") or not os.path.isdir("/usr/aarch64-linux-gnu/lib"):
         pytest.skip("needs qemu-user and libc6-arm64-cross")
     as_arm = (
-        "import platform; platform.machine = lambda: 'aarch64'; from tcprov.cli import main; main()"
+        "import tcprov.cli; tcprov.system.native.machine = lambda: 'aarch64'; tcprov.cli.main()"
     )
     arm = machine.run(machine.python, "-c", as_arm, "install", "ptxas==12.9").stdout.strip()
     usage = machine.run("qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", arm, "--help").stdout

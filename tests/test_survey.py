@@ -107,7 +107,7 @@ def test_other_accelerators_are_left_alone(machine, build):
     ("disguise", "code"),
     [
         ("sys.platform = 'darwin'", "platform-not-provisioned"),
-        ("sys.platform = 'win32'", "platform-not-provisioned"),
+        ("sys.platform = 'freebsd14'", "platform-not-provisioned"),
         ("sys.frozen = True", "frozen-application"),
     ],
 )

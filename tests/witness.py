@@ -8,6 +8,7 @@ cubin is one that this GPU could not load, or a driver of the CUDA major in WITN
 
 import os
 import re
+import shlex
 import struct
 import sys
 import tempfile
@@ -20,6 +21,8 @@ commands = []
 def note_command(event, arguments):
     if event == "subprocess.Popen":
         words = arguments[1] if isinstance(arguments[1], list) else [arguments[1]]
+        if os.name == "nt":  # there the event has the whole command line
+            words = [word.strip('"') for word in shlex.split(arguments[1], posix=False)]
         commands.append(words)
     elif event == "os.system":
         commands.append(os.fsdecode(arguments[0]).split())

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import sys
 
+from tcprov.system import native
+
 from . import activation
 from .report import Finding, OptionError, Report, ToolchainError, info, warning
 from .warm import fingerprint, receipts, settings
@@ -181,9 +183,9 @@ def unserved(asked: Settings) -> Report | None:
         message = "This is a frozen application, so there is no interpreter to test Triton with."
         hint = "ship ptxas and Triton's sources with it, or compile with backend='aot_eager'."
         return _unchecked(warning("frozen-application", message, hint))
-    if sys.platform != "linux":
-        system = {"darwin": "macOS", "win32": "Windows"}.get(sys.platform, sys.platform)
-        message = f"This is {system}. tcprov provisions only Linux with NVIDIA GPUs."
+    name = native.unserved_name()
+    if name:
+        message = f"This is {name}. tcprov provisions only Linux and Windows, with NVIDIA GPUs."
         return _unchecked(info("platform-not-provisioned", message))
     return None
 

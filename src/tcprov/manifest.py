@@ -147,6 +147,8 @@ class Manifest:
         matching = [tool for tool in releases if tool.version[: len(version)] == version]
         if matching:
             return matching[-1]
+        if machine == "windows" and not releases:
+            raise OptionError(f"tcprov provides {name} on Linux only")
         patches = [tool.version for tool in releases if tool.version[:2] == version[:2]]
         known = dict.fromkeys(map(dotted, patches or [tool.version[:2] for tool in releases]))
         wanted = f"{name} {dotted(version)}".strip()

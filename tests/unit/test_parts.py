@@ -7,7 +7,7 @@ from machine import script
 from stand_ins import H100, HEALTHY, compiler, failed, passed, summary
 
 from tcprov.activation import triggers
-from tcprov.engine import loop, parts_list
+from tcprov.engine import conclusion, loop, parts_list
 from tcprov.hook import startup
 from tcprov.parts import (
     c_compiler,
@@ -27,6 +27,7 @@ from tcprov.parts import (
     torch_code,
     torch_install,
     triton_install,
+    windows_limits,
 )
 from tcprov.parts.context import Memory, Outcome, lost
 from tcprov.report import error
@@ -34,6 +35,7 @@ from tcprov.smoke.failure import Failure
 from tcprov.smoke.torch_runs import TorchBuild, TorchRun
 from tcprov.survey.facts import Driver, Gpu
 from tcprov.warm import program_folders, search_paths
+from tcprov.warm.result import fit_to_process
 
 NOTHING = ([], set())
 NO_TRITON = lost(error("triton-missing", "Gone."), "triton")
@@ -334,3 +336,15 @@ def test_a_command_that_installs_torch_suits_the_driver(world, cuda, gpu, words)
     world.change(target_driver=cuda, gpus=(Gpu(gpu),))
     command = hints.install_torch(world.context())
     assert words in command and ("--torch-backend" in command) == words.startswith("cu")
+
+
+@pytest.mark.parametrize("is_fatal", [False, True])
+def test_on_windows_only_a_fatal_failure_of_a_test_forces_a_fallback(world, is_fatal):
+    failed = lost(error("smoke-failed", "It failed."), "triton", is_fatal=is_fatal, evidence="x")
+    context = world.context().after(failed)
+    context = context.after(windows_limits.doubt_failed_tests(context))
+    receipt = conclusion.receipt_of(context)
+    assert receipt.report.status == ("fallback" if is_fatal else "unchecked")
+    assert receipt.report.backend == ("aot_eager" if is_fatal else "inductor")
+    [fault] = fit_to_process(receipt, context.settings, is_new=True).orders["faults"]
+    assert (fault["is_fatal"], fault["is_doubtful"]) == (is_fatal, not is_fatal)

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
         evidence: str | None
         can_be_fetched: bool
         is_told: bool
+        is_doubtful: bool
 
     class Orders(TypedDict):
         """What the guard is told beforehand."""
@@ -91,6 +92,12 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_renew_lock)
 
 
+def host_name() -> str:
+    if sys.platform == "win32":
+        return os.environ.get("COMPUTERNAME", "")
+    return os.uname().nodename
+
+
 def whereabouts(triton_parent: str | None, environ: Mapping[str, str]) -> str:
     """The node, GPU, driver, Triton and tools. A fault found elsewhere must be found again."""
     try:
@@ -108,7 +115,7 @@ def whereabouts(triton_parent: str | None, environ: Mapping[str, str]) -> str:
         if name.startswith("TRITON_PTXAS") and not value.endswith("/torch/bin/ptxas")
     )
     named = [environ.get(name) for name in ("CUDA_VISIBLE_DEVICES", "CC", "CXX")]
-    return ascii((os.uname().nodename, driver, triton, ptxas, named))
+    return ascii((host_name(), driver, triton, ptxas, named))
 
 
 def fallback_in_force() -> str | None:

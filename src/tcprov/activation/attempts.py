@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import importlib
-import os
 from typing import Any, Callable, ContextManager
 
-from . import InForce, blame, fallback, graphs, messages, recheck
+from . import InForce, blame, fallback, graphs, host_name, messages, recheck
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -43,7 +42,8 @@ def compile_forward(attempt: Attempt, graph: Any, inputs: Any, patches: dict[str
     while True:
         for fault in filter(may_divert_for, recheck.known_faults()):
             device = "cpu" if fault["ability"] == "inductor-cpu" else "cuda"
-            cannot_be_tried = fault["is_fatal"] or has_one_try or has_lazy_backward
+            is_risky = (has_one_try or has_lazy_backward) and not fault.get("is_doubtful")
+            cannot_be_tried = fault["is_fatal"] or is_risky
             # Under another target nearly every graph compiles, so each is worth its one try.
             if (
                 cannot_be_tried
@@ -135,6 +135,6 @@ def _divert(fault: Fault, graph: Any, inputs: Any) -> Any:
 
 def _on_one_rank(fault: Fault) -> ToolchainError:
     return ToolchainError(
-        f"tcprov: Inductor failed on the host {os.uname().nodename}. No fallback is used, since "
+        f"tcprov: Inductor failed on the host {host_name()}. No fallback is used, since "
         f"ranks on different backends can hang.\n{_explained(fault)}"
     )

@@ -63,7 +63,7 @@ class Blame(NamedTuple):
 
 def _plain(text: str) -> str:
     """Without the paths and the spacing, which differ between a probe and the program."""
-    return "".join(re.sub(r"/\S*/", "", text).split())
+    return "".join(re.sub(r"([A-Z]:)?[/\\]\S*[/\\]", "", text).split())
 
 
 def _chain(error: BaseException) -> list[BaseException]:

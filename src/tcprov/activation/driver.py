@@ -35,7 +35,8 @@ def preload() -> None:
     for name in [*helpers, "libcuda.so.1"]:
         try:
             ctypes.CDLL(
-                os.path.join(folder, name), os.RTLD_LOCAL if name in helpers else os.RTLD_GLOBAL
+                os.path.join(folder, name),
+                ctypes.RTLD_LOCAL if name in helpers else ctypes.RTLD_GLOBAL,
             )
         except OSError:
             pass

@@ -51,7 +51,8 @@ def _check(orders: Orders, patches: dict[str, Any], **details: Any) -> bool | No
         # It shows nothing against what is in force, though it may have repairs to add.
         if None in report["env"].values():
             return None
-        new_orders["faults"] = orders["faults"]
+        doubtful = [fault for fault in new_orders["faults"] if fault.get("is_doubtful")]
+        new_orders["faults"] = orders["faults"] + [f for f in doubtful if f not in orders["faults"]]
     told = {fault["message"] for fault in orders["faults"] if fault["is_told"]}
     for fault in new_orders["faults"]:
         fault["is_told"] = fault["message"] in told

@@ -17,7 +17,13 @@ from . import driver
 
 _MODULES_WITH_MEMOS = (
     *("triton.compiler", "triton.compiler.compiler", "triton.common.backend"),
-    *("triton.common.build", "triton.runtime.build", "triton.runtime.jit", "torch.utils._triton"),
+    *(
+        "triton.common.build",
+        "triton.runtime.build",
+        "triton.windows_utils",
+        "triton.runtime.jit",
+        "torch.utils._triton",
+    ),
     *("torch._inductor.codecache", "torch._inductor.utils"),
     *("torch._inductor.cpp_builder", "torch._inductor.cpu_vec_isa"),
 )
@@ -98,7 +104,7 @@ def _keep_eager_from_triton() -> None:
 
 def _release_tritons_cache() -> None:
     """Inductor points Triton into its own former folder, and does so anew if this is unset."""
-    is_inductors = re.search(r"/triton/\d+$", os.environ.get("TRITON_CACHE_DIR", ""))
+    is_inductors = re.search(r"[/\\]triton[/\\]\d+$", os.environ.get("TRITON_CACHE_DIR", ""))
     if is_inductors and "torch._inductor" in sys.modules:
         del os.environ["TRITON_CACHE_DIR"]
 

@@ -13,7 +13,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from . import Answer, Asker, Question
 
-_MAIN = "import sys; del sys.path[0]; from tcprov.cli import main; main()"
+_MAIN = "import sys; sys.path[:] = filter(None, sys.path); from tcprov.cli import main; main()"
 
 
 class ToolchainError(RuntimeError):

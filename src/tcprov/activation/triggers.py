@@ -71,8 +71,8 @@ def _make_inductors_folder() -> None:
 
     try:
         getpass.getuser()
-    except (OSError, KeyError):
-        os.environ["LOGNAME"] = f"uid{os.getuid()}"
+    except (OSError, KeyError, ImportError):
+        os.environ["LOGNAME"] = f"uid{getattr(os, 'getuid', int)()}"
     with suppress(OSError):
         named = os.environ.get("TORCHINDUCTOR_CACHE_DIR")
         folder = named or f"{tempfile.gettempdir()}/torchinductor_{getpass.getuser()}"

@@ -9,8 +9,7 @@ from typing import Any
 
 import click
 
-from tcprov._version import __version__
-from tcprov.report import OptionError
+from tcprov.report import OptionError, __version__
 
 _MODULES = {
     **dict.fromkeys(("ensure", "run", "env"), "ensure"),
@@ -52,4 +51,6 @@ class _Commands(click.Group):
 def main() -> None:
     """Make torch.compile and Triton work on this machine."""
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="surrogateescape")  # paths need not be valid text
+        # Paths need not be valid text, nor text that a Windows code page has.
+        is_unicode = sys.stdout.encoding.lower() == "utf-8"
+        sys.stdout.reconfigure(errors="surrogateescape" if is_unicode else "backslashreplace")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tcprov import api, wording
-from tcprov._version import __version__
+from tcprov.report import __version__
 from tcprov.warm.settings import is_disabled
 
 from . import options

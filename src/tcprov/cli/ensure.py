@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from typing import Any
 
@@ -11,11 +12,12 @@ import click
 from tcprov import api, log, wording
 from tcprov.activation import TARGETS_VARIABLE
 from tcprov.activation.driver import COMPAT_PREFIX
+from tcprov.system import native
 from tcprov.warm import choices, undo_record
 from tcprov.warm.result import Result
 from tcprov.warm.settings import Settings, is_disabled, package_folders
 
-from . import options
+from . import options, shells
 
 _HOW_TO_USE = (
     "To use it: call tcprov.activate(), start with `tcprov run -- ...`, "
@@ -26,8 +28,8 @@ _THIS_NODE_ALONE = (
     "which breaks CUDA on a node with a newer one. In a job, use `tcprov run -- ...` there."
 )
 _CARRIER_LIMITS = (
-    "This travels on PYTHONPATH. Under `python -I`, -E or -S, or a script that overwrites "
-    "that variable, use `tcprov hook install` or tcprov.activate()."
+    "This travels on PYTHONPATH. Under `python -I`, -E or -S, an embedded Python, or a script that "
+    "overwrites that variable, use `tcprov hook install` or tcprov.activate()."
 )
 
 
@@ -90,8 +92,6 @@ def _for_another_program(settings: Settings) -> Result:
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 def run(command: tuple[str, ...], **chosen: Any) -> None:
     """Ensure, then become COMMAND with the variables set."""
-    import signal
-
     environ = dict(os.environ)
     if not is_disabled():
         settings = options.read(chosen, choices.OPERATOR, command)
@@ -99,23 +99,21 @@ def run(command: tuple[str, ...], **chosen: Any) -> None:
         if result.is_refused_by(settings):
             sys.exit(1)
         environ = undo_record.overlay(environ, result.report.env)
-    # Python ignores these two, and the command would inherit that.
-    for name in ("SIGPIPE", "SIGXFSZ"):
-        if hasattr(signal, name):
-            signal.signal(getattr(signal, name), signal.SIG_DFL)
     try:
-        os.execvpe(command[0], command, environ)
+        native.become(command, environ)
     except OSError as error:
         log.to_stderr(f"cannot run {command[0]!r}: {error.strerror}")
         sys.exit(127 if isinstance(error, FileNotFoundError) else 126)
 
 
 class _FailsInEval(click.Command):
-    """`eval "$(...)"` drops the exit code, so every failure must also print `false`."""
+    """`eval "$(...)"` drops the exit code, so every failure must also print a failing line."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        # A file of variables is not run, and that word would spoil it.
-        ctx.meta["failure"] = "" if "dotenv" in " ".join(args).lower() else "false\n"
+        named = [
+            word for word in re.split("[ =]", " ".join(args).lower()) if word in shells.FAILURES
+        ]
+        ctx.meta["failure"] = shells.FAILURES[(named or [native.default_shell(os.environ)])[0]]
         try:
             return super().parse_args(ctx, args)
         except click.UsageError:
@@ -134,15 +132,13 @@ class _FailsInEval(click.Command):
 @options.toolchain
 @click.option(
     "--shell",
-    type=click.Choice(["bash", "zsh", "sh", "fish", "dotenv"], case_sensitive=False),
-    help="Default: from $SHELL.",
+    type=click.Choice(list(shells.FAILURES), case_sensitive=False),
+    help="Default: the one that this runs in.",
 )
 @click.option("--undo", is_flag=True, help="Put back what the variables held before tcprov.")
 @click.option("--if-needed", is_flag=True, help="Only undo, where torch and Triton are absent.")
 def env(shell: str | None, undo: bool, if_needed: bool, **chosen: Any) -> None:
     """Ensure, then print the variables for `eval`."""
-    from . import shells
-
     if if_needed and not package_folders():
         undo = True
     if undo:
@@ -160,7 +156,7 @@ def env(shell: str | None, undo: bool, if_needed: bool, **chosen: Any) -> None:
         if _fails(result, settings):
             sys.exit(1)
         changes = dict(result.report.env)
-    shell = shell or ("fish" if os.path.basename(os.environ.get("SHELL", "")) == "fish" else "sh")
+    shell = shell or native.default_shell(os.environ)
     for name, value in changes.items():
         objection = shells.objection(shell, name, value)
         if objection and value is not None and not undo:
@@ -168,4 +164,4 @@ def env(shell: str | None, undo: bool, if_needed: bool, **chosen: Any) -> None:
             sys.exit(1)
         if objection and shell == "dotenv":
             log.to_stderr(f"{objection}, so it is left out.")
-    click.echo(os.fsencode(shells.script(shell, changes)), nl=False)
+    click.echo(shells.script(shell, changes), nl=False)

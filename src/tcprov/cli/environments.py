@@ -8,10 +8,12 @@ import shlex
 import shutil
 from collections.abc import Iterator, Sequence
 
-from tcprov.warm import disk, settings
+from tcprov import system
+from tcprov.system import native
+from tcprov.warm import settings
 from tcprov.warm.settings import Served
 
-_PYTHON = re.compile(r"python[\d.]*t?")
+_PYTHON = re.compile(r"python[\d.]*t?w?(\.exe)?", re.I)
 _WRAPPERS = (
     *("env", "nice", "nohup", "time", "timeout", "stdbuf", "taskset", "numactl"),
     *("srun", "mpirun", "mpiexec"),
@@ -19,7 +21,7 @@ _WRAPPERS = (
 # pip writes this second line where a path is too long for the first, or holds a space.
 _RELAUNCH = re.compile(r"^'''exec' (.+?) \"\$0\"", re.M)
 _HAS_PACKAGES = (
-    "import sys, importlib.util as u; del sys.path[0]; "
+    "import sys, importlib.util as u; sys.path[:] = filter(None, sys.path); "
     "sys.exit(not (u.find_spec('torch') or u.find_spec('triton')))"
 )
 
@@ -48,7 +50,7 @@ def _named_by(command: Sequence[str]) -> Iterator[Served]:
         if not program:
             continue
         rest = command[position + 1 :]
-        if os.path.basename(program) == "uv" and "run" in rest:
+        if os.path.basename(program).lower() == "uv" + native.EXE and "run" in rest:
             yield from _of_uv_run(rest)
         elif _PYTHON.fullmatch(os.path.basename(program)):
             yield from ((path, "which the command names") for path in _behind_shims(program))
@@ -61,7 +63,7 @@ def _behind_shims(program: str) -> list[str]:
     from tcprov.process.children import answer_of
 
     if not _start_of(program).startswith("#!"):
-        return disk.absolute([program])
+        return system.absolute([program])
     return answer_of(program, "-c", "import sys; print(sys.executable)").splitlines()[-1:]
 
 
@@ -69,11 +71,14 @@ def _start_of(path: str) -> str:
     try:
         with open(path, "rb") as file:
             return os.fsdecode(file.read(4096))
-    except OSError:
+    except (OSError, UnicodeError):
         return ""
 
 
 def _of_script(path: str) -> list[str]:
+    scripts = os.path.dirname(os.path.abspath(path))
+    if os.path.basename(scripts) == "Scripts":  # on Windows, pip's scripts are programs
+        return list(filter(None, [system.interpreter_in(os.path.dirname(scripts))]))
     text = _start_of(path)
     if not text.startswith("#!"):
         return []
@@ -103,9 +108,9 @@ def _of_uv_run(words: Sequence[str]) -> Iterator[Served]:
     if "--no-project" not in words:
         # A workspace's members share the environment at its root.
         own = os.environ.get("UV_PROJECT_ENVIRONMENT") or ".venv"
-        projects = (f for f in disk.upwards(start) if os.path.isfile(f"{f}/pyproject.toml"))
+        projects = (f for f in system.upwards(start) if os.path.isfile(f"{f}/pyproject.toml"))
         folders += [os.path.join(project, own) for project in projects]
     folders += [active] if active else []
-    folders += [f"{folder}/.venv" for folder in disk.upwards(start)]
-    pythons = (f"{folder}/bin/python" for folder in folders)
-    yield from ((python, "which `uv run` uses") for python in pythons if os.path.exists(python))
+    folders += [f"{folder}/.venv" for folder in system.upwards(start)]
+    pythons = filter(None, map(system.interpreter_in, folders))
+    yield from ((python, "which `uv run` uses") for python in pythons)

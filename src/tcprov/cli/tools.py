@@ -18,7 +18,7 @@ from tcprov.supply.errors import SupplyError
 from tcprov.supply.recipe import Recipe
 from tcprov.supply.store import KEPT, Store
 from tcprov.supply.tools import Supplier
-from tcprov.survey import host
+from tcprov.system import native
 from tcprov.warm import parsing
 from tcprov.warm.settings import Settings
 
@@ -51,7 +51,7 @@ def install(specs: tuple[str, ...], **chosen: Any) -> None:
     """Put a tool in the cache and print its path: ptxas==12.9, nvcc==13.0, cc or c++."""
     settings = options.read(chosen)
     with _supplier(settings) as supplier:
-        for recipe, tool in _tools(settings, specs, host.machine()):
+        for recipe, tool in _tools(settings, specs, native.machine()):
             path = supplier.install(recipe, tool)
             with suppress(OSError):  # a read-only cache is never pruned
                 (path.parent.parent / KEPT).touch()
@@ -60,14 +60,14 @@ def install(specs: tuple[str, ...], **chosen: Any) -> None:
 
 @click.command()
 @click.option("--dest", required=True, type=click.Path(file_okay=False, path_type=Path))
-@click.option("--platform", help="x86_64, aarch64 or jetson. Default: this machine's.")
+@click.option("--platform", help="x86_64, aarch64, jetson or windows. Default: this machine's.")
 @click.argument("specs", metavar="SPEC...", nargs=-1, required=True)
 @options.verbose
 def download(dest: Path, platform: str | None, specs: tuple[str, ...]) -> None:
     """Fetch tools for a machine with no network; there, set TCPROV_FIND_LINKS to the folder."""
     settings = options.read({})
     tools = _tools(
-        settings, specs, host.machine() if platform is None else parsing.machine(platform)
+        settings, specs, native.machine() if platform is None else parsing.machine(platform)
     )
     dest = dest.expanduser()
     dest.mkdir(parents=True, exist_ok=True)

@@ -12,9 +12,9 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tcprov import log
+from tcprov import log, system
 from tcprov.process import locks
-from tcprov.warm import disk, fingerprint, own_cache, receipts
+from tcprov.warm import fingerprint, own_cache, receipts
 from tcprov.warm.receipts import Receipt
 from tcprov.warm.settings import Settings
 
@@ -106,7 +106,7 @@ def _once(settings: Settings, hardware: object, work: Callable[[], Receipt]) -> 
         return None
 
     if not settings.cache_dir:
-        disk.make_private(os.path.dirname(root))
+        system.make_private(os.path.dirname(root))
     task = "testing the compiler toolchain"
     with locks.held(root, receipts.name_of(key), task, recall, settings.timeout):
         return recall() or _remembered(settings, key, root, work)

@@ -11,13 +11,13 @@ from tcprov.smoke import helper
 from tcprov.survey import gpus
 from tcprov.survey.facts import Driver
 from tcprov.survey.packages import find_machine
-from tcprov.warm import fingerprint
+from tcprov.system import native
 from tcprov.warm.settings import Settings, package_folders
 
 
 def take(settings: Settings, runner: Runner) -> None:
     folders = package_folders(settings.path)
-    if not settings.quick or len(folders) < 2 or not fingerprint.has_device_nodes():
+    if not settings.quick or len(folders) < 2 or not native.has_gpu_device():
         return
     ahead = runner.ahead()
     gpus.start_asking(ahead, gpus.SONAME)

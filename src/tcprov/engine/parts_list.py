@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tcprov.parts import (
+    bundled_tools,
     c_compiler,
     compat_driver,
     cuda_header,
@@ -14,6 +15,7 @@ from tcprov.parts import (
     inductor,
     libcuda,
     libdevice,
+    msvc,
     nvcc,
     old_gpus,
     platform,
@@ -23,20 +25,22 @@ from tcprov.parts import (
     torch_install,
     triton_install,
     usual,
+    windows_limits,
 )
 from tcprov.parts.context import Part
+from tcprov.system import native
 
 Parts = tuple[tuple[str, Part], ...]  # each with the name by which a crash is reported
 
 # What is to be served. These are quick, and run again before the extras.
-TARGETS: Parts = (
+_TARGETS: Parts = (
     ("the platform", platform.check),
     ("the driver", driver.check),
     ("the forward-compatibility driver", compat_driver.check),
     ("torch", torch_install.check),
     ("the GPUs", old_gpus.check),
 )
-TOOLCHAIN: Parts = (
+_TOOLCHAIN: Parts = (
     ("Triton", triton_install.check),
     ("torch's build", usual.check),
     ("the cache folders", folders.check),
@@ -56,7 +60,36 @@ TOOLCHAIN: Parts = (
     ("the fallback", fallback.check),
 )
 # Wanted only by some. They are remembered apart, so that their failure expires alone.
-EXTRAS: Parts = (("the C++ compiler", cxx_compiler.for_a_graph), ("nvcc", nvcc.check))
+_EXTRAS: Parts = (("the C++ compiler", cxx_compiler.for_a_graph), ("nvcc", nvcc.check))
+
+_WINDOWS_TARGETS: Parts = (
+    ("the platform", platform.check),
+    ("the last resorts", windows_limits.rule_out_last_resorts),
+    ("the driver", driver.check),
+    ("torch", torch_install.check),
+    ("the GPUs", old_gpus.check),
+)
+_WINDOWS_TOOLCHAIN: Parts = (
+    ("the Visual C++ runtime", msvc.check_runtime),
+    ("Triton", triton_install.check),
+    ("the cache folders", folders.check),
+    ("ptxas", ptxas.rule_out),
+    ("the C++ compiler", msvc.check_compiler),
+    ("Python's headers", python_headers.check),
+    ("Triton's bundled tools", bundled_tools.check),
+    ("libdevice", libdevice.check),
+    ("torch's kernels", torch_code.check),
+    ("ptxas and the test kernels", ptxas.check),
+    ("the C++ compiler under Inductor", msvc.prove_on_cpu),
+    ("Inductor", inductor.check),
+    ("the failed tests", windows_limits.doubt_failed_tests),
+    ("the kernel caches", folders.leave_damaged_caches),
+    ("the fallback", fallback.check),
+)
+TARGETS, TOOLCHAIN, EXTRAS = {
+    "Linux": (_TARGETS, _TOOLCHAIN, _EXTRAS),
+    "Windows": (_WINDOWS_TARGETS, _WINDOWS_TOOLCHAIN, (("nvcc", windows_limits.refuse_nvcc),)),
+}[native.NAME]
 
 # What `tcprov install` and `tcprov download` offer.
 _RECIPES = (

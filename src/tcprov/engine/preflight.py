@@ -8,7 +8,8 @@ from tcprov import manifest
 from tcprov.process import scratch
 from tcprov.process.children import NoAnswer
 from tcprov.report import OptionError
-from tcprov.survey import host, ptxas
+from tcprov.survey import ptxas
+from tcprov.system import native
 from tcprov.warm import parsing
 from tcprov.warm.settings import Settings
 
@@ -19,7 +20,7 @@ def check(settings: Settings) -> None:
     known = manifest.load(settings.manifest_path)
     version = parsing.version(settings.ptxas or "")
     if version:
-        known.find("ptxas", host.machine(), version)
+        known.find("ptxas", native.machine(), version)
     is_path = os.path.isabs(settings.ptxas or "")
     if not is_path and not settings.python:
         return

@@ -9,6 +9,8 @@ import tempfile
 import venv
 from pathlib import Path
 
+from tcprov.system import native
+
 NAME = "tcprov-hook.env"  # no name that could be imported
 
 
@@ -22,11 +24,11 @@ def make(parent: Path) -> tuple[str, str]:
     inner = site.relative_to(sys.prefix)
     with tempfile.TemporaryDirectory(prefix=".tcprov-", dir=parent) as staging:
         draft = Path(staging, NAME)
-        venv.create(draft, symlinks=True)
+        venv.create(draft, symlinks=not native.EXE)
         shutil.copytree(site, draft / inner, dirs_exist_ok=True)
         remove(parent)
         draft.rename(final)
-    return str(final / "bin/python"), str(final / inner / "tcprov")
+    return native.interpreters_in(str(final))[0], str(final / inner / "tcprov")
 
 
 def remove(parent: Path) -> None:

@@ -8,13 +8,18 @@ from __future__ import annotations
 import glob
 import os
 
+from packaging.version import Version
+
 from tcprov.survey.kernel_caches import first_damaged_file
+from tcprov.system import native
 from tcprov.warm import fingerprint, program_folders
 from tcprov.warm.program_folders import INDUCTOR, TEMPORARY, TRITON
 
 from .context import Context, Outcome
 
 MAX_MOVES = 10
+# Below a cache folder. Triton has a hash, a temporary folder, and a kernel's name of 80 letters.
+INDUCTORS_PATHS, TRITONS_PATHS = 110, 195
 
 
 def check(context: Context) -> Outcome:
@@ -26,9 +31,20 @@ def check(context: Context) -> Outcome:
         needs = needs.replace(user_name=torch.needs_user_name)
     if context.machine.gpus:
         triton = context.machine.triton
-        needs = needs.replace(ignores_triton_home=bool(triton and triton.release < (3, 2)))
+        needs = needs.replace(
+            ignores_triton_home=bool(triton and triton.release < (3, 2)),
+            only_plain=bool(triton and triton.misreads_variables),
+        )
         needs = program_folders.also_using(needs, TRITON, context.env)
-    return Outcome(folders=needs)
+    return Outcome(folders=needs.replace(longest=_longest_folder(context)))
+
+
+def _longest_folder(context: Context) -> int | None:
+    limit, triton = native.path_limit(), context.machine.serves_triton
+    if not limit:
+        return None
+    passes_limit = not triton or Version(triton.version) >= Version("3.6.0.post26")
+    return limit - (INDUCTORS_PATHS if passes_limit else TRITONS_PATHS)
 
 
 def _damage(context: Context, folder: str) -> str | None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import shlex
 from typing import TYPE_CHECKING, Literal
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -15,6 +14,7 @@ from tcprov.smoke.failure import Failure
 from tcprov.survey import host
 from tcprov.survey.compilers import on_path
 from tcprov.survey.facts import Torch
+from tcprov.system import native
 from tcprov.warm.parsing import dotted
 
 from .context import Context, Memory, Outcome, Stamp, lost, stamps, unchecked
@@ -77,8 +77,9 @@ def wanted_triton(torch: Torch | None, manifest: Manifest) -> tuple[str, str] | 
     if not torch:
         return None
     paired = [rules for rules in manifest.triton if torch.release in rules.torch]
-    listed = ("triton", f"=={dotted(paired[0].release)}.*") if paired else None
-    return torch.wants_triton or listed
+    listed = (native.TRITON_PACKAGE, f"=={dotted(paired[0].release)}.*") if paired else None
+    # torch's metadata speaks for Linux alone.
+    return (torch.wants_triton if native.TRITON_PACKAGE == "triton" else None) or listed
 
 
 def is_pair(context: Context) -> bool | None:
@@ -93,8 +94,14 @@ def is_pair(context: Context) -> bool | None:
         return None
 
 
-def triton_requirement(torch: Torch | None, manifest: Manifest) -> str:
-    return shlex.quote("".join(wanted_triton(torch, manifest) or ("triton",)))
+def pip(context: Context) -> str:
+    return native.pip_command(context.settings.interpreter)
+
+
+def install_triton(context: Context, again: bool = False) -> str:
+    wanted = wanted_triton(context.machine.torch, context.manifest) or (native.TRITON_PACKAGE,)
+    flag = "--force-reinstall " if again else ""
+    return f"{pip(context)} install {flag}{native.quoted(''.join(wanted))}"
 
 
 def install_torch(context: Context, requirement: str = "torch", again: bool = False) -> str:
@@ -102,17 +109,23 @@ def install_torch(context: Context, requirement: str = "torch", again: bool = Fa
     machine = context.machine
     driver = machine.target_driver or context.settings.driver_cuda or machine.driver.cuda or (13,)
     capabilities = [gpu.capability for gpu in machine.gpus or machine.driver.gpus] or [80]
-    install = f"pip install {'--force-reinstall' if again else '-U'} {shlex.quote(requirement)}"
-    if driver[0] >= 13 and min(capabilities) >= 75:
+    install = f"pip install {'--force-reinstall' if again else '-U'} {native.quoted(requirement)}"
+    suits_newest = driver[0] >= 13 and min(capabilities) >= 75
+    if suits_newest and machine.kind != "windows":  # there, PyPI's is for the CPU
         return install
-    if driver[0] < 12:
+    if suits_newest:
+        build = "cu130"
+    elif driver[0] < 12:
         build = "cu118"
     elif max(capabilities) < 100:
         build = "cu126"  # the last with code for GPUs before sm_75
     else:
         build = "cu128" if set(capabilities) <= {100, 120} else "cu129"
+    uv = "uv"
+    if pip(context) != "pip":
+        uv = f"{pip(context)} install uv, then {pip(context).removesuffix('pip')}uv"
     return (
-        f"uv {install} --torch-backend={build} "
+        f"{uv} {install} --torch-backend={build} "
         f"(with pip, give PyTorch's {build} index as --index-url)"
     )
 

@@ -27,6 +27,8 @@ _SOURCE = """#include <Python.h>
 
 
 def _place(artifact: Artifact, path: str) -> str | None:
+    if artifact.file.startswith("win-"):
+        return path if path.startswith(("include/", "LICENSE")) else None
     folder, _, inner = path.removeprefix("include/").partition("/")
     if path.startswith("include/python"):
         return f"include/{inner}"
@@ -51,6 +53,9 @@ def check(context: Context) -> Outcome:
         found = _borrowed(context) or _fetched(context)
     except (SupplyError, OptionError) as failure:
         hint = hints.install_from_system("headers", dotted(python.version[:2]))
+        releases = context.manifest.releases(RECIPE.tool, machine.kind)
+        if releases and not host.distribution_family():
+            hint = hints.air_gap(releases[-1], f"{RECIPE.tool}=={dotted(python.version[:2])}")
         message = f"{problem} No other copy is here, and none was fetched: {failure}."
         missing = error("python-headers-missing", message, hint)
         outcome += lost(missing, "inductor-cpu")

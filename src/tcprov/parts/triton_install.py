@@ -22,15 +22,14 @@ def check(context: Context) -> Outcome:
         outcome += _hidden(context, machine.hides_triton)
     if not machine.gpus or outcome.losses:
         return outcome
-    requirement = hints.triton_requirement(machine.torch, context.manifest)
     if triton:
-        suspects = (*_owned_twice(triton, requirement), *_mismatch(context, triton, requirement))
+        suspects = (*_owned_twice(context, triton), *_mismatch(context, triton))
         outcome += Outcome(suspects, suspects=suspects)
-        fault = _import_fault(triton, requirement)
+        fault = _import_fault(context, triton)
     else:
         version = machine.torch.version if machine.torch else ""
         message = f"Triton is not installed, and torch {version} needs it on a GPU."
-        missing = error("triton-missing", message, f"pip install {requirement}")
+        missing = error("triton-missing", message, hints.install_triton(context))
         fault = lost(missing, "triton", is_certain=True)
     if fault:
         outcome += fault + Outcome(machine=replace(machine, can_serve_triton=False))
@@ -48,34 +47,34 @@ def _hidden(context: Context, path: str) -> Outcome:
     return outcome + watching(path, kind="exists")
 
 
-def _owned_twice(triton: Triton, requirement: str) -> list[Finding]:
+def _owned_twice(context: Context, triton: Triton) -> list[Finding]:
     if len(triton.owners) < 2:
         return []
     names = " ".join(owner.rsplit("-", 1)[0].replace("_", "-") for owner in triton.owners)
     message = f"{' and '.join(triton.owners)} both own {triton.folder}, so its files are a mix."
-    hint = f"pip uninstall -y {names} && pip install {requirement}"
+    hint = f"{hints.pip(context)} uninstall -y {names} && {hints.install_triton(context)}"
     return [warning("triton-owned-twice", message, hint)]
 
 
-def _mismatch(context: Context, triton: Triton, requirement: str) -> list[Finding]:
+def _mismatch(context: Context, triton: Triton) -> list[Finding]:
     torch = context.machine.torch
     wanted = hints.wanted_triton(torch, context.manifest)
     if not torch or not wanted or hints.is_pair(context) is not False:
         return []
     message = f"torch {torch.version} is made for {''.join(wanted)}, but {triton} is installed."
-    return [warning("triton-mismatch", message, f"pip install {requirement}")]
+    return [warning("triton-mismatch", message, hints.install_triton(context))]
 
 
-def _import_fault(triton: Triton, requirement: str) -> Outcome | None:
+def _import_fault(context: Context, triton: Triton) -> Outcome | None:
     if triton.timed_out:
         return hints.timed_out(f"Importing {triton}")
     if not triton.import_error:
         return None
     if re.search(r"No module named '(setuptools|distutils|pkg_resources)", triton.import_error):
         message = f"{triton} needs setuptools without declaring it, and it is not installed."
-        missing = error("setuptools-missing", message, "pip install setuptools")
+        missing = error("setuptools-missing", message, f"{hints.pip(context)} install setuptools")
         return lost(missing, "triton", is_certain=True)
     cause = error_text.cause(triton.import_error, triton.import_error)
-    hint = hints.outside_cause(cause) or f"pip install --force-reinstall {requirement}"
+    hint = hints.outside_cause(cause) or hints.install_triton(context, again=True)
     broken = error("triton-broken", f"{triton} cannot be imported: {cause}", hint)
     return lost(broken, "triton", evidence=cause)

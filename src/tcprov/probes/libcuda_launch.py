@@ -5,13 +5,15 @@ from __future__ import annotations
 import ctypes
 from typing import Any
 
+import this_system
+
 NOT_SUPPORTED = 801
 _MAX_DYNAMIC_SHARED_BYTES = 8
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
 
 
 def capability(index: int) -> int:
-    cuda = ctypes.CDLL("libcuda.so.1")
+    cuda = ctypes.CDLL(this_system.DRIVER_LIBRARY)
     device, major, minor = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
     cuda.cuInit(0)
     cuda.cuDeviceGet(ctypes.byref(device), index)
@@ -22,7 +24,7 @@ def capability(index: int) -> int:
 
 class Gpu:
     def __init__(self, index: int) -> None:
-        self.cuda = ctypes.CDLL("libcuda.so.1")
+        self.cuda = ctypes.CDLL(this_system.DRIVER_LIBRARY)
         device, context = ctypes.c_int(), ctypes.c_void_p()
         self.call("cuInit", 0)
         self.call("cuDeviceGet", ctypes.byref(device), index)

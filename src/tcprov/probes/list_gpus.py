@@ -6,14 +6,9 @@ import ctypes
 from typing import Any
 
 import probe_io
+import this_system
 
 COMPUTE_MODE, CAPABILITY_MAJOR, CAPABILITY_MINOR = 20, 75, 76
-
-
-def loaded_path() -> str | None:
-    with open("/proc/self/maps", errors="surrogateescape") as maps:
-        paths = [line.split(None, 5)[-1].rstrip("\n") for line in maps]
-    return next((path for path in paths if "/libcuda.so" in path), None)
 
 
 def ask() -> dict[str, Any]:
@@ -36,7 +31,12 @@ def ask() -> dict[str, Any]:
         )
         gpus.append([major * 10 + minor, name.value.decode(errors="replace"), index, mode != 0])
     version = number(cuda.cuDriverGetVersion)
-    return {"status": status, "version": version, "gpus": gpus, "path": loaded_path()}
+    return {
+        "status": status,
+        "version": version,
+        "gpus": gpus,
+        "path": this_system.drivers_path(cuda._handle),
+    }
 
 
 probe_io.run(lambda: probe_io.step("driver", ask))

@@ -13,6 +13,7 @@ import sysconfig
 from typing import Any
 
 import probe_io
+import this_system
 import triton_releases
 
 INDUCTOR_IMPORTS = ("filelock", "jinja2", "mpmath", "networkx", "sympy", "typing_extensions")
@@ -40,12 +41,14 @@ def owners(folder: str) -> list[str]:
 
 
 def python() -> dict[str, Any]:
-    # Triton makes the same exception for Debian's scheme.
+    is_free_threaded = sysconfig.get_config_var("Py_GIL_DISABLED")
+    abi = sysconfig.get_python_version() + ("t" if is_free_threaded else "")
     return {
         "version": sys.version_info[:3],
-        "abi": sysconfig.get_config_var("LDVERSION"),
+        "abi": sysconfig.get_config_var("LDVERSION") or abi,
         "prefix": sys.prefix,
-        "include": sysconfig.get_paths("posix_prefix")["include"],
+        "base": sys.base_prefix,
+        "include": sysconfig.get_paths(this_system.INSTALL_SCHEME)["include"],
         "path": [os.path.abspath(folder) for folder in sys.path[1:]],
     }
 
@@ -163,8 +166,11 @@ def ask_build() -> dict[str, Any]:
 def conda_includes() -> list[str]:
     """conda-forge's Triton bundles no cuda.h, and is patched to look in the environment."""
     source = inspect.getsource(importlib.import_module("triton.runtime.build"))
-    target = "sbsa" if os.uname().machine == "aarch64" else os.uname().machine
-    return [f"{sys.prefix}/targets/{target}-linux/include"] if "targets/" in source else []
+    return (
+        glob.glob(f"{glob.escape(sys.prefix)}/targets/*-linux/include")
+        if "targets/" in source
+        else []
+    )
 
 
 def main() -> None:

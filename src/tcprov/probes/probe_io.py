@@ -1,18 +1,18 @@
-"""How a probe talks to tcprov: a JSON request in argv, JSON events on an inherited pipe.
+"""How a probe talks to tcprov: a JSON request in argv, JSON events in a file.
 
 Probes are run by the served interpreter (3.8 or later), and import nothing from tcprov.
 """
 
 from __future__ import annotations
 
-import _thread
 import json
 import os
 import sys
 from typing import Any, Callable
 
-_channel = int(os.environ.pop("TCPROV_PROBE_CHANNEL"))
-os.set_inheritable(_channel, False)
+import this_system
+
+_channel = os.open(os.environ.pop("TCPROV_PROBE_CHANNEL"), os.O_WRONLY | os.O_CREAT, 0o600)
 request = json.loads(sys.argv[1])
 if request["path"]:
     sys.path[1:] = request["path"]
@@ -46,13 +46,8 @@ def step(name: str, action: Callable[[], dict[str, Any] | None]) -> bool:
     return True
 
 
-def _end_with_parent() -> None:
-    os.read(0, 1)
-    os.killpg(0, 9)
-
-
 def run(main: Callable[[], object]) -> None:
-    _thread.start_new_thread(_end_with_parent, ())
+    this_system.end_with_parent()
     main()
     sys.stdout.flush()
     os._exit(0)  # tearing torch down takes a second

@@ -9,18 +9,14 @@ import sys
 import tempfile
 from typing import Any
 
-_STAND_IN = """#!/bin/sh
-[ "$1" = --version ] && echo "Cuda compilation tools, release {version}, V{version}.0"
-while [ $# -gt 1 ]; do [ "$1" = -o ] && echo cubin > "$2"; shift; done
-exit 0
-"""
+import this_system
 
 
 def stand_in_ptxas(version: str) -> str:
     """A script that passes for ptxas, to see what Triton does before it needs a real one."""
-    handle, path = tempfile.mkstemp(prefix="ptxas")
+    handle, path = tempfile.mkstemp(this_system.STAND_IN_ENDING, "ptxas")
     with open(handle, "w") as file:
-        file.write(_STAND_IN.format(version=version))
+        file.write(this_system.STAND_IN_PTXAS.format(version=version))
     os.chmod(path, 0o755)
     return path
 

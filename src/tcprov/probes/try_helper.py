@@ -5,31 +5,22 @@ from __future__ import annotations
 import glob
 import importlib.util
 import os
-import tempfile
 from typing import Any
 
 import probe_io
+import this_system
 import triton_releases
 
 request = probe_io.request
 
 
-def stand_in_libcuda() -> str:
-    """Any shared library will do to link against, though not to be loaded in the driver's place."""
-    with open("/proc/self/maps", errors="surrogateescape") as maps:
-        paths = [line.split()[-1] for line in maps]
-    libc = next(path for path in paths if os.path.basename(path).startswith(("libc.", "libc-")))
-    folder = tempfile.mkdtemp()
-    for name in ("libcuda.so", "libcuda.so.1"):
-        os.symlink(libc, os.path.join(folder, name))
-    return folder
-
-
 def build() -> dict[str, Any]:
     try:
-        triton_releases.build_helper(None if request["with_driver"] else stand_in_libcuda())
+        triton_releases.build_helper(
+            None if request["with_driver"] else this_system.folder_to_link_with()
+        )
     except ImportError as error:
-        if request["with_driver"] or "undefined symbol: cu" not in str(error):
+        if request["with_driver"] or this_system.DRIVER_IS_MISSING not in str(error):
             raise
     cache = os.environ["TRITON_CACHE_DIR"]
     built = glob.glob(f"{glob.escape(cache)}/*/*.so")

@@ -16,8 +16,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any, Literal
 
+from tcprov import system
 from tcprov.log import logger
-from tcprov.warm import disk
+from tcprov.system import native
 from tcprov.warm.undo_record import overlay
 
 PROBES = Path(__file__).parent.parent / "probes"
@@ -25,8 +26,6 @@ KEPT_OUTPUT_BYTES = 64 << 10
 MAX_OUTPUT_BYTES = 64 << 20
 _CACHES = {"TRITON_CACHE_DIR": "triton", "TORCHINDUCTOR_CACHE_DIR": "inductor"}
 
-# Signals from outside, as from the kernel when memory runs out. A crash is not among them.
-_OUTSIDE_SIGNALS = ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP", "SIGXCPU", "SIGXFSZ")
 _STARVED = re.compile(
     r"No space left on device|Disk quota exceeded|Cannot allocate memory|\bMemoryError|bad_alloc"
     r"|memory exhausted|Resource temporarily unavailable|can't start new thread|Too many open files"
@@ -64,23 +63,12 @@ class Result:
             return f"printed more than {MAX_OUTPUT_BYTES >> 20} MB and was stopped"
         if self.code < 0:
             return f"was killed by signal {-self.code} ({signal.strsignal(-self.code)})"
-        return f"exited with status {self.code}"
+        return f"exited with status {self.code if self.code < 1 << 16 else hex(self.code)}"
 
     @property
     def last_words(self) -> str:
         lines = self.output.strip().splitlines()
         return lines[-1].strip()[:300] if lines and not self.stopped else f"it {self.ending}"
-
-
-def _pipe() -> tuple[int, int]:
-    """Where this process has closed its streams, a new pipe takes their numbers, and a child's."""
-    import fcntl
-
-    ends = os.pipe()
-    reading, writing = (fcntl.fcntl(end, fcntl.F_DUPFD_CLOEXEC, 3) for end in ends)
-    for end in ends:
-        os.close(end)
-    return reading, writing
 
 
 class Child:
@@ -90,32 +78,26 @@ class Child:
         self, argv: Sequence[str], env: Mapping[str, str], cwd: str, timeout: float
     ) -> None:
         self._argv, self._cwd, self._timeout = argv, cwd, timeout
-        self._output, self._events = b"", list[Event]()
+        self._output = b""
         self._stopped: Stop | None = None
         self._result: Result | None = None
         self._threads: list[threading.Thread] = []
         self._exited = threading.Event()
-        events, events_end = _pipe()
+        self._channel = Path(cwd, f"events-{os.urandom(8).hex()}")  # only a probe makes it
         try:
-            self._process = subprocess.Popen(
+            self._process, self._kill_all = native.start_child(
                 argv,
-                env={**env, "TCPROV_PROBE_CHANNEL": str(events_end)},
+                env={**env, "TCPROV_PROBE_CHANNEL": self._channel.name},
                 cwd=cwd,
                 stdin=subprocess.PIPE,  # a probe ends itself when this closes
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
-                pass_fds=[events_end],
-                start_new_session=True,
             )
         except OSError as error:
-            os.close(events)
             self._result = Result(127, f"{argv[0]}: {error.strerror}")
             return
-        finally:
-            os.close(events_end)
         try:
             self._in_thread(self._drain, self._process.stdout)
-            self._in_thread(self._listen, events)
             self._in_thread(self._watch)
         except RuntimeError as error:
             self.cancel()
@@ -135,10 +117,12 @@ class Child:
                 if total > MAX_OUTPUT_BYTES:
                     self.kill("flood")
 
-    def _listen(self, handle: int) -> None:
-        with open(handle, "rb") as stream, suppress(ValueError):
-            for line in stream:
-                self._events.append(json.loads(line))
+    def _events(self) -> tuple[Event, ...]:
+        events = []
+        with suppress(OSError, ValueError):  # the last line may be cut short
+            for line in self._channel.read_bytes().splitlines():
+                events.append(json.loads(line))
+        return tuple(events)
 
     def _watch(self) -> None:
         # It may have ended in time, though nobody has asked for its result yet.
@@ -148,7 +132,7 @@ class Child:
     def kill(self, reason: Stop | None = None) -> None:
         self._stopped = self._stopped or reason
         with suppress(OSError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+            self._kill_all()
 
     def cancel(self) -> None:
         if self._result is None:
@@ -162,12 +146,12 @@ class Child:
         if result.stopped or (result.ok and not errors):
             return result
         name = os.path.basename(self._argv[0])
-        if result.code < 0 and -result.code in (getattr(signal, n) for n in _OUTSIDE_SIGNALS):
+        if native.was_killed_from_outside(result.code):
             raise NoAnswer(f"{name} {result.ending}")
         starved = _STARVED.search("\n".join([*errors, result.output]))
         if starved:
             raise NoAnswer(f"{name} failed with {starved[0]!r}")
-        if disk.folder_fault(self._cwd) == disk.FULL:
+        if system.folder_fault(self._cwd) == system.FULL:
             raise NoAnswer(f"the temporary folder {os.path.dirname(self._cwd)} is full")
         return result
 
@@ -181,9 +165,9 @@ class Child:
             self._process.stdin.close()
         for thread in self._threads:
             thread.join(2)
-        output = self._output.decode(errors="replace")
-        result = Result(code, output, tuple(self._events), self._stopped)
-        details = "\n".join([output[-4000:].strip(), *map(json.dumps, self._events)]).strip()
+        output = self._output.decode(errors="replace").replace("\r\n", "\n")
+        result = Result(code, output, self._events(), self._stopped)
+        details = "\n".join([output[-4000:].strip(), *map(json.dumps, result.events)]).strip()
         logger.debug("$ %s\n%s\n[%s]", shlex.join(self._argv), details, result.ending)
         return result
 
@@ -240,13 +224,13 @@ class Runner:
         return child
 
     def _env(self, changes: Mapping[str, str | None] | None) -> dict[str, str]:
-        fixed = {"TMPDIR": self.scratch, "TCPROV_DISABLE": "1"}
+        fixed = {"TMPDIR": self.scratch, "TCPROV_DISABLE": "1", **native.PROBE_VARIABLES}
         return overlay(self.environ, {**fixed, **(changes or {})})
 
     def empty_caches(self) -> dict[str, str]:
         """Without these, a ptxas that cannot compile anything may pass."""
         folder = tempfile.mkdtemp(dir=self.scratch)
-        return {name: f"{folder}/{inner}" for name, inner in _CACHES.items()}
+        return {name: os.path.join(folder, inner) for name, inner in _CACHES.items()}
 
     def run(
         self,
@@ -265,5 +249,5 @@ class Runner:
         extra_seconds: float = 0,
     ) -> Child:
         argument = json.dumps({**request, "path": self.path, "program_folder": self.program_folder})
-        argv = [self.python, *flags, str(PROBES / f"{script}.py"), argument]
+        argv = [self.python, *flags, *native.script_command(str(PROBES / f"{script}.py")), argument]
         return self.start(argv, env, self.timeout + extra_seconds)

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import os
-import sys
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from tcprov import log
-from tcprov.warm import disk
+from tcprov import log, system
+from tcprov.system import native
 
 POLL_SECONDS = 0.05
 ANNOUNCE_AFTER_SECONDS = 1.0
@@ -20,20 +18,6 @@ MAX_WAIT_SECONDS = 3600
 HEARTBEAT_SECONDS = 1.0
 SILENT_HOLDER_SECONDS = 10.0
 RECENT_SECONDS = 300  # leaves room for nodes whose clocks differ
-
-
-def _has_flock(folder: str) -> bool:
-    """Asked first, because each release of filelock answers a missing flock differently."""
-    if sys.platform == "win32":
-        return True
-    import fcntl
-
-    with tempfile.TemporaryFile(dir=folder) as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError:
-            return False
-    return True
 
 
 class _KernelLock:
@@ -89,14 +73,15 @@ class _Heartbeat:
 
     def remove(self) -> None:
         self.last_change = time.monotonic()
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError, PermissionError):  # on Windows, while a waiter reads it
             os.unlink(self.path)
 
 
 def _wait(
     stack: ExitStack, path: str, task: str, is_done: Callable[[], object], timeout: float
 ) -> None:
-    kernel = _KernelLock(path) if _has_flock(os.path.dirname(path)) else None
+    # Asked first, because each release of filelock answers a missing flock differently.
+    kernel = _KernelLock(path) if native.has_file_locks(os.path.dirname(path)) else None
     heartbeat, start, has_announced = _Heartbeat(path), time.monotonic(), False
     patience = max(2 * HEARTBEAT_SECONDS, min(timeout, SILENT_HOLDER_SECONDS))
     while time.monotonic() - start < MAX_WAIT_SECONDS:
@@ -123,7 +108,7 @@ def held(
     """Run the body under the lock, or without it once another holder has made `is_done` true."""
     with ExitStack() as stack:
         with suppress(OSError):
-            disk.make_folder(os.path.join(root, "locks"))
+            system.make_folder(os.path.join(root, "locks"))
             _wait(stack, os.path.join(root, "locks", name), task, is_done, timeout)
         yield
 

@@ -12,8 +12,11 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from tcprov import system
+from tcprov.activation import host_name
 from tcprov.report import error
-from tcprov.warm import disk, own_cache, program_folders
+from tcprov.system import native
+from tcprov.warm import own_cache
 from tcprov.warm.settings import Settings
 
 from .children import Runner
@@ -26,6 +29,7 @@ _HIDDEN_FROM_PROBES = (
     *("TRITON_KERNEL_DUMP", "PYTHONINSPECT", "PYTHONSAFEPATH"),
 )
 _SCRATCH_BYTES = 64 << 20
+_LONGEST_PARENT = 50  # where paths have a limit
 _PREFIX = "tcprov-scratch-"
 _ABANDONED_SECONDS = 2 * 86400
 
@@ -39,13 +43,12 @@ class NoScratch(Exception):
 
 
 def _parents(settings: Settings) -> list[str]:
-    places = [*disk.temporary_folders(settings.environ), "/dev/shm"]
-    return [*filter(os.path.isdir, places), *list(own_cache.cache_roots(settings))[-1:]]
+    return [*system.spare_places(settings.environ), *list(own_cache.cache_roots(settings))[-1:]]
 
 
 def _prefix() -> str:
     """Names this node and its process numbers, which a container does not share."""
-    identity = (os.uname().nodename, os.path.realpath("/proc/self/ns/pid").rpartition("/")[2])
+    identity = (host_name(), native.process_space())
     return f"{_PREFIX}{zlib.crc32(ascii(identity).encode()):08x}-"
 
 
@@ -56,8 +59,8 @@ def remove_abandoned(settings: Settings) -> None:
             owner = re.match(rf"{_prefix()}(\d+)-", os.path.basename(path))
             with suppress(OSError):
                 is_old = time.time() - os.lstat(path).st_mtime > _ABANDONED_SECONDS
-                is_orphan = owner and not os.path.exists(f"/proc/{owner[1]}")
-                if os.lstat(path).st_uid == os.getuid() and (is_old or is_orphan):
+                is_orphan = owner and native.has_ended(int(owner[1]))
+                if os.lstat(path).st_uid == native.user_id() and (is_old or is_orphan):
                     shutil.rmtree(path)
 
 
@@ -65,14 +68,15 @@ def _scratch_parent(settings: Settings) -> str:
     places = _parents(settings)
 
     def unfitness(place: str) -> tuple[bool, bool]:
-        space = os.statvfs(disk.nearest_existing(place))
-        return space.f_bavail * space.f_frsize < _SCRATCH_BYTES, not disk.is_plain(place)
+        is_cramped = native.free_bytes(system.nearest_existing(place)) < _SCRATCH_BYTES
+        is_long = native.path_limit() is not None and len(place) > _LONGEST_PARENT
+        return is_cramped, is_long or not native.is_plain(place)
 
-    usable = (place for place in places if not disk.folder_fault(place))
+    usable = (place for place in places if not system.folder_fault(place))
     for place in sorted(usable, key=unfitness):
-        if not program_folders.refuses_writes(place):
+        if not system.refuses_writes(place):
             with suppress(OSError):
-                disk.make_folder(place)
+                system.make_folder(place)
                 return place
     raise NoScratch
 
@@ -82,7 +86,7 @@ def _probe_environment(settings: Settings) -> dict[str, str]:
     if "PYTHONPATH" in environ:
         # Children run elsewhere, and must not import from the caller's working directory.
         entries = environ["PYTHONPATH"].split(os.pathsep)
-        kept = disk.absolute(entry for entry in entries if os.path.normpath(entry) != os.curdir)
+        kept = system.absolute(entry for entry in entries if os.path.normpath(entry) != os.curdir)
         environ["PYTHONPATH"] = os.pathsep.join(kept)
     return environ
 
@@ -92,7 +96,7 @@ def runner_for(settings: Settings) -> Iterator[Runner]:
     parent = _scratch_parent(settings)
     prefix = f"{_prefix()}{os.getpid()}-"
     with tempfile.TemporaryDirectory("", prefix, parent, ignore_cleanup_errors=True) as scratch:
-        path = tuple(disk.absolute(settings.path)) if settings.path else None
+        path = tuple(system.absolute(settings.path)) if settings.path else None
         environ = _probe_environment(settings)
         runner = Runner(
             settings.interpreter, environ, scratch, settings.timeout, path, settings.program_folder

@@ -51,7 +51,7 @@ class Failure:
     @property
     def evidence(self) -> str:
         """Words that the same error would have in the user's program."""
-        return re.sub(r"/\S*/", "", self.cause).rpartition(error_text.GAP)[2][-60:]
+        return re.sub(r"([A-Z]:)?[/\\]\S*[/\\]", "", self.cause).rpartition(error_text.GAP)[2][-60:]
 
 
 def wrong_values(step: str, count: int) -> Failure:

@@ -23,7 +23,7 @@ class HelperBuild:
         return bool(self.compiling and re.search(r"CalledProcessError|\.so\b", self.compiling.text))
 
     def lacks(self, header: str) -> bool:
-        pattern = rf"{re.escape(header)}(: No such file|' file not found)"
+        pattern = rf"{re.escape(header)}(: No such file|' (file )?not found)"
         return bool(self.compiling and re.search(pattern, self.compiling.text))
 
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from tcprov.activation import host_name
 from tcprov.process import locks
 from tcprov.warm import receipts
 
@@ -65,7 +66,7 @@ def view_of(python: str) -> list[Any]:
     for folder in Path(python).parents:
         with suppress(OSError):
             folders.append([str(folder), folder.stat().st_dev, folder.stat().st_ino])
-    return [os.uname().nodename, folders]
+    return [host_name(), folders]
 
 
 def _is_deleted(receipt: receipts.Receipt) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import string
 from collections.abc import Mapping
@@ -13,8 +14,8 @@ from packageurl.contrib.purl2url import get_download_url
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
+from tcprov import system
 from tcprov.log import warn
-from tcprov.warm import disk
 
 from .installers import InstallerConfig
 
@@ -33,7 +34,7 @@ def default_channel() -> str:
 
 def _files(environ: Mapping[str, str], prefix: str) -> list[Path]:
     """In conda's order: a later file wins."""
-    home = disk.home(environ)
+    home = system.home(environ)
     base = environ.get("CONDA_ROOT") or environ.get("CONDA_EXE", "").rpartition("/bin/")[0]
     folders = ["/etc/conda", "/var/lib/conda", base, environ.get("MAMBA_ROOT_PREFIX")]
     if environ.get("XDG_CONFIG_HOME"):
@@ -44,7 +45,7 @@ def _files(environ: Mapping[str, str], prefix: str) -> list[Path]:
     found = [
         path
         for folder in folders
-        if folder and disk.is_readable_folder(folder)
+        if folder and system.is_readable_folder(folder)
         for name in _FILE_NAMES
         for path in sorted(Path(folder).glob(name))
     ]
@@ -118,7 +119,7 @@ class CondaConfig:
         verify = "".join(self._texts("ssl_verify"))
         if verify.lower() in ("false", "no", "off", "0", "<false>"):
             config.trusted_hosts = [*config.trusted_hosts, *hosts]
-        elif "/" in verify:
+        elif "/" in verify or os.sep in verify:
             config.cert = str(Path(verify).expanduser())
         for certificate in self._texts("client_ssl_cert"):
             config.client_cert = str(Path(certificate).expanduser())

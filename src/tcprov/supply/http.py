@@ -20,8 +20,8 @@ import urllib3
 from requests.adapters import HTTPAdapter
 from requests.auth import HTTPBasicAuth
 
-from tcprov._version import __version__
 from tcprov.log import announce, logger
+from tcprov.report import __version__
 
 from .errors import SupplyError, public
 from .installers import InstallerConfig

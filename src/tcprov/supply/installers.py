@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from tcprov import system
 from tcprov.log import logger
-from tcprov.warm import disk
+from tcprov.system import native
 
 from .errors import split_login
 
@@ -75,23 +76,15 @@ def _file(text: str | None) -> str | None:
     return os.path.expanduser(text) if text else None
 
 
-def _config_folders(environ: Mapping[str, str]) -> tuple[list[Path], Path]:
-    """The system's folders and the user's."""
-    system = [*environ.get("XDG_CONFIG_DIRS", "/etc/xdg").split(os.pathsep), "/etc"]
-    user = environ.get("XDG_CONFIG_HOME") or f"{disk.home(environ)}/.config"
-    return [Path(folder) for folder in system], Path(user)
-
-
 def _pip_files(environ: Mapping[str, str], prefix: str) -> list[Path]:
     """In pip's order: a later file wins."""
     named = environ.get("PIP_CONFIG_FILE")
     if named == os.devnull:
         return []
-    system, user = _config_folders(environ)
-    files = [*(folder / "pip/pip.conf" for folder in system[:-1]), Path("/etc/pip.conf")]
-    if not (named and os.path.exists(named)):
-        files += [Path(f"{disk.home(environ)}/.pip/pip.conf"), user / "pip/pip.conf"]
-    return [*files, Path(prefix, "pip.conf"), *([Path(named)] if named else [])]
+    shared, users = native.config_files("pip", environ)
+    files = shared if named and os.path.exists(named) else shared + users
+    files += [os.path.join(prefix, os.path.basename(users[-1])), *filter(None, [named])]
+    return list(map(Path, files))
 
 
 def _pip_options(environ: Mapping[str, str], prefix: str) -> dict[str, str]:
@@ -181,12 +174,12 @@ def _uv_tables(environ: Mapping[str, str]) -> list[dict[str, Any]]:
     elif _is_on(environ.get("UV_NO_CONFIG")):
         tables = []
     else:
-        [here] = map(Path, disk.absolute(["."]) or ["/"])
+        [here] = map(Path, system.absolute(["."]) or ["/"])
         names = ("uv.toml", "pyproject.toml")
         nearby = (_uv_table(folder / name) for folder in (here, *here.parents) for name in names)
-        system, user = _config_folders(environ)
+        shared, users = native.config_files("uv", environ)
         tables = [next((table for table in nearby if table is not None), None)]
-        tables += [_uv_table(folder / "uv/uv.toml") for folder in (user, *system)]
+        tables += [_uv_table(Path(file)) for file in (users[-1], *shared)]
     return [part for table in tables if table for part in (table.get("pip", {}), table)]
 
 

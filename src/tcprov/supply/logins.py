@@ -9,8 +9,8 @@ from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from tcprov import system
 from tcprov.log import logger
-from tcprov.warm import disk
 
 from .errors import split_login
 
@@ -59,7 +59,7 @@ class Logins:
     @cached_property
     def _netrc(self) -> dict[str, Login]:
         """Read here, since Python's netrc module refuses a whole file for one Latin-1 letter."""
-        home = disk.home(self._environ)
+        home = system.home(self._environ)
         names = [self._environ.get("NETRC") or f"{home}/.netrc", f"{home}/_netrc"]
         path = next(filter(os.path.isfile, map(os.path.expanduser, names)), None)
         entries: dict[str, dict[str, str]] = {}

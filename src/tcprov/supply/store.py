@@ -16,8 +16,9 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from tcprov import system
 from tcprov.process import locks
-from tcprov.warm import disk, own_cache
+from tcprov.warm import own_cache
 from tcprov.warm.settings import Settings
 
 from .errors import SupplyError
@@ -160,7 +161,7 @@ class Store:
             self.planned.append(entry)
             return entry
         try:
-            disk.make_folder(str(entry.parent))
+            system.make_folder(str(entry.parent))
             with locks.held(
                 root, name, task or f"making {name}", lambda: is_whole(entry), self.timeout
             ):

@@ -10,9 +10,11 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tcprov import system
 from tcprov.log import announce
 from tcprov.manifest import Artifact, Tool
-from tcprov.warm import disk, own_cache
+from tcprov.system import native
+from tcprov.warm import own_cache
 from tcprov.warm.parsing import dotted
 from tcprov.warm.settings import Settings
 from tcprov.wording import megabytes
@@ -68,11 +70,14 @@ class Supplier:
     @cached_property
     def plain_store(self) -> Store:
         """For a program whose path will be pasted, unquoted, into a command."""
-        if all(map(disk.is_plain, self.store.roots)):
+        if all(map(native.is_plain, self.store.roots)):
             return self.store
-        spare = filter(disk.is_plain, own_cache.spare_folders(self.settings.environ))
-        roots = [f"{folder}/{own_cache.LAYOUT}" for folder in spare]
-        return self.store.at([root for root in roots if own_cache.is_writable(root)][:1])
+        spare = filter(native.is_plain, own_cache.spare_folders(self.settings.environ))
+        roots = (os.path.join(folder, own_cache.LAYOUT) for folder in spare)
+        root = next(filter(own_cache.is_writable, roots), None)
+        if root and not self.store.only_planned:
+            system.make_private(os.path.dirname(root))
+        return self.store.at([root] if root else [])
 
     def _store_for(self, recipe: Recipe) -> Store:
         return self.plain_store if recipe.needs_plain_path else self.store

@@ -15,7 +15,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import IO, NamedTuple
 
 from tcprov.manifest import Artifact
@@ -114,7 +114,7 @@ def unpack(archive: Path, artifact: Artifact, recipe: Recipe, folder: Path) -> N
     room = artifact.unpacked + (_MAX_LICENCE_BYTES if artifact.kind == "conda" else 0)
     try:
         for entry in _entries(archive, artifact):
-            if entry.path.startswith("/") or ".." in PurePosixPath(entry.path).parts:
+            if PureWindowsPath(entry.path).anchor or ".." in PureWindowsPath(entry.path).parts:
                 raise refuse(entry, "has a path that leaves its folder")
             if entry.open is None and not entry.link:
                 raise refuse(entry, "is a link or a device")

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tcprov.manifest import Version
 from tcprov.report import Origin
+from tcprov.system import native
 from tcprov.warm.parsing import dotted
 
 FIRST_VARIABLE = "TRITON_PTXAS_PATH"
@@ -47,6 +48,7 @@ class Python:
     prefix: str
     include: str
     path: tuple[str, ...]
+    base: str | None = None  # the prefix behind a venv
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,12 @@ class Triton:
     links_soname: bool = False
     includes: tuple[str, ...] = ()
 
+    @property
+    def misreads_variables(self) -> bool:
+        """Those whose values are not plain."""
+        first = native.MISREADS_VARIABLES_FROM
+        return first is not None and self.release >= first
+
     def __str__(self) -> str:
         return f"Triton {self.version}"
 
@@ -101,6 +109,7 @@ class Objection(NamedTuple):
     code: str
     reason: str  # follows "ptxas 12.8, which ..."
     gives_wrong_results: bool = False
+    is_fatal: bool = False  # it killed the interpreter, or gave wrong values
 
 
 class PtxasTest(NamedTuple):
@@ -131,6 +140,7 @@ class Machine:
     target_driver: Version = ()
     can_serve_triton: bool = True
     has_ptxas: bool = True
+    can_adapt: bool = True  # by the last resorts
     is_usual: bool = False  # enough for a quick proof, and one is wanted
     c_compiler: str | None = None  # one that works, to try headers and libraries with
     driver_compiles_torch: bool = False

@@ -12,36 +12,21 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from tcprov.process.children import Child, Runner
+from tcprov.system import native
 
 from .facts import Driver, Gpu
 
-SONAME = "libcuda.so.1"
+SONAME = native.DRIVER_LIBRARY
 STUB_LIBRARY, NO_DEVICE = 34, 100
 _ERRORS = {
     803: "the kernel's driver and libcuda are of different versions",
     804: "the forward-compatibility libcuda does not support this GPU",
     802: "the NVSwitch fabric is not up",
 }
-_USUAL_FOLDERS = (
-    "/usr/lib/wsl/lib",
-    "/usr/local/nvidia/lib64",
-    "/usr/local/nvidia/lib",
-    "/.singularity.d/libs",
-    "/run/opengl-driver/lib",
-    "/usr/lib64-nvidia",
-    "/usr/lib/{machine}-linux-gnu",
-    "/usr/lib/{machine}-linux-gnu/nvidia/current",
-    "/usr/lib/{machine}-linux-gnu/nvidia",
-    "/usr/lib/{machine}-linux-gnu/tegra",
-    "/usr/lib64",
-    "/usr/lib",
-)
 
 
 def _library_paths(environ: Mapping[str, str]) -> tuple[str, ...]:
-    named = [environ.get("TRITON_LIBCUDA_PATH", ""), *environ.get("LD_LIBRARY_PATH", "").split(":")]
-    usual = [folder.format(machine=os.uname().machine) for folder in _USUAL_FOLDERS]
-    folders = [folder for folder in named + usual if os.path.isabs(folder)]
+    folders = filter(os.path.isabs, native.driver_folders(environ))
     return tuple(dict.fromkeys(os.path.join(folder, SONAME) for folder in folders))
 
 
@@ -81,7 +66,8 @@ def find_driver(runner: Runner) -> Driver:
     first = ask(runner, SONAME)
     if first.timed_out or (first.library and not does_not_start(first)):
         return replace(first, searched=paths)
-    listed = re.findall(rf"=> (/.*/{SONAME})$", runner.run("/sbin/ldconfig", "-p").output, re.M)
+    listing = runner.run(*native.LIBRARY_LISTER).output if native.LIBRARY_LISTER else ""
+    listed = re.findall(rf"=> (/.*/{SONAME})$", listing, re.M)
     others = {
         os.path.realpath(path): path for path in reversed([*paths, *listed]) if os.path.exists(path)
     }

@@ -7,7 +7,7 @@ import os
 import platform
 from collections.abc import Iterator, Mapping
 
-from tcprov.warm import disk
+from tcprov import system
 
 from .facts import Python
 
@@ -26,13 +26,6 @@ _HEADER_PREFIXES = (
     "{home}/m*forge*/envs/*",
     "{home}/micromamba/envs/*",
 )
-
-
-def machine() -> str:
-    """As the manifest names it."""
-    if os.path.exists("/etc/nv_tegra_release"):
-        return "jetson"
-    return platform.machine()
 
 
 def distribution_family() -> str | None:
@@ -57,7 +50,7 @@ def header_folders(python: Python, environ: Mapping[str, str], no_system: bool) 
     named = [python.prefix, environ.get("CONDA_PREFIX", ""), *on_path]
     prefixes = [glob.escape(prefix) for prefix in named if os.path.isabs(prefix)]
     if not no_system:
-        home = glob.escape(disk.home(environ) or "/")
+        home = glob.escape(system.home(environ) or "/")
         prefixes += [prefix.format(home=home) for prefix in _HEADER_PREFIXES]
     for prefix in dict.fromkeys(prefixes):
         for header in sorted(glob.glob(f"{prefix}/include/python{python.abi}/Python.h")):

@@ -86,7 +86,8 @@ def first_damaged_file(folder: str, suspects: Iterable[str] | None) -> str | Non
     inside = (
         path
         for path in suspects or ()
-        if path.startswith(f"{folder}/") and not path.startswith(f"{folder}/{SUBFOLDER_PREFIX}")
+        if path.startswith(folder + os.sep)
+        and not path.startswith(os.path.join(folder, SUBFOLDER_PREFIX))
     )
     deadline = time.monotonic() + (QUICK_SECONDS if suspects is None else THOROUGH_SECONDS)
     damaged = itertools.chain(

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from tcprov.manifest import Version
 from tcprov.process.children import Event, Result, Runner
+from tcprov.system import native
 
-from . import host
 from .facts import Driver, Gpu, Lookup, Machine, Python, Torch, Triton
 
 
@@ -83,8 +83,8 @@ def find_machine(
         raise RuntimeError(f"{runner.python} could not list them: {result.last_words}")
     version, path = tuple(python["version"]), tuple(python["path"])
     return Machine(
-        host.machine(),
-        Python(version, python["abi"], python["prefix"], python["include"], path),
+        native.machine(),
+        Python(version, python["abi"], python["prefix"], python["include"], path, python["base"]),
         driver,
         gpus,
         _torch(torch),

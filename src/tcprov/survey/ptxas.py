@@ -19,10 +19,12 @@ from typing import NamedTuple
 from tcprov.manifest import TritonRules
 from tcprov.process.children import Runner
 from tcprov.report import Origin
+from tcprov.system import native
 
 from . import toolkits
 from .facts import FIRST_VARIABLE, Gpu, Lookup, Machine, Ptxas, Slot, Triton
 
+PROGRAM = "ptxas" + native.EXE
 MAX_BYTES = 512 << 20
 
 
@@ -81,9 +83,12 @@ def find_slots(runner: Runner, machine: Machine, triton: Triton, rules: TritonRu
     for variable in dict.fromkeys(lookup[0] for lookup in lookups.values()):
         behind = tuple(gpu for gpu in gpus if lookups[gpu][0] == variable)
         name = variable.removeprefix("TRITON_").removesuffix("_PATH").lower().replace("_", "-")
-        path = lookups[behind[0]][1] or f"{bundle_folder(triton)}/{name}"
+        path = (
+            lookups[behind[0]][1]
+            or f"{bundle_folder(triton)}/{name.removesuffix(native.EXE)}{native.EXE}"
+        )
         default = inspect(runner, path, "triton" if path.startswith(triton.folder) else "conda")
-        is_first = variable == FIRST_VARIABLE
+        is_first = "BLACKWELL" not in variable
         listed = rules.bundled if is_first or not rules.second else rules.second.bundled
         bundled = default.version[:2] if default.origin == "triton" and default.version else listed
         slot = Slot(variable, behind, tuple(lookups[gpu][2] for gpu in behind), bundled, default)
@@ -104,10 +109,12 @@ def places(runner: Runner, machine: Machine, cached: Iterable[str], no_system: b
     if machine.torch:
         found.append(Place(machine.torch.own_ptxas, "torch"))
     inside = toolkits.environment_folders(machine.python)
-    found += [Place(f"{folder}/ptxas", origin) for folder, origin in inside]
+    found += [Place(os.path.join(folder, PROGRAM), origin) for folder, origin in inside]
     found += [Place(path, "cache") for path in cached]
     outside = [] if no_system else toolkits.system_folders(runner.environ)
-    return found + [Place(f"{folder}/ptxas", origin, True) for folder, origin in outside]
+    return found + [
+        Place(os.path.join(folder, PROGRAM), origin, True) for folder, origin in outside
+    ]
 
 
 def find_all(runner: Runner, where: Iterable[Place]) -> list[Ptxas]:

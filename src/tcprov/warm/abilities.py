@@ -33,10 +33,11 @@ class Loss(Frozen):
     is_fatal: bool = False  # trying would kill the interpreter, cannot work, or gives wrong values
     evidence: str | None = None  # words by which to know the error, where no part explains it
     can_be_fetched: bool = False  # the cure is downloaded once a graph needs it
+    is_doubtful: bool = False  # the test may be at fault, so only the guard acts on it
 
 
 def has_lost(losses: Iterable[Loss], *abilities: Ability) -> bool:
-    return any(loss.ability in abilities for loss in losses)
+    return any(loss.ability in abilities and not loss.is_doubtful for loss in losses)
 
 
 def blocks_inductor(losses: Iterable[Loss], serves_gpu: bool) -> bool:

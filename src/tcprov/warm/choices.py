@@ -10,6 +10,7 @@ import os
 import sys
 
 from tcprov import activation
+from tcprov.system import native
 
 from . import quickjson, settings
 
@@ -50,7 +51,7 @@ def inherited(hooks_options: Mapping[str, str]) -> Choices:
     except (ValueError, TypeError, LookupError):
         pass
     if "arch" in choices or "driver_cuda" in choices:  # noqa: SIM102 (spares a warm call two stats)
-        if os.path.exists("/dev/nvidiactl") or os.path.exists("/dev/dxg"):
+        if native.has_gpu_device():
             # These described a GPU that was out of sight when they were chosen. Now one is here.
             return {name: choices[name] for name in choices if name not in ("arch", "driver_cuda")}
     return choices

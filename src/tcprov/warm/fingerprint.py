@@ -9,10 +9,12 @@ from __future__ import annotations
 import os
 import sys
 
-from tcprov._version import __version__
-from tcprov.activation import CARRIER_FOLDER
+from tcprov import system
+from tcprov.activation import CARRIER_FOLDER, host_name
+from tcprov.report import __version__
+from tcprov.system import native
 
-from . import disk, search_paths
+from . import search_paths
 from .settings import Settings, package_folders
 
 TYPE_CHECKING = False
@@ -23,11 +25,17 @@ if TYPE_CHECKING:
     StampKind = Literal["file", "packages", "exists"]
 
 DRIVER_FOLDER = "/proc/driver/nvidia"
-_DEVICE_NODES = ("/dev/nvidiactl", "/dev/dxg", "/dev/nvmap")  # Linux, WSL, Jetson
 _VARIABLES = {
     *("PYTHONHOME", "PYTHONUSERBASE", "PYTHONNOUSERSITE", "CONDA_PREFIX"),
     *("LD_PRELOAD", "LIBRARY_PATH", "CC", "CXX", "CPATH", "C_INCLUDE_PATH"),
-    *("CUDA_HOME", "CUDA_PATH", "CUDA_CACHE_DISABLE", "CUDA_CACHE_MAXSIZE", "CUDA_FORCE_PTX_JIT"),
+    *(
+        "VCINSTALLDIR",
+        "CUDA_HOME",
+        "CUDA_PATH",
+        "CUDA_CACHE_DISABLE",
+        "CUDA_CACHE_MAXSIZE",
+        "CUDA_FORCE_PTX_JIT",
+    ),
     *("TRITON_LIBCUDA_PATH", "TRITON_CUDACRT_PATH", "TRITON_CUDART_PATH", "PTXAS_OPTIONS"),
     *("TORCH_COMPILE_CACHE_KEY_TAG", "TORCH_CUDA_ARCH_LIST", "NVCC_CCBIN", "NVCC_APPEND_FLAGS"),
     *("GCC_EXEC_PREFIX", "COMPILER_PATH", "CPLUS_INCLUDE_PATH", "NVCC_PREPEND_FLAGS"),
@@ -81,7 +89,7 @@ def key(settings: Settings, hardware: object) -> str:
     packages = None if settings.python else package_folders(settings.path)
     served = (os.path.dirname(python), os.path.realpath(python), packages, settings.program_folder)
     paths = search_paths.resolved(settings.environ, settings.nvcc)
-    program = (__version__, settings.manifest, os.uname().machine)
+    program = (__version__, settings.manifest, native.machine())
     return ascii((program, served, options, settings.extras, variables, paths, hardware))
 
 
@@ -92,7 +100,7 @@ def lasting_interpreter(python: str) -> str:
         lines = _read(f"{prefix}/pyvenv.cfg").splitlines()
         config = {name: value for name, _, value in (line.partition(" = ") for line in lines)}
         if "extends-environment" in config:
-            return f"{config['extends-environment']}/bin/python"
+            return system.interpreter_in(config["extends-environment"]) or python
         return os.path.realpath(python) if "uv" in config else python
     return python
 
@@ -109,7 +117,7 @@ def allows_quick_proof(settings: Settings) -> bool:
     environ = settings.environ
     has_ranks = any(environ.get(name, "").strip() not in ("", "1") for name in _RANK_COUNTS)
     is_steered = any(n.startswith(_STEERS_INDUCTOR) and not n.endswith(_HARMLESS) for n in environ)
-    return not (wants_certainty or is_special or has_ranks or is_steered)
+    return native.HAS_RUN_ON_GPUS and not (wants_certainty or is_special or has_ranks or is_steered)
 
 
 def circumstances(settings: Settings) -> str:
@@ -133,10 +141,10 @@ def circumstances(settings: Settings) -> str:
         folders = [*(settings.path or sys.path)[1:]]
     is_for_one_run = lasting_interpreter(settings.interpreter) != settings.interpreter
     ignored = (CARRIER_FOLDER, sys.prefix) if is_for_one_run else (CARRIER_FOLDER,)
-    here = disk.absolute([os.curdir])  # which an empty entry stands for
+    here = system.absolute([os.curdir])  # which an empty entry stands for
     path = [
         folder
-        for folder in dict.fromkeys(disk.absolute(filter(None, folders)))
+        for folder in dict.fromkeys(system.absolute(filter(None, folders)))
         if folder not in here
         and not folder.startswith(ignored)
         and (os.path.isfile(folder) or _list(folder))
@@ -147,7 +155,7 @@ def circumstances(settings: Settings) -> str:
 
 def node(settings: Settings) -> str:
     """For a result that says nothing of other nodes, even those with the same GPU model."""
-    return ascii((os.uname().nodename, settings.environ.get("CUDA_VISIBLE_DEVICES")))
+    return ascii((host_name(), settings.environ.get("CUDA_VISIBLE_DEVICES")))
 
 
 def _read(path: str) -> str:
@@ -160,10 +168,6 @@ def _read(path: str) -> str:
 
 def _list(folder: str) -> list[str]:
     return sorted(search_paths.listing(folder))
-
-
-def has_device_nodes() -> bool:
-    return any(map(os.path.exists, _DEVICE_NODES))
 
 
 def kernel_driver(folder: str = DRIVER_FOLDER) -> str | None:
@@ -200,12 +204,12 @@ def hardware(
         names = [*map(str, range(len(here))), *(card.get("GPU UUID") for card in here)]
         if first in names:
             return (driver, models[0]), True
-    has_nodes = has_device_nodes()
-    host = os.uname().nodename if has_nodes and not here else None
+    has_nodes = native.has_gpu_device()
+    host = host_name() if has_nodes and not here else None
     order = environ.get("CUDA_DEVICE_ORDER")
     container = bool(environ.get("NVIDIA_VISIBLE_DEVICES"))
     is_exact = not here and not has_nodes and visible is None
-    return (driver, models, visible, order, host, container), is_exact
+    return (driver, models, visible, order, host, container, native.adapters()), is_exact
 
 
 def stamp(kind: StampKind, path: str) -> Any:

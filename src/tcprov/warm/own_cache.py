@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import os
-import stat
-import sys
 
+from tcprov import system
 from tcprov.report import OptionError
-
-from . import disk
+from tcprov.system import native
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,33 +20,11 @@ LAYOUT = "tcprov-v1"
 
 def spare_folders(environ: Mapping[str, str]) -> Iterator[str]:
     """Private folders on this node, for when the home cannot serve."""
-    if sys.platform != "linux":
-        return
-    for base in dict.fromkeys([*disk.temporary_folders(environ), "/dev/shm"]):
-        folder = os.path.join(base, f"tcprov-{os.getuid()}")
-        is_foreign = os.path.lexists(folder) and os.lstat(folder).st_uid != os.getuid()
-        if os.path.isdir(base) and not is_foreign and not _is_open_to_all(folder):
+    for base in system.spare_places(environ):
+        folder = os.path.join(base, f"tcprov-{native.user_tag(environ)}")
+        is_foreign = os.path.lexists(folder) and os.lstat(folder).st_uid != native.user_id()
+        if not is_foreign and not native.is_open_to_all(folder):
             yield folder
-
-
-def user_cache(environ: Mapping[str, str]) -> str | None:
-    if sys.platform != "linux":
-        import platformdirs
-
-        return platformdirs.user_cache_dir("tcprov", appauthor=False)
-    # platformdirs' answer on Linux, without the import that a warm call cannot afford.
-    base = environ.get("XDG_CACHE_HOME", "").strip()
-    if os.path.isabs(base):
-        return os.path.join(base, "tcprov")
-    folder = disk.home(environ)
-    return folder and os.path.join(folder, ".cache", "tcprov")
-
-
-def _is_open_to_all(path: str) -> bool:
-    try:
-        return os.name == "posix" and bool(os.stat(path).st_mode & stat.S_IWOTH)
-    except OSError:
-        return False
 
 
 def _candidates(settings: Settings) -> Iterator[str]:
@@ -56,7 +32,7 @@ def _candidates(settings: Settings) -> Iterator[str]:
         if os.path.isfile(settings.cache_dir):
             raise OptionError(f"TCPROV_CACHE_DIR: {settings.cache_dir} is a file: name a folder")
         yield settings.cache_dir
-    default = user_cache(settings.environ)
+    default = native.user_cache(settings.environ)
     if default:
         yield default
     yield from spare_folders(settings.environ)
@@ -67,7 +43,7 @@ def cache_roots(settings: Settings) -> Iterator[str]:
     for folder in _candidates(settings):
         root = os.path.join(folder, LAYOUT)
         parts = (folder, root, f"{root}/receipts", f"{root}/tools")
-        exposed = next(filter(_is_open_to_all, parts), None)
+        exposed = next(filter(native.is_open_to_all, parts), None)
         if exposed and folder == settings.cache_dir:
             raise OptionError(
                 f"TCPROV_CACHE_DIR: every user can write to {exposed}, and so could choose the "
@@ -81,14 +57,14 @@ def cache_roots(settings: Settings) -> Iterator[str]:
 
 def _is_readable(root: str) -> bool:
     """Root may have run with this user's home, and left folders that are closed to the user."""
-    places = {disk.nearest_existing(f"{root}/{name}") for name in ("receipts", "tools")}
+    places = {system.nearest_existing(f"{root}/{name}") for name in ("receipts", "tools")}
     return all(os.path.isdir(place) and os.access(place, os.X_OK) for place in places)
 
 
 def may_write(root: str) -> bool:
-    places = {disk.nearest_existing(f"{root}/{name}") for name in ("receipts", "tools", "locks")}
+    places = {system.nearest_existing(f"{root}/{name}") for name in ("receipts", "tools", "locks")}
     return all(os.access(place, os.W_OK) for place in places)
 
 
 def is_writable(root: str) -> bool:
-    return may_write(root) and not disk.folder_fault(root)
+    return may_write(root) and not system.folder_fault(root)

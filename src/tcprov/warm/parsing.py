@@ -173,11 +173,13 @@ def machine(value: object) -> str:
         "x86_64": ("x86_64", "amd64", "x64", "linux_64"),
         "aarch64": ("aarch64", "arm64", "sbsa"),
     }
+    if text in ("windows", "win", "win64", "win_64", "win_amd64"):
+        return "windows"
     if not text.startswith(("win", "mac", "osx", "darwin", "musl")):
         for name, endings in spellings.items():
             if text.endswith(endings):
                 return name
-    raise OptionError(f"unknown platform {value!r}: choose x86_64, aarch64 or jetson (all Linux)")
+    raise OptionError(f"unknown platform {value!r}: choose x86_64, aarch64, jetson or windows")
 
 
 # Each option, whose variable is its name in capitals after TCPROV_.

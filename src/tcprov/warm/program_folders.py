@@ -9,10 +9,12 @@ from __future__ import annotations
 import os
 import zlib
 
+from tcprov import system
 from tcprov.frozen import Frozen
 from tcprov.report import Finding, error, fixed
+from tcprov.system import native
 
-from . import disk, fingerprint, own_cache
+from . import fingerprint, own_cache
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -42,34 +44,31 @@ class FolderNeeds(Frozen):
     user_name: bool = False
     ignores_triton_home: bool = False  # Triton before 3.2
     damaged: Collection[Sequence[Any]] = ()  # (path, stamp) of each damaged file in a cache
+    only_plain: bool = False  # Triton cannot read any other path from a variable
+    longest: int | None = None  # of a folder whose files must stay within the limit on paths
 
 
 def _user_name(environ: Mapping[str, str]) -> str | None:
-    import pwd
-
     for variable in ("LOGNAME", "USER", "LNAME", "USERNAME"):
         if environ.get(variable):
             return environ[variable]
-    try:
-        return pwd.getpwuid(os.getuid()).pw_name
-    except KeyError:
-        return None
+    return native.account_name()
 
 
 def folder_of(variable: str, environ: Mapping[str, str], needs: FolderNeeds) -> str | None:
     """The folder in effect; None where its default needs a home, and there is none."""
     if variable == TEMPORARY:
-        candidates = disk.temporary_folders(environ)
+        candidates = system.temporary_folders(environ)
         writable = (path for path in candidates if os.path.isdir(path) and os.access(path, os.W_OK))
         return next(writable, candidates[0])
     if environ.get(variable):
-        return next(iter(disk.absolute([environ[variable]])), None)
+        return next(iter(system.absolute([environ[variable]])), None)
     if variable == INDUCTOR:
-        name = _user_name(environ) or f"uid_{os.getuid()}"
+        name = _user_name(environ) or f"uid_{native.user_id()}"
         for letter in '\\/:*?"<>|':  # as torch does, for names such as DOMAIN\user
             name = name.replace(letter, "_")
-        return f"{folder_of(TEMPORARY, environ, needs)}/torchinductor_{name}"
-    home = disk.home(environ)
+        return os.path.join(str(folder_of(TEMPORARY, environ, needs)), f"torchinductor_{name}")
+    home = system.home(environ)
     if variable == TRITON:
         if not needs.ignores_triton_home:
             home = environ.get("TRITON_HOME") or home
@@ -77,25 +76,10 @@ def folder_of(variable: str, environ: Mapping[str, str], needs: FolderNeeds) -> 
     return home and os.path.join(home, ".nv", "ComputeCache")
 
 
-def refuses_writes(folder: str) -> bool:
-    """A real write and an executable mapping, which show quotas and security policies too."""
-    import mmap
-    import tempfile
-
-    try:
-        with tempfile.TemporaryFile(dir=disk.nearest_existing(folder)) as file:
-            file.write(b"\0")
-            file.flush()
-            mmap.mmap(file.fileno(), 1, mmap.MAP_PRIVATE, mmap.PROT_READ | mmap.PROT_EXEC).close()
-    except OSError:
-        return True
-    return False
-
-
 def also_using(needs: FolderNeeds, variable: str, environ: Mapping[str, str]) -> FolderNeeds:
     """Have every later call check this variable's folder."""
     folder, refusing = folder_of(variable, environ, needs), list(needs.refusing)
-    if folder and refuses_writes(folder):
+    if folder and system.refuses_writes(folder):
         refusing.append(folder)
     return needs.replace(used=[*needs.used, variable], refusing=refusing)
 
@@ -103,38 +87,51 @@ def also_using(needs: FolderNeeds, variable: str, environ: Mapping[str, str]) ->
 def _fault(variable: str, folder: str | None, needs: FolderNeeds) -> str | None:
     if folder is None:
         return "needs a home, and there is none"
-    fault = disk.folder_fault(folder)
-    if not fault and folder in needs.refusing and refuses_writes(folder):
+    fault = system.folder_fault(folder)
+    if not fault and folder in needs.refusing and system.refuses_writes(folder):
         fault = "refuses writes (a quota, perhaps)"
-    if variable == DRIVER_JIT and fault == disk.NOEXEC:
+    if not fault and needs.longest and len(folder) > needs.longest and variable != TEMPORARY:
+        fault = "has so long a path that its files would pass Windows' limit"
+    if variable == DRIVER_JIT and fault == system.NOEXEC:
         return None  # the driver only reads its cache
     return fault and f"({folder}) {fault}"
 
 
+def _is_misread(variable: str, folder: str, environ: Mapping[str, str]) -> bool:
+    """Inductor hands its own folder to Triton, in the variable, where that is unset."""
+    reaches_triton = {
+        TRITON: TRITON in environ or "TRITON_HOME" in environ,
+        INDUCTOR: TRITON not in environ,
+    }
+    return reaches_triton.get(variable, False) and not native.is_plain(folder)
+
+
 def _destinations(variable: str, settings: Settings) -> Iterator[str]:
     cache = list(own_cache.cache_roots(settings))[-1:]
-    spare = [f"{folder}/{own_cache.LAYOUT}" for folder in own_cache.spare_folders(settings.environ)]
+    spare = [os.path.join(f, own_cache.LAYOUT) for f in own_cache.spare_folders(settings.environ)]
     # Temporary files belong on this node; kernels are worth keeping.
-    for root in spare + cache if variable == TEMPORARY else cache + spare:
-        folder = os.path.join(root, "work", str(os.getuid()), variable.split("_")[0].lower())
-        if not disk.folder_fault(folder) and not refuses_writes(folder):
+    roots = spare + cache if variable == TEMPORARY else cache + spare
+    parents = [os.path.join(root, "work", str(native.user_id())) for root in roots]
+    for parent in [*native.short_folders(settings.environ), *parents]:
+        folder = os.path.join(parent, variable.split("_")[0].lower())
+        if not system.folder_fault(folder) and not system.refuses_writes(folder):
             yield folder
 
 
 def usable_place(variable: str, settings: Settings) -> str | None:
     """A folder of tcprov's for this variable, with a plain path if there is one."""
-    places = sorted(_destinations(variable, settings), key=disk.is_plain, reverse=True)
+    places = sorted(_destinations(variable, settings), key=native.is_plain, reverse=True)
     if places and not settings.dry_run:
-        disk.make_folder(os.path.dirname(os.path.dirname(places[0])))
-        disk.make_folder(os.path.dirname(places[0]), 0o700)
-        disk.make_folder(places[0])
+        system.make_folder(os.path.dirname(os.path.dirname(places[0])))
+        system.make_folder(os.path.dirname(places[0]), 0o700)
+        system.make_folder(places[0])
     return places[0] if places else None
 
 
 def _damage_in(folder: str, needs: FolderNeeds) -> tuple[str, int] | None:
     for path, stamp in needs.damaged:
-        is_inside = path.startswith(f"{folder}/")
-        is_in_subfolder = path.startswith(f"{folder}/{SUBFOLDER_PREFIX}")
+        is_inside = path.startswith(folder + os.sep)
+        is_in_subfolder = path.startswith(os.path.join(folder, SUBFOLDER_PREFIX))
         if is_inside and not is_in_subfolder and fingerprint.is_current("file", path, stamp):
             return path, stamp[-1]
     return None
@@ -144,7 +141,7 @@ def repair(needs: FolderNeeds, settings: Settings) -> tuple[dict[str, str], list
     env: dict[str, str] = {}
     findings = []
     if needs.user_name and not _user_name(settings.environ):
-        env["LOGNAME"] = f"uid{os.getuid()}"
+        env["LOGNAME"] = f"uid{native.user_id()}"
         problem, remedy = f"{_TITLES[INDUCTOR]} needs a user name.", f"LOGNAME={env['LOGNAME']}"
         findings.append(fixed("folder-unusable", problem, remedy))
     for variable in needs.used:
@@ -152,6 +149,8 @@ def repair(needs: FolderNeeds, settings: Settings) -> tuple[dict[str, str], list
             variable, {**settings.environ, **env} if env else settings.environ, needs
         )
         fault = _fault(variable, folder, needs)
+        if needs.only_plain and not fault and _is_misread(variable, str(folder), settings.environ):
+            fault = f"({folder}) has a letter outside ASCII, which Triton cannot read"
         if fault:
             problem = f"{_TITLES[variable]} {fault}."
             folder = usable_place(variable, settings)

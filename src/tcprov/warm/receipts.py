@@ -11,10 +11,11 @@ import os
 import time
 import zlib
 
+from tcprov import system
 from tcprov.frozen import Frozen, FrozenDict
 from tcprov.report import Finding, Report
 
-from . import disk, fingerprint, own_cache, quickjson, search_paths
+from . import fingerprint, own_cache, quickjson, search_paths
 from .abilities import Loss
 from .program_folders import FolderNeeds
 from .settings import package_folders
@@ -156,7 +157,7 @@ def remember(settings: Settings, key: str, root: str, receipt: Receipt) -> None:
     receipt = receipt.replace(based_on={name: settings.environ.get(name, "") for name in changed})
     body = json.dumps({"key": full_key, **vars(receipt), "report": report}, default=vars)[1:] + "\n"
     folder = os.path.dirname(_path(root, full_key))
-    disk.make_folder(folder)
+    system.make_folder(folder)
     handle, draft = tempfile.mkstemp(".part", name_of(full_key) + ".", folder)
     try:
         with open(handle, "w", encoding="utf-8") as file:

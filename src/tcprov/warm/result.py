@@ -110,6 +110,7 @@ def _orders(
             "is_fatal": loss.is_fatal,
             "evidence": loss.evidence,
             "can_be_fetched": loss.can_be_fetched,
+            "is_doubtful": loss.is_doubtful,
             "is_told": not report.works,
         }
         for loss in losses
@@ -126,7 +127,11 @@ def _orders(
         "fallback": fallback,
         "backend": str(report.backend) if has_tested_backend else fallback,
         "faults": faults,
-        "tools": [path for _, path, state in receipt.stamps if state and _TOOLS in path],
+        "tools": [
+            path
+            for _, path, state in receipt.stamps
+            if state and _TOOLS in path.replace(os.sep, "/")
+        ],
         "torch": receipt.packages.get("torch"),
         "where": where,
         "expires": receipt.expires,

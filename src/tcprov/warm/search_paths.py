@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 
+from tcprov.system import native
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping
 
 VARIABLES = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH")
-_PROGRAMS = ("gcc", "g++", "as", "ld", "ptxas", "openssl", "ldconfig")
 _FOR_NVCC = ("nvcc", "ninja", "c++")
 _PACKAGE_PREFIXES = (
     *("torch", "triton", "pytorch", "nvidia", "setuptools", "ninja", "__editable__"),
@@ -36,7 +37,7 @@ def _folders(environ: Mapping[str, str], variable: str) -> Iterable[str]:
 
 def _first(name: str, folders: Iterable[str]) -> str | None:
     for folder in folders:
-        if os.access(f"{folder}/{name}", os.X_OK):
+        if os.access(f"{folder}/{name}{native.EXE}", os.X_OK):
             return folder
     return None
 
@@ -52,7 +53,7 @@ def _holds_a_library(folder: str) -> bool:
 def resolved(environ: Mapping[str, str], wants_nvcc: bool) -> object:
     folders = _folders(environ, "PATH")
     named = f"{environ.get('CC', '')} {environ.get('CXX', '')}".split()
-    names = [*_PROGRAMS, *named, *(_FOR_NVCC if wants_nvcc else ())]
+    names = [*native.TOOLS_ON_PATH, *named, *(_FOR_NVCC if wants_nvcc else ())]
     programs = [_first(name, folders) for name in names]
     return (
         programs if programs[0] else [*programs, _first("clang", folders)],

@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 import sys
 
+from tcprov import system
 from tcprov.activation import CARRIER_FOLDER
 from tcprov.frozen import Frozen
 from tcprov.report import OptionError
+from tcprov.system import native
 
-from . import disk, undo_record
+from . import undo_record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -159,8 +161,11 @@ def _other_interpreter(name: str, environ: Mapping[str, str]) -> str | None:
 
     path = absolute_path(name)
     folders = [] if os.sep in name else environ.get("PATH", "").split(os.pathsep)
-    on_path = [os.path.join(folder, name.strip()) for folder in folders]
-    for candidate in (os.path.join(path, "bin", "python"), *on_path, path):
+    on_path = [
+        os.path.join(folder, name.strip().removesuffix(native.EXE) + native.EXE)
+        for folder in folders
+    ]
+    for candidate in (*native.interpreters_in(path), *on_path, path):
         if os.path.isfile(candidate) and os.access(candidate, os.X_OK):
             candidate = os.path.abspath(candidate)
             return None if is_own_interpreter(candidate) else candidate
@@ -172,15 +177,15 @@ def package_folders(path: Sequence[str] | None = None) -> dict[str, str]:
 
     With no program, this interpreter's own path is searched, the working folder aside.
     """
-    here = [] if path else disk.absolute(["."])
+    here = [] if path else system.absolute(["."])
     found: dict[str, str] = {}
-    for folder in disk.absolute(path or sys.path):
+    for folder in system.absolute(path or sys.path):
         for name in ("torch", "triton"):
             files = (f"{folder}/{name}/__init__.py", f"{folder}/{name}.py")
             if name not in found and folder not in here and any(map(os.path.isfile, files)):
                 found[name] = folder
     # Even a folder with no __init__.py hides a Triton that is off the path, as an editable one is.
-    first = disk.absolute(path[:1] if path else [])
+    first = system.absolute(path[:1] if path else [])
     if "triton" not in found and first and os.path.isdir(f"{first[0]}/triton"):
         found["triton"] = first[0]
     return found
@@ -196,14 +201,15 @@ def default_python() -> Served | None:
         return None
     environ = os.environ
     conda = [(environ.get("CONDA_PREFIX"), "the active conda environment")]
-    nearby = [(f"{folder}/.venv", "the nearest .venv") for folder in disk.upwards(".")]
+    nearby = [
+        (os.path.join(folder, ".venv"), "the nearest .venv") for folder in system.upwards(".")
+    ]
     # As uv has it: conda's base environment is active in every shell, and so says little.
     is_base = environ.get("CONDA_DEFAULT_ENV") == "base"
     others = nearby + conda if is_base else conda + nearby
     for prefix, reason in [(environ.get("VIRTUAL_ENV"), "the active environment"), *others]:
-        python = f"{prefix}/bin/python"
+        python = prefix and system.interpreter_in(prefix)
         # One that another user has left in /tmp is not to be run.
-        is_found = prefix and os.path.exists(python)
-        if is_found and ("active" in reason or os.stat(str(prefix)).st_uid in (0, os.getuid())):
+        if python and ("active" in reason or os.stat(str(prefix)).st_uid in (0, native.user_id())):
             return python, reason
     return None

@@ -35,7 +35,9 @@ def demands(context: Context, triton: Triton) -> list[Demand]:
 
 def everywhere(context: Context) -> list[Ptxas]:
     machine, pin = context.machine, context.settings.ptxas
-    cached = [str(entry / "bin/ptxas") for entry in context.supplier.store.entries("ptxas-*")]
+    cached = [
+        str(entry / "bin" / survey.PROGRAM) for entry in context.supplier.store.entries("ptxas-*")
+    ]
     places = survey.places(context.runner, machine, cached, context.settings.no_system)
     if pin and os.path.isabs(pin):
         environment = (machine.python.prefix, *machine.python.path)

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from tcprov.manifest import Advisory, Tool, TritonRules, Version, within
 from tcprov.report import WRONG_RESULTS
 from tcprov.survey.facts import Objection, Ptxas, PtxasTest, PtxasTests, Slot, Triton, these_gpus
-from tcprov.warm import disk, parsing
+from tcprov.system import native
+from tcprov.warm import parsing
 from tcprov.warm.parsing import dotted
 
 Candidate = Ptxas | Tool
@@ -135,8 +136,12 @@ def unusable_in_place(demand: Demand, ptxas: Ptxas) -> Objection | None:
     """Why the file, though it fits, must be copied into the cache."""
     if not ptxas.is_executable:
         return Objection("ptxas-not-executable", "is not executable")
-    if "plain-paths" in demand.rules.quirks and not disk.is_plain(ptxas.path):
+    if "plain-paths" in demand.rules.quirks and not native.is_plain(ptxas.path):
         reason = f"has a space or a shell character in its path, and {demand.triton} cannot take it"
+        return Objection("ptxas-path-unsafe", reason)
+    needs_variable = bool(demand.slot.setting) or ptxas.path != demand.slot.default.path
+    if needs_variable and demand.triton.misreads_variables and not native.is_plain(ptxas.path):
+        reason = f"has a letter outside ASCII in its path, and {demand.triton} cannot read that"
         return Objection("ptxas-path-unsafe", reason)
     return None
 

@@ -32,7 +32,7 @@ def _place(artifact: Artifact, path: str) -> str | None:
     return inner if inner in ("bin/ptxas", "LICENSE") else None
 
 
-RECIPE = Recipe("ptxas", "bin/ptxas", _place)
+RECIPE = Recipe("ptxas", f"bin/{survey.PROGRAM}", _place)
 
 
 class Search:
@@ -201,7 +201,8 @@ class Search:
             shutil.copyfile(ptxas.path, folder / RECIPE.program)
 
         supplier = self.context.supplier
-        store = supplier.plain_store if "plain-paths" in self.rules.quirks else supplier.store
+        needs_plain = "plain-paths" in self.rules.quirks or self.triton.misreads_variables
+        store = supplier.plain_store if needs_plain else supplier.store
         content = file_hash(ptxas.path) if os.path.exists(ptxas.path) else ""
         kind = self.context.machine.kind
         name = f"ptxas-{dotted(ptxas.version)}-{kind}-copy-{short_hash(content)}"

@@ -231,7 +231,7 @@ def _flaw(canaries: dict[str, Advisory], gpu: Gpu, results: KernelResults) -> Ob
 def _rejected_for(failure: Failure) -> PtxasTest:
     reason = f"failed the smoke test ({failure.cause})"
     return PtxasTest(
-        Objection("ptxas-rejected", reason, gives_wrong_results=failure.wrong_values > 0)
+        Objection("ptxas-rejected", reason, failure.wrong_values > 0, failure.is_fatal)
     )
 
 

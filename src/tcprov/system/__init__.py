@@ -1,4 +1,4 @@
-"""Questions about any folder: where it is, and whether it can hold programs."""
+"""The operating system: `native` has what differs, and the functions here hold for both."""
 
 from __future__ import annotations
 
@@ -6,9 +6,18 @@ import os
 import stat
 import sys
 
+if sys.platform == "win32":
+    from . import windows as _module
+else:
+    from . import linux as _module
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping
+
+    from .interface import System
+
+native: System = _module
 
 MIN_FREE_BYTES = 16 << 20
 FULL = "is full"
@@ -16,8 +25,12 @@ NOEXEC = "is mounted noexec"
 
 
 def home(environ: Mapping[str, str]) -> str | None:
-    folder = environ.get("HOME") or os.path.expanduser("~")
+    folder = native.home(environ)
     return folder if os.path.isabs(folder) and os.path.isdir(folder) else None
+
+
+def interpreter_in(prefix: str) -> str | None:
+    return next(filter(os.path.isfile, native.interpreters_in(prefix)), None)
 
 
 def absolute(paths: Iterable[str]) -> list[str]:
@@ -53,33 +66,30 @@ def folder_fault(path: str) -> str | None:
     existing = nearest_existing(path)
     if not os.path.isdir(existing):
         return "is not a folder"
-    if sys.platform != "linux":
-        return None if os.access(existing, os.W_OK) else "is read-only"
-    disk = os.statvfs(existing)
-    if not os.access(existing, os.W_OK | os.X_OK):
-        is_foreign = os.stat(existing).st_uid != os.getuid() and not disk.f_flag & os.ST_RDONLY
-        return "belongs to another user" if is_foreign else "is read-only"
-    if disk.f_flag & os.ST_NOEXEC:
-        return NOEXEC
-    if disk.f_blocks and disk.f_bavail * disk.f_frsize < MIN_FREE_BYTES:
-        return FULL
-    return FULL if disk.f_files and not disk.f_favail else None
+    return native.folder_fault(existing) or (
+        FULL if native.free_bytes(existing) < MIN_FREE_BYTES else None
+    )
+
+
+def refuses_writes(path: str) -> bool:
+    return native.refuses_writes(nearest_existing(path))
 
 
 def temporary_folders(environ: Mapping[str, str]) -> list[str]:
     """In the order that Python's tempfile tries them."""
     named = [environ[name] for name in ("TMPDIR", "TEMP", "TMP") if environ.get(name)]
-    return [*absolute(named), "/tmp", "/var/tmp"]
+    return [*absolute(named), *native.TEMPORARY_FOLDERS] or [os.path.abspath(os.curdir)]
 
 
-def is_plain(path: str) -> bool:
-    """Whether a path survives being pasted, unquoted, into a shell command."""
-    return all(letter.isalnum() or letter in "/._-+,@=" for letter in path)
+def spare_places(environ: Mapping[str, str]) -> list[str]:
+    """Folders on this node in which tcprov may make one of its own."""
+    places = [*temporary_folders(environ), *native.SPARE_FOLDERS]
+    return list(filter(os.path.isdir, dict.fromkeys(places)))
 
 
 def make_folder(path: str, mode: int = 0o755) -> None:
     """Like `mkdir -p`, whatever the umask: an image built by root must serve any user."""
-    if not os.path.isdir(path):
+    if not os.path.isdir(path) and path != os.path.dirname(path):
         make_folder(os.path.dirname(path))
         try:
             os.mkdir(path, mode)
