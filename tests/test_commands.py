@@ -101,7 +101,7 @@ def test_doctor_on_a_healthy_machine_shows_advisories(machine):
 def test_a_check_that_crashes_is_a_result_and_the_others_go_on(spark):
     source = """
         import tcprov.cli, tcprov.survey.compilers
-        tcprov.survey.compilers.build_fault = lambda *arguments: 1 / 0
+        tcprov.survey.compilers.Build.fault = lambda *arguments: 1 / 0
         tcprov.cli.main(["doctor", "--json"])
     """
     report = json.loads(spark.program(source, code=1).stdout)

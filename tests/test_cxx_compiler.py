@@ -127,7 +127,7 @@ def test_it_finds_the_headers_of_debians_python(host):
 def test_the_aarch64_compiler_under_qemu(machine):
     machine.env["TCPROV_CONDA_CHANNEL"] = machine.index.channel
     as_arm = (
-        "import platform; platform.machine = lambda: 'aarch64'; import tcprov.cli as c; c.main()"
+        "import tcprov.cli; tcprov.system.native.machine = lambda: 'aarch64'; tcprov.cli.main()"
     )
     driver = Path(machine.run(machine.python, "-c", as_arm, "install", "c++").stdout.strip())
     [cc1plus] = driver.parents[1].glob("libexec/gcc/*/*/cc1plus")

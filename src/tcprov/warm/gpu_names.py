@@ -30,8 +30,7 @@ _TRIMS = (
 
 def as_capabilities(text: str) -> str:
     """Each name in a list, such as "NVIDIA H100 80GB HBM3", becomes its number."""
-    text = re.sub(r"(?i)\b(sm|compute)[-_]", r"\1", text)
-    text = " ".join(re.sub("[-_]", " ", text).split())
+    text = " ".join(re.sub(r"(?i)(?<!\bsm)(?<!\bcompute)[-_]", " ", text).split())
     for model, capability in _MODELS:
         name = rf"(?<![\w.]){_BRANDS}(?:{model}){_TRIMS}(?![\w.])"
         text = re.sub(name, str(capability), text, flags=re.I)
