@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 
@@ -230,3 +231,18 @@ def test_values_stay_text_in_powershell():
     env["PATH"] = f"{pwsh}/bin:{pwsh}/lib/dotnet:{env['PATH']}"
     lines = subprocess.check_output(command, env=env, encoding="utf-8").splitlines()
     assert f"A.B={value}" in lines and not [line for line in lines if line.startswith("GONE")]
+
+
+@slow
+def test_the_guides_commands_for_portable_comfyui(pc):
+    pc.install("3.5", is_embedded=True, with_tcprov=False)
+    pc.add_gpus(103)
+    lab.call("git", "clone", "-q", lab.ROOT, pc.folder / "tcprov")
+    pc.env.update(PIP_NO_INDEX="1", PIP_FIND_LINKS=wine.as_windows(wine.wheels_for_pip()))
+    program = f"{COMPILE.format(103)}; {BUILD}"
+    pc.program(program, code=1)
+    guide = (lab.ROOT / "docs/guide.md").read_text()
+    commands = re.findall(r"^python_embeded\\python.exe (.*)", guide, re.M)
+    for command in commands:
+        pc.run(pc.python, *command.split())
+    assert "ptxas-12.9" in pc.program(program).stdout

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 import unittest
 from pathlib import Path
 
@@ -64,9 +65,8 @@ def python():
                 shutil.copy(library, folder)
         for name in ("Library", "conda-meta", "lib"):
             shutil.rmtree(folder / name, ignore_errors=True)
-        (folder / "DLLs/_wmi.pyd").unlink(
-            missing_ok=True
-        )  # under Wine it hangs platform.platform()
+        # Under Wine it hangs platform.platform().
+        (folder / "DLLs/_wmi.pyd").unlink(missing_ok=True)
         compileall.compile_dir(folder / "Lib", quiet=2, rx=re.compile("test"))
 
     return lab.kept(f"wine/python-{PYTHON}", create)
@@ -97,6 +97,22 @@ def layer(requirement, deps=False):
 
     name = "+".join(requirement.replace("==", "-").split())
     return lab.kept(f"wine/layers-{PYTHON}/{name[:80]}", install)
+
+
+def _dependencies():
+    project = tomli.loads((lab.ROOT / "pyproject.toml").read_text())["project"]
+    needed = [requirement.replace(" ", "") for requirement in project["dependencies"]]
+    return [r for r in needed if ";" not in r or PYTHON == "3.10"]
+
+
+def wheels_for_pip():
+    """All that pip needs in order to build and install tcprov there."""
+
+    def download(folder):
+        command = [sys.executable, "-m", "pip", "download", "-d", folder, "--only-binary=:all:"]
+        lab.call(*command, "--platform", "win_amd64", "hatchling", "colorama", *_dependencies())
+
+    return lab.kept(f"wine/wheels-{PYTHON}", download)
 
 
 def as_windows(path):
@@ -133,11 +149,9 @@ class Windows(Machine):
             "TRITON_CACHE_DIR": rf"C:\t\{abs(hash(folder)):x}",
         }
 
-    def install(self, triton=None, torch=None, is_embedded=False):
+    def install(self, triton=None, torch=None, is_embedded=False, with_tcprov=True):
         _link_into(python(), self.root)
-        project = tomli.loads((lab.ROOT / "pyproject.toml").read_text())["project"]
-        needed = [requirement.replace(" ", "") for requirement in project["dependencies"]]
-        layers = [layer(" ".join(r for r in needed if ";" not in r or PYTHON == "3.10"), deps=True)]
+        layers = [layer(" ".join(_dependencies()), deps=True) if with_tcprov else layer("pip")]
         if triton:
             layers.append(layer(f"triton-windows=={TRITONS[triton]}"))
         if triton == "3.2":
@@ -146,8 +160,9 @@ class Windows(Machine):
             layers.append(layer(f"torch=={torch}", deps=True))
         for folder in layers:
             _link_into(folder, self.site)
-        shutil.copytree(lab.ROOT / "src/tcprov", self.site / "tcprov")
-        shutil.copy(lab.MANIFEST, self.site / "tcprov")
+        if with_tcprov:
+            shutil.copytree(lab.ROOT / "src/tcprov", self.site / "tcprov")
+            shutil.copy(lab.MANIFEST, self.site / "tcprov")
         if is_embedded:
             for name in ("include", "libs"):
                 shutil.rmtree(self.root / name)
