@@ -117,6 +117,7 @@ def test_a_failure_that_the_first_release_stored_is_not_brought_back(healthy):
 
 def test_an_nvcc_that_fails_does_not_expire_the_proof_of_the_rest(healthy):
     healthy.env.update(TCPROV_NVCC="1", TCPROV_DRIVER_CUDA="13.0")
+    healthy.env["TCPROV_CONDA_CHANNEL"] = healthy.index.channel
     healthy.index.page_faults = [401]
     assert codes(healthy.ensure(), "error") == ["nvcc-unavailable"]
     run = healthy.program(LATER + ACTIVATE)

@@ -82,8 +82,8 @@ def test_a_ptxas_that_fits_by_every_way_in(pc, triton, gpu, variable, error):
     assert used.endswith("ptxas.exe") and pc.ensure()["env"][variable] == used
 
     script = pc.start(pc.python, "-m", "tcprov", "env", "--shell", "cmd").stdout.buffer.read()
-    (pc.folder / "start.bat").write_bytes(script + b"@python\\python.exe program.py\r\n")
-    assert pc.run("cmd", "/c", "start.bat").stdout.strip() == used
+    (pc.folder / "launch.bat").write_bytes(script + b"@python\\python.exe program.py\r\n")
+    assert pc.run("cmd", "/c", "launch.bat").stdout.strip() == used
     pc.tcprov("hook", "install")
     assert pc.program(COMPILE.format(gpu)).stdout.strip() == used
 
