@@ -15,7 +15,7 @@ from . import imports
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping, Sequence
+    from collections.abc import Callable, Collection, Mapping, Sequence
     from typing import Any, TypedDict
 
     class Fault(TypedDict):
@@ -66,6 +66,11 @@ if TYPE_CHECKING:
 ORDERS_VARIABLE = "TCPROV_GUARD"
 ORDERS_FORMAT = 1
 TARGETS_VARIABLE = "TCPROV_TARGETS"
+SPLIT_VARIABLE = "TCPROV_SPLIT_PACKED_ADDS"  # asks for the patch; it is never part of a cache key
+PTXAS_TAG_VARIABLE = "TCPROV_PTXAS_TAG"
+# The sitecustomize shim acts on these, so it must be on the path wherever one of them is set.
+SHIM_VARIABLES = (ORDERS_VARIABLE, TARGETS_VARIABLE, SPLIT_VARIABLE, PTXAS_TAG_VARIABLE)
+FIRST_GPU_WITH_PACKED_ADDS = 90
 CARRIER_FOLDER = os.path.join(os.path.dirname(__file__), "carrier")
 
 _lock = _thread.RLock()
@@ -90,6 +95,10 @@ def _renew_lock() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_renew_lock)
+
+
+def is_switched_on(value: str | None) -> bool:
+    return (value or "").strip().lower() not in ("", "0", "false", "no", "off", "n")
 
 
 def host_name() -> str:
@@ -133,23 +142,23 @@ def apply(
 ) -> set[str]:
     """Set the variables and arm the guard. Returns the names of the variables that changed."""
     global has_run
-    changed = {name for name, value in env.items() if os.environ.get(name) != value}
+    former = {name: os.environ.get(name) for name in env}
+    changed = {name for name, value in env.items() if former[name] != value}
     for name in changed:
         value = env[name]
         if value is None:
             del os.environ[name]
         else:
             os.environ[name] = value
-    if env.get(ORDERS_VARIABLE) or env.get(TARGETS_VARIABLE):
+    if any(env.get(name) for name in SHIM_VARIABLES):
         _add_carrier_to_path()
-    if TARGETS_VARIABLE in env:
-        watch_for_triton()
-    changed = {name for name in changed if not name.startswith("TCPROV_")}
+    patch_on_import(env)
+    changed = {name for name in changed if name == SPLIT_VARIABLE or not name.startswith("TCPROV_")}
     is_in_use = "torch" in sys.modules or "triton" in sys.modules
     if changed and (is_in_use or changed & {"LD_LIBRARY_PATH", "TMPDIR"}):
         from .refresh import after_change
 
-        after_change(changed, in_compile)
+        after_change({name: former[name] for name in changed}, in_compile)
     has_run = True
     if new_orders:
         is_first = InForce.orders is None
@@ -161,14 +170,28 @@ def apply(
     return changed
 
 
-def watch_for_triton() -> None:
-    def install_targets(backends: Any) -> None:
-        from . import targets
+def patch_on_import(variables: Collection[str]) -> None:
+    """Have the libraries that these variables concern patched, now or when they are imported."""
+    if TARGETS_VARIABLE in variables:
+        _patch_after("triton.backends", "targets", "install")
+    if SPLIT_VARIABLE in variables:
+        _patch_after("triton.backends", "packed_adds", "install")
+        _patch_after("torch._inductor.async_compile", "packed_adds", "check_workers")
+    if SPLIT_VARIABLE in variables or PTXAS_TAG_VARIABLE in variables:
+        _patch_after("torch._inductor.codecache", "cache_keys", "extend_inductors_key")
+        _patch_after("vllm.envs", "cache_keys", "extend_vllms_key")
 
-        targets.install(backends)
+
+def _patch_after(library: str, module: str, function: str) -> None:
+    """The patch is imported only with its library, since every Python process may come here."""
+
+    def patch(imported: Any) -> None:
+        from importlib import import_module
+
+        getattr(import_module(f"{__name__}.{module}"), function)(imported)
 
     imports.watch()
-    imports.after("triton.backends", install_targets)
+    imports.after(library, patch)
 
 
 def _install_guard(torch: Any) -> None:

@@ -1,11 +1,11 @@
-"""The carrier brings the guard, and another target, to a program with tcprov's variables."""
+"""What the sitecustomize shim does: apply the patches and the guard that the variables name."""
 
 from __future__ import annotations
 
 import os
 import sys
 
-from . import ORDERS_FORMAT, ORDERS_VARIABLE, TARGETS_VARIABLE, InForce, imports, watch_for_triton
+from . import ORDERS_FORMAT, ORDERS_VARIABLE, SPLIT_VARIABLE, InForce, imports, is_switched_on, patch_on_import
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,8 +15,10 @@ if TYPE_CHECKING:
 
 
 def start() -> None:
-    if TARGETS_VARIABLE in os.environ:
-        watch_for_triton()
+    variables = set(os.environ)
+    if is_switched_on(os.environ.get("TCPROV_NO_WORKAROUNDS")):
+        variables.discard(SPLIT_VARIABLE)  # the user has turned it off since it was exported
+    patch_on_import(variables)
     if ORDERS_VARIABLE in os.environ:
         imports.watch()
         imports.after("torch", _guard)

@@ -58,7 +58,7 @@ def _check(orders: Orders, patches: dict[str, Any], **details: Any) -> bool | No
         fault["is_told"] = fault["message"] in told
     changed = apply(report["env"], new_orders, ask, in_compile=True)
     new_orders["where"] = _whereabouts(patches)
-    changed -= refresh.CHANGE_NO_KERNEL
+    changed -= refresh.NEED_NO_RECOMPILE
     if changed:
         repairs = [f["message"] for f in report["findings"] if f["severity"] == "fixed"]
         if repairs:

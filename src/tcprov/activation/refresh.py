@@ -10,10 +10,11 @@ import gc
 import os
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from types import FunctionType
 from typing import Any
 
-from . import driver
+from . import SPLIT_VARIABLE, driver
 
 _MODULES_WITH_MEMOS = (
     *("triton.compiler", "triton.compiler.compiler", "triton.common.backend"),
@@ -30,7 +31,10 @@ _MODULES_WITH_MEMOS = (
 _SLOW_AND_UNAFFECTED = ("triton_key", "torch_key")
 _INDUCTOR_CONFIG = "torch._inductor.config"
 _PRECOMPILE_HEADERS = "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS"
-CHANGE_NO_KERNEL = {"PYTHONPATH", "TORCH_CUSTOM_PYTHONPATH", "TORCH_DISABLE_NATIVE_JIT"}
+_CACHE_KEY_TAG = "TORCH_COMPILE_CACHE_KEY_TAG"
+_READ_BY_WORKERS = {"PYTHONPATH", "TORCH_CUSTOM_PYTHONPATH", SPLIT_VARIABLE}
+# A change to these cures no failed compile, and is no reason to reset Dynamo.
+NEED_NO_RECOMPILE = {*_READ_BY_WORKERS, "TORCH_DISABLE_NATIVE_JIT"}
 _retired_kernels: list[Any] = []  # freeing one unloads it, and a CUDA graph may still launch it
 
 
@@ -41,7 +45,9 @@ def _loaded(module: str, *names: str) -> Any:
     return value
 
 
-def after_change(changed: set[str], in_compile: bool) -> None:
+def after_change(former: Mapping[str, str | None], in_compile: bool) -> None:
+    """`former` holds each variable that has changed, with the value that it had before."""
+    changed = set(former)
     if "LD_LIBRARY_PATH" in changed:
         driver.preload()
         driver.preload_curand()
@@ -51,9 +57,8 @@ def after_change(changed: set[str], in_compile: bool) -> None:
         _loaded("torch.utils.cpp_extension").CUDA_HOME = os.environ.get("CUDA_HOME")
     if "TORCH_DISABLE_NATIVE_JIT" in changed:
         _keep_eager_from_triton()
-    if "TORCH_COMPILE_CACHE_KEY_TAG" in changed:
-        tag = os.environ.get("TORCH_COMPILE_CACHE_KEY_TAG", "")
-        _set_config("torch.compiler.config", "cache_key_tag", tag)
+    if _CACHE_KEY_TAG in changed:
+        _update_cache_key_tag(former[_CACHE_KEY_TAG] or "")
     if "CXX" in changed:
         _set_config(_INDUCTOR_CONFIG, "cpp.cxx", (None, os.environ.get("CXX", "g++")))
     if _PRECOMPILE_HEADERS in changed:
@@ -61,13 +66,19 @@ def after_change(changed: set[str], in_compile: bool) -> None:
     if "TORCHINDUCTOR_CACHE_DIR" in changed and "TRITON_CACHE_DIR" not in changed:
         _release_tritons_cache()
     if any(name.startswith("TRITON_PTXAS") for name in changed):
-        _forget_kernels()
-    if changed - CHANGE_NO_KERNEL:
+        forget_kernels()
+    if changed - NEED_NO_RECOMPILE:
         forget_attempts()
         if not in_compile:
             forget_graphs()
-    elif "PYTHONPATH" in changed:
+    elif changed & _READ_BY_WORKERS:
         _restart_workers()
+
+
+def _update_cache_key_tag(former: str) -> None:
+    """Follow the variable, unless the program has set a tag of its own in code."""
+    if _loaded("torch.compiler.config", "cache_key_tag") == former:
+        _set_config("torch.compiler.config", "cache_key_tag", os.environ.get(_CACHE_KEY_TAG, ""))
 
 
 def stop_precompiling_if_asked() -> None:
@@ -80,7 +91,7 @@ def stop_precompiling_if_asked() -> None:
 def forget_attempts() -> None:
     """Inductor keeps failed builds too, and would raise their errors again."""
     _restart_workers()
-    _forget_memos()
+    forget_memos()
     clear = _loaded("torch._inductor.utils", "clear_caches")
     clear = clear or _loaded("torch._inductor.utils", "clear_inductor_caches")
     if clear:
@@ -134,10 +145,12 @@ def _namespaces() -> Iterable[dict[str, Any]]:
     yield {"get_system": _loaded("torch._inductor.codecache", "CacheBase", "get_system")}
 
 
-def _forget_memos() -> None:
+def forget_memos() -> None:
     for namespace in _namespaces():
         for name, value in list(namespace.items()):
-            if hasattr(type(value), "cache_clear") and name not in _SLOW_AND_UNAFFECTED:
+            # A wrapper from `patching` is a plain function that passes `cache_clear` on.
+            holder = value if type(value) is FunctionType else type(value)
+            if hasattr(holder, "cache_clear") and name not in _SLOW_AND_UNAFFECTED:
                 value.cache_clear()
         if "_cached_cuda_version_key" in namespace:
             namespace["_cached_cuda_version_key"] = None
@@ -154,7 +167,7 @@ def _set_config(module: str, name: str, value: object) -> None:
             entry.env_value_default = value
 
 
-def _forget_kernels() -> None:
+def forget_kernels() -> None:
     """Each @triton.jit function keeps its binaries, under keys that ignore ptxas."""
     jit_function = _loaded("triton.runtime.jit", "JITFunction")
     for value in gc.get_objects() if jit_function else ():

@@ -15,6 +15,7 @@ import sys
 from typing import Any
 
 from . import TARGETS_VARIABLE
+from .patching import wrap_once
 
 IN_USE_VARIABLE = "TCPROV_TARGETS_IN_USE"  # tells the adapted ptxas that this half is in place
 FIRST_WITH_CLUSTERS = 90
@@ -67,8 +68,7 @@ def install(backends: Any) -> None:
 
 
 def _patch(backend: Any) -> None:
-    start, add_stages, identify = backend.__init__, backend.add_stages, backend.hash
-    parse_options = backend.parse_options
+    start, add_stages, parse_options = backend.__init__, backend.add_stages, backend.parse_options
 
     @functools.wraps(start)
     def retargeted(self: Any, target: Any) -> None:
@@ -76,7 +76,7 @@ def _patch(backend: Any) -> None:
         self.tcprov_gpu = target.arch if compiled_as else None
         start(self, dataclasses.replace(target, arch=compiled_as) if compiled_as else target)
 
-    def hash_with_gpu(self: Any) -> Any:
+    def hash_with_gpu(identify: Any, self: Any) -> Any:
         gpu = getattr(self, "tcprov_gpu", None)
         return f"{identify(self)}-for-{gpu}" if gpu else identify(self)
 
@@ -88,13 +88,15 @@ def _patch(backend: Any) -> None:
             raise _refusal(self, "num_ctas > 1")
         return parse_options(self, options)
 
+    @functools.wraps(add_stages)
     def marking_stages(self: Any, stages: dict[str, Any], *arguments: Any) -> None:
         add_stages(self, stages, *arguments)
         if getattr(self, "tcprov_gpu", None):
             for name in set(stages) & {"ttgir", "llir", "ptx"}:
                 stages[name] = functools.partial(_run_stage, self, name, stages[name])
 
-    backend.__init__, backend.hash = retargeted, hash_with_gpu
+    backend.__init__ = retargeted
+    wrap_once(backend, "hash", hash_with_gpu)
     backend.add_stages = marking_stages
     backend.parse_options = checked_options
 

@@ -5,14 +5,15 @@ Installed hooks call `arm` and `find_spec`, so those names and their arguments m
 
 from __future__ import annotations
 
-import functools
 import importlib
+import inspect
 import os
 import sys
 from contextlib import suppress
 from typing import Any
 
-from . import apply, imports, lock
+from . import apply, imports, is_switched_on, lock
+from .patching import wrap_once
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -36,8 +37,10 @@ def arm(config: dict[str, Any]) -> None:
     imports.after("torch", _arm_torch)
     imports.after("triton.runtime.jit", _arm_launches)
     imports.after("triton.backends", _arm_backend)
-    wants_nvcc = os.environ.get("TCPROV_NVCC") or config["options"].get("nvcc", "")
-    if wants_nvcc.strip().lower() not in ("", "0", "false", "no", "off", "n"):
+    # vLLM and other callers of Inductor look in their caches before they use Triton at all.
+    imports.after("torch._inductor.codecache", _arm_inductors_key)
+    imports.after("vllm.envs", lambda envs: _trigger_on(envs, "compile_factors"))
+    if is_switched_on(os.environ.get("TCPROV_NVCC") or config["options"].get("nvcc")):
         for name in _RUN_NVCC:
             imports.before(name, lambda: _fire({}))
 
@@ -102,20 +105,23 @@ def _arm_backend(module: Any) -> None:
         _trigger_on(getattr(nvidia, part, None), "__init__")
 
 
+def _arm_inductors_key(codecache: Any) -> None:
+    _trigger_on(getattr(codecache, "CacheBase", None), "get_system")
+
+
 def _trigger_on(owner: Any, name: str) -> None:
     if owner is None or _has_fired or not hasattr(owner, name):
         return
-    original = getattr(owner, name)
 
-    @functools.wraps(original)
-    def trigger(*arguments: Any, **named: Any) -> Any:
+    def trigger(original: Any, /, *arguments: Any, **named: Any) -> Any:
         was_armed = not _has_fired
         _fire({})
         # The activation may have put its own patch in this place.
         return (getattr(owner, name) if was_armed else original)(*arguments, **named)
 
-    setattr(owner, name, trigger)
-    _patches.append((owner, name, trigger, original))
+    untouched = inspect.getattr_static(owner, name)
+    wrap_once(owner, name, trigger)
+    _patches.append((owner, name, inspect.getattr_static(owner, name), untouched))
 
 
 def _fire(variables: dict[str, str]) -> None:

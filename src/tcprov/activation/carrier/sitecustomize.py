@@ -1,4 +1,4 @@
-"""tcprov's carrier: it brings the guard to a program that was started with tcprov's variables.
+"""Brings tcprov's patches and guard to a program that was started with tcprov's variables.
 
 Any Python may find this file on PYTHONPATH, so it keeps to syntax that even Python 2 reads.
 """
