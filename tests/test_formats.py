@@ -1,16 +1,22 @@
-"""What 0.1.0 stored or installed still works. The files in formats/ must never be edited."""
+"""What earlier releases stored, installed or exported still works.
 
+formats/1 was written by 0.1.0, and formats/1-additions by 0.3.0. Those files must never be edited.
+"""
+
+import json
 import shutil
 import sys
 
 import lab
 import pytest
+from machine import files_under
 
 from tcprov import manifest
 from tcprov.supply import store
 from tcprov.warm import receipts
 
 STORED = lab.ROOT / "tests/formats/1"
+ADDITIONS = lab.ROOT / "tests/formats/1-additions"
 
 
 def test_a_receipt_an_entry_and_a_manifest_open():
@@ -52,3 +58,48 @@ def test_the_released_hook_repairs_with_its_stored_options(machine, is_own):
     assert machine.witness(80) == "12.8.93"
     install_released_hook(machine.python, is_own)
     assert machine.witness(80) == "12.9.86"
+
+
+def test_the_cache_of_0_3_opens_whole(machine):
+    cache = ADDITIONS / "cache/tcprov-v1"
+    reports = [receipts.load(str(path))[1].report for path in cache.glob("receipts/*.json")]
+    assert [report.status for report in reports] == ["repaired"] * 3
+    assert [store.is_whole(entry) for entry in cache.glob("tools/*")] == [True, True]
+    shutil.copytree(ADDITIONS / "cache", machine.cache)
+    assert machine.tcprov("cache", "list").stdout.count("adapted-ptxas") == 2
+
+
+def restore_additions(machine, triton):
+    """Copy the files of 0.3.0 to this machine. Only their paths and one file's time change."""
+    module = machine.install(triton) / "__init__.py"
+    exported = (ADDITIONS / "env-another-target.sh").read_text()
+    _, recorded_time = json.loads(exported.split("TCPROV_TARGETS='")[1].split("';")[0])["triton"]
+    changes = {
+        "/srv/layers": module.resolve().parents[2],
+        "/srv/cache": machine.cache,
+        "/srv/tool/lib/python3.11/site-packages": lab.ROOT / "src",
+        **{f"/srv/{name}/bin/python": machine.python for name in ("a", "b", "tool")},
+        str(recorded_time): int(module.stat().st_mtime),
+    }
+    shutil.copytree(ADDITIONS, machine.folder, dirs_exist_ok=True)
+    for stored in files_under(ADDITIONS):
+        text = stored.read_text()
+        for before, now in changes.items():
+            text = text.replace(before, str(now))
+        (machine.folder / stored.relative_to(ADDITIONS)).write_text(text)
+
+
+@pytest.mark.parametrize(
+    ("saved", "triton", "gpu"),
+    [("env-another-target.sh", "3.6.0", 107), ("env-split-add.sh", "3.8.0", 90)],
+)
+def test_variables_saved_from_0_3_still_compile_and_can_be_undone(machine, saved, triton, gpu):
+    restore_additions(machine, triton)
+
+    def after_loading(line):
+        command = f". ./{saved} && {line}"
+        return machine.run("/bin/sh", "-c", command, machine.python, lab.ROOT).stdout
+
+    assert "adapted-ptxas" in after_loading(f'"$0" "$1/tests/witness.py" {gpu}')
+    undone = after_loading('eval "$("$0" -m tcprov env --undo --shell sh)" && env')
+    assert undone == machine.run("/bin/sh", "-c", "env").stdout
