@@ -1,7 +1,8 @@
 """Ratios of whole processes, measured side by side. Run by `make bench`.
 
-Each figure is the median of runs that alternate with their baseline. --gpu, --first-start and
---last-resorts each measure some rows that need a GPU instead, with this interpreter's own torch.
+Each figure is the median of runs that alternate with their baseline. --gpu, --first-start,
+--split and --last-resorts each measure some rows that need a GPU instead, with this interpreter's
+own torch.
 """
 
 import argparse
@@ -20,10 +21,8 @@ from machine import Machine
 from server import Index
 
 ACTIVATE = "import tcprov; tcprov.activate()"
-RESORTS_BY_TRITON = {
-    None: ("another target", "nvJitLink", "newer driver"),
-    "triton==3.8.0": ("split add",),
-}
+SPLIT = "packed adds split"
+LAST_RESORTS = ("another target", "nvJitLink", "newer driver")
 COMPILE = (
     "import torch; torch.compile(lambda x: (x * 2 + 1).softmax(-1))(torch.randn(8, 64).to({!r}))"
 )
@@ -179,18 +178,17 @@ def on_gpu(machine):
     compare("`doctor` / `import torch`", doctor, importing, 1.5, 3)
 
 
-def last_resorts(folder, index):
-    """Each beside Inductor as installed, in turns, with empty caches."""
-    from gpu_lab import PROGRAMS, force, import_first
+def repairs(folder, index, names):
+    """Time each repair in turns with Inductor as installed, with empty caches."""
+    from gpu_lab import PROGRAMS, force
 
-    def machine_for(resort, triton):
+    def machine_for(name):
         machine = Machine(Path(tempfile.mkdtemp(dir=folder)), index)
         inherit(machine)
-        if resort:
-            force(machine, resort)
+        if name in LAST_RESORTS:
+            force(machine, name)
+        if name:
             machine.env = machine.environment(machine.ensure("--strict")["env"])
-        elif triton:
-            import_first(machine, lab.layer(triton))
         return machine
 
     def figures(machine):
@@ -200,23 +198,21 @@ def last_resorts(folder, index):
         return json.loads(run.stdout.splitlines()[-1])
 
     print("| Inductor | Step, ms | Flex attention, ms | Compile, s |\n|---|---|---|---|")
-    for triton, resorts in RESORTS_BY_TRITON.items():
-        machines = {resort: machine_for(resort, triton) for resort in (None, *resorts)}
-        runs = {resort: [] for resort in machines}
-        for _ in range(3):
-            for resort, machine in machines.items():
-                runs[resort].append(figures(machine))
-                # The whole takes many minutes, and a run that is cut short should leave something.
-                print(resort or "as installed", *runs[resort][-1], file=sys.stderr, flush=True)
-        medians = {
-            resort: [statistics.median(column) for column in zip(*results, strict=True)]
-            for resort, results in runs.items()
-        }
-        for resort, values in medians.items():
-            pairs = zip(values, medians[None], strict=True)
-            cells = " | ".join(f"{value:.2f} ({value / usual:.2f})" for value, usual in pairs)
-            name = resort or f"as installed, {triton or 'own Triton'}"
-            print(f"| {name} | {cells} |", flush=True)
+    machines = {name: machine_for(name) for name in (None, *names)}
+    runs = {name: [] for name in machines}
+    for _ in range(3):
+        for name, machine in machines.items():
+            runs[name].append(figures(machine))
+            # The whole takes many minutes, and a run that is cut short should leave something.
+            print(name or "as installed", *runs[name][-1], file=sys.stderr, flush=True)
+    medians = {
+        name: [statistics.median(column) for column in zip(*results, strict=True)]
+        for name, results in runs.items()
+    }
+    for name, values in medians.items():
+        pairs = zip(values, medians[None], strict=True)
+        cells = " | ".join(f"{value:.2f} ({value / usual:.3f})" for value, usual in pairs)
+        print(f"| {name or 'as installed'} | {cells} |", flush=True)
 
 
 def main():
@@ -224,10 +220,11 @@ def main():
     parser.add_argument("--gpu", action="store_true")
     parser.add_argument("--first-start", action="store_true")
     parser.add_argument("--last-resorts", action="store_true")
+    parser.add_argument("--split", action="store_true")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, Index() as index:
-        if arguments.last_resorts:
-            return last_resorts(Path(folder), index)
+        if arguments.last_resorts or arguments.split:
+            return repairs(Path(folder), index, [SPLIT] if arguments.split else LAST_RESORTS)
         print("| Work / baseline | Work | Baseline | Ratio | At most |\n|---|---|---|---|---|")
         machine = Machine(Path(folder), index)
         if arguments.gpu or arguments.first_start:

@@ -15,7 +15,7 @@ _ACTIVATE_FIRST = (
 
 
 def start(machine, way, program, *arguments, **named):
-    """Options come from the machine's TCPROV_* variables."""
+    """Options come from the machine's TCPROV_* variables. A `way` of None leaves tcprov out."""
     command = [machine.python, program, *arguments]
     if way == "activate":
         command[1:1] = ["-c", _ACTIVATE_FIRST]

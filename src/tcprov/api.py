@@ -37,6 +37,7 @@ def ensure(
     nvcc: bool | None = None,
     compat: str | None = None,
     require_gpu: bool | None = None,
+    no_workarounds: bool | None = None,
     refresh: bool = False,
     dry_run: bool = False,
 ) -> Report:
@@ -60,6 +61,7 @@ def ensure(
         nvcc=nvcc,
         compat=compat,
         require_gpu=require_gpu,
+        no_workarounds=no_workarounds,
     )
     python = python or (settings.default_python() or [None])[0]
     asked = settings.read(python, refresh, dry_run, **given)
@@ -80,6 +82,7 @@ def activate(
     nvcc: bool | None = None,
     compat: str | None = None,
     require_gpu: bool | None = None,
+    no_workarounds: bool | None = None,
     refresh: bool = False,
 ) -> Report:
     """`ensure()` for this interpreter; then apply the repairs here, and guard the compiles."""
@@ -96,6 +99,7 @@ def activate(
         nvcc=nvcc,
         compat=compat,
         require_gpu=require_gpu,
+        no_workarounds=no_workarounds,
         refresh=refresh or None,
     )
     with activation.lock():

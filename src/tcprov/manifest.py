@@ -114,7 +114,7 @@ class Advisory:
     triton: tuple[Version, Version | None]
     gpus: tuple[int, int | None]
     reproduced: bool
-    canary: str | None
+    is_packed_add: bool  # the miscompile that tcprov avoids with every ptxas
 
     def covers_gpu(self, capability: int) -> bool:
         return self.gpus[0] <= capability <= (self.gpus[1] or capability)
@@ -264,5 +264,5 @@ def _advisory(data: Any) -> Advisory:
         _span(data["triton"], _version),
         _span(data["gpus"], _number),
         bool(data["reproduced"]),
-        data.get("canary"),
+        data.get("canary") == "packed_add",
     )

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 else:  # a warm call cannot afford to import typing
     Status = Severity = Proof = Backend = Fallback = Origin = str
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 SCHEMA = 1
 WRONG_RESULTS = "wrong-results"
 _NOW_USING = " Now using "

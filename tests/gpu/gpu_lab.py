@@ -7,7 +7,7 @@ from pathlib import Path
 import lab
 
 PROGRAMS = Path(__file__).parent / "programs"
-RESORTS = ("another target", "nvJitLink", "split add", "newer driver", "stale driver")
+RESORTS = ("another target", "nvJitLink", "newer driver", "stale driver")
 
 
 def folder_of(package):
@@ -49,10 +49,6 @@ def force(machine, resort):
         strip(machine)
         machine.env["TCPROV_OFFLINE"] = "1"
         return "Now using nvJitLink"
-    if resort == "split add":
-        import_first(machine, lab.layer("triton==3.8.0"))
-        machine.env["TCPROV_PTXAS"] = "bundled"  # as on a CUDA 12 driver
-        return "packed add split"
     if resort == "newer driver":
         machine.env["TCPROV_COMPAT"] = "13.2"
         return "driver for CUDA 13.2"

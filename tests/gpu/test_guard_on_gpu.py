@@ -8,7 +8,7 @@ import lab
 import pytest
 import ways
 from gpu_lab import folder_of, import_first
-from machine import QUICKER, codes, finding, script
+from machine import QUICKER, codes, script
 
 pytestmark = pytest.mark.gpu
 PRELUDE = """
@@ -160,7 +160,7 @@ def test_aot_inductor_with_an_empty_path(gpu):
     assert program(gpu, source, "guarded").stdout == "right\n"
 
 
-@pytest.mark.parametrize("release", ["own", "3.8.0"])
+@pytest.mark.parametrize("release", ["own", "3.7.1"])
 def test_with_no_torch_the_kernels_run_through_libcuda(gpu, release):
     alone = gpu.folder / "alone"
     alone.mkdir()
@@ -171,7 +171,4 @@ def test_with_no_torch_the_kernels_run_through_libcuda(gpu, release):
     import_first(gpu, alone)
     report = gpu.ensure("--python", python)
     assert (report["backend"], report["proof"]) == (None, "ran"), report
-    if release == "own":
-        assert codes(report) == []
-    else:
-        assert "16 wrong values" in finding(report, "wrong-results")
+    assert codes(report) == codes(report, "fixed") == ["wrong-results"]

@@ -5,7 +5,7 @@ import json
 import lab
 import pytest
 from gpu_lab import PROGRAMS, RESORTS, force, import_first
-from machine import codes, finding
+from machine import codes
 
 pytestmark = pytest.mark.gpu
 
@@ -20,14 +20,6 @@ def test_gpt2_and_liger_run_unchanged(gpu, resort):
     for name in ("gpt2", "liger"):
         run = gpu.tcprov("run", "--", gpu.python, PROGRAMS / f"{name}.py")
         assert "torch.compile will run" not in run.stderr
-
-
-def test_the_split_add_cures_the_miscompile(gpu):
-    force(gpu, "split add")
-    program = [gpu.python, PROGRAMS / "count_wrong.py"]
-    assert gpu.run(*program).stdout == "16\n"
-    assert "16 wrong values" in finding(gpu.ensure(), "wrong-results")
-    assert gpu.tcprov("run", "--", *program).stdout == "0\n"
 
 
 ASKS_THE_DRIVER = """
@@ -57,7 +49,7 @@ def test_a_stale_driver_on_the_path_gives_way_in_a_running_process(gpu):
     force(gpu, "stale driver")
     assert "too old" in gpu.run(gpu.python, PROGRAMS / "train.py", code=1).stderr
     assert gpu.program(ASKS_THE_DRIVER, "early").stdout == "repaired 13000 1.0 0.0\n"
-    assert codes(gpu.ensure()) == ["libcuda-not-found"]
+    assert codes(gpu.ensure()) == ["libcuda-not-found", "wrong-results"]
 
 
 def test_a_graph_that_needs_the_gpus_own_target_is_diverted_alone(gpu):

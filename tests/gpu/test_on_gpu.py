@@ -9,6 +9,8 @@ import pytest
 from gpu_lab import PROGRAMS, folder_of, import_first
 from machine import QUICKER, codes, finding
 
+from tcprov.smoke.kernels import PACKED_ADDS
+
 pytestmark = pytest.mark.gpu
 ACTIVATE = "import tcprov; print(tcprov.activate().status)"
 
@@ -26,12 +28,12 @@ def train_after(machine, code, **named):
     return machine.program(source, **named)
 
 
-def test_a_healthy_install_is_left_alone(gpu):
-    report = gpu.ensure()
-    assert (report["status"], report["proof"], report["env"]) == ("ready", "ran", {})
-    assert not gpu.index.requests
+def test_a_healthy_install_gets_only_the_split(gpu):
+    report = gpu.ensure("--strict", code=0)
+    assert (report["status"], report["proof"]) == ("repaired", "ran")
+    assert codes(report) == ["wrong-results"] and not gpu.index.requests
     run = gpu.program(ACTIVATE)
-    assert (run.stdout, run.stderr) == ("ready\n", "")
+    assert (run.stdout, run.stderr) == ("repaired\n", "")
 
 
 def test_a_variable_that_names_an_old_ptxas_is_overridden(outdated):
@@ -102,7 +104,7 @@ def test_stacked_faults_are_cured_by_one_call(stripped):
     stripped.run(stripped.python, PROGRAMS / "train.py", code=1)
     assert trained(train_after(stripped, ACTIVATE))["kernels"]
     cured = set(codes(stripped.ensure(), "fixed"))
-    assert cured == {"ptxas-missing", "compiler-missing", "folder-unusable"}
+    assert cured == {"ptxas-missing", "compiler-missing", "folder-unusable", "wrong-results"}
 
 
 def test_a_shadowing_stub_of_libcuda_is_bypassed(gpu):
@@ -110,28 +112,6 @@ def test_a_shadowing_stub_of_libcuda_is_bypassed(gpu):
     gpu.env["LD_LIBRARY_PATH"] = f"{stub}:{gpu.env.get('LD_LIBRARY_PATH', '')}"
     gpu.run(gpu.python, PROGRAMS / "train.py", code=1)
     assert trained(train_after(gpu, ACTIVATE))["kernels"]
-
-
-def test_the_hopper_miscompile_is_caught_and_cured(gpu):
-    import_first(gpu, lab.layer("triton==3.8.0"))
-    program = [gpu.python, PROGRAMS / "count_wrong.py"]
-    assert gpu.run(*program).stdout == "16\n"
-    report = gpu.ensure()
-    assert "16 wrong values" in finding(report, "wrong-results")
-    assert (report["status"], report["downloaded_bytes"]) == ("repaired", 0), report
-    assert gpu.tcprov("run", "--", *program).stdout == "0\n"
-
-
-def test_a_canary_overrules_the_table(gpu):
-    import_first(gpu, lab.layer("triton==3.8.0"))
-    manifest = json.loads(lab.MANIFEST.read_text())
-    manifest["advisories"][0]["ptxas"] = [["13", "13"]]  # the reverse of the truth
-    (gpu.folder / "manifest.json").write_text(json.dumps(manifest))
-    report = gpu.ensure(env={"TCPROV_MANIFEST": "manifest.json"})
-    assert report["ptxas"][0]["version"].startswith("13.")
-    assert (
-        codes(report).count("wrong-results") == codes(report, "fixed").count("wrong-results") == 1
-    )
 
 
 def test_an_unchanged_script_is_served_by_run_and_by_the_hook(stripped):
@@ -178,16 +158,11 @@ def processes_of(machine):
 
 def test_a_first_start_runs_the_kernels_with_no_torch_and_leaves_nothing_behind(gpu):
     run = gpu.program(QUICK)
-    assert run.stdout == "ready True\n" and "try_torch" not in run.stderr, run.stderr
-    assert '"packed_add", "wrong": 0' in run.stderr and "try_helper" in run.stderr
+    assert run.stdout == "repaired True\n" and "try_torch" not in run.stderr, run.stderr
+    assert all(f'"{name}", "wrong": 0' in run.stderr for name in PACKED_ADDS)
+    assert "try_helper" in run.stderr
     assert not processes_of(gpu)
     report = gpu.ensure("--require-gpu", code=0)
     assert report["is_cold"] and not gpu.ensure("--require-gpu", code=0)["is_cold"]
     hidden = gpu.ensure("--require-gpu", env={"CUDA_VISIBLE_DEVICES": "", **QUICKER}, code=1)
     assert "gpu-required" in codes(hidden)
-
-
-def test_a_first_start_on_a_miscompiling_triton_takes_the_full_proof(gpu):
-    import_first(gpu, lab.layer("triton==3.8.0"))
-    run = gpu.program(QUICK)
-    assert run.stdout == "repaired True\n" and "try_torch" in run.stderr

@@ -9,7 +9,6 @@ from stand_ins import HEALTHY, KNOWN, failed, passed, ptxas, summary
 from tcprov.engine import conclusion, loop, parts_list
 from tcprov.parts import ptxas as ptxas_part
 from tcprov.parts.ptxas.routes import ptx_version
-from tcprov.probes.ptxas_adapter import split_packed_adds
 from tcprov.survey.facts import Gpu
 
 
@@ -80,8 +79,3 @@ def test_a_real_ptxas_comes_before_an_adapted_one(world):
 )
 def test_ptx_versions(cuda, ptx):
     assert ptx_version(KNOWN.find("ptxas", "x86_64", cuda).version) == ptx
-
-
-def test_a_predicated_packed_add_keeps_its_predicate():
-    split = split_packed_adds("@!%p1 add.u16x2 %r3, %r1, 65537;\nadd.s16 %rs1, %rs1, 1;")
-    assert "16x2" not in split and split.count("add.u16 ") == 2 and "@!%p1 mov.b32 %r3" in split

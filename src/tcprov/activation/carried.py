@@ -5,7 +5,15 @@ from __future__ import annotations
 import os
 import sys
 
-from . import ORDERS_FORMAT, ORDERS_VARIABLE, SPLIT_VARIABLE, InForce, imports, is_switched_on, patch_on_import
+from . import (
+    ORDERS_FORMAT,
+    ORDERS_VARIABLE,
+    SPLIT_VARIABLE,
+    InForce,
+    imports,
+    is_switched_on,
+    patch_on_import,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import platform
 import sys
 from dataclasses import replace
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tcprov import api, wording
+from tcprov.log import logger
 from tcprov.report import __version__
 from tcprov.warm.settings import is_disabled
 
@@ -73,7 +75,10 @@ def _show(diagnosis: Diagnosis) -> None:
         click.echo(f"  {found['version'] or '?':<9} {found['origin']:<9} {found['path']}")
         click.echo(f"{'':22}{found['reason']}")
     click.echo()
+    is_verbose = logger.isEnabledFor(logging.DEBUG)
     for finding in report.findings:
+        if finding.code == "advisory" and not is_verbose:
+            continue  # nobody has reproduced these, and nearly every ptxas has one
         click.echo(f"{finding.severity} [{finding.code}] {finding.message}")
         if finding.hint:
             click.echo(f"  hint: {finding.hint}")

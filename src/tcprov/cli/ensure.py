@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from tcprov import api, log, wording
-from tcprov.activation import TARGETS_VARIABLE
+from tcprov.activation import SPLIT_VARIABLE, TARGETS_VARIABLE
 from tcprov.activation.driver import COMPAT_PREFIX
 from tcprov.system import native
 from tcprov.warm import choices, undo_record
@@ -82,7 +82,8 @@ def _for_another_program(settings: Settings) -> Result:
         options.say_which(settings)
         log.to_stderr(wording.summary(result, settings.fallback))
     falls_back = result.report.status == "fallback" and settings.fallback != "none"
-    if falls_back or (result.is_new and result.report.env.get(TARGETS_VARIABLE)):
+    patches_triton = any(result.report.env.get(name) for name in (TARGETS_VARIABLE, SPLIT_VARIABLE))
+    if falls_back or (result.is_new and patches_triton):
         log.to_stderr(_CARRIER_LIMITS)
     return result
 

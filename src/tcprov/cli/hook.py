@@ -30,6 +30,7 @@ _STORED = (
     "nvcc",
     "compat",
     "require_gpu",
+    "no_workarounds",
 )
 
 

@@ -53,6 +53,9 @@ _TOOLCHAIN = (
     click.option(
         "--compat", metavar="WHEN", help="NVIDIA's newer libcuda: auto, off or a version."
     ),
+    click.option(
+        "--no-workarounds", is_flag=True, help="Do not rewrite PTX to avoid a ptxas miscompile."
+    ),
     click.option("--refresh", is_flag=True, help="Ignore the remembered result."),
     verbose,
 )

@@ -21,7 +21,7 @@ def take(settings: Settings, runner: Runner) -> None:
         return
     ahead = runner.ahead()
     gpus.start_asking(ahead, gpus.SONAME)
-    ptxas.start_quick_tests(ahead, f"{folders['torch']}/torch")
+    ptxas.start_quick_tests(ahead, settings, f"{folders['torch']}/torch")
     helper.start(ahead, {}, with_driver=True)
     # With no GPU named, this survey imports nothing, and so answers well before the driver.
     torch = find_machine(runner, Driver(), (), ()).torch

@@ -18,6 +18,7 @@ from tcprov.parts import (
     msvc,
     nvcc,
     old_gpus,
+    packed_adds,
     platform,
     ptxas,
     python_headers,
@@ -58,6 +59,7 @@ _TOOLCHAIN: Parts = (
     ("Inductor", inductor.check),
     ("the kernel caches", folders.leave_damaged_caches),
     ("the fallback", fallback.check),
+    ("the packed adds", packed_adds.check),
 )
 # Wanted only by some. They are remembered apart, so that their failure expires alone.
 _EXTRAS: Parts = (("the C++ compiler", cxx_compiler.for_a_graph), ("nvcc", nvcc.check))
@@ -85,6 +87,7 @@ _WINDOWS_TOOLCHAIN: Parts = (
     ("the failed tests", windows_limits.doubt_failed_tests),
     ("the kernel caches", folders.leave_damaged_caches),
     ("the fallback", fallback.check),
+    ("the packed adds", packed_adds.check),
 )
 TARGETS, TOOLCHAIN, EXTRAS = {
     "Linux": (_TARGETS, _TOOLCHAIN, _EXTRAS),

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, NamedTuple
 from tcprov.manifest import Manifest
 from tcprov.process.children import Runner
 from tcprov.report import Finding, Proof, PtxasUse
+from tcprov.smoke.failure import Failure
 from tcprov.smoke.helper import HelperBuild, HelperBuilds
 from tcprov.smoke.torch_runs import TorchBuildProbe, TorchRun
 from tcprov.supply.tools import Supplier
-from tcprov.survey.facts import Machine
+from tcprov.survey.facts import Gpu, Machine
 from tcprov.warm import abilities, fingerprint, program_folders, undo_record
 from tcprov.warm.abilities import Ability, Loss
 from tcprov.warm.program_folders import FolderNeeds
@@ -62,6 +63,7 @@ class Outcome:
     probe_env: Mapping[str, str] = field(
         default_factory=dict
     )  # for later probes, and not for the user's program
+    split_failures: Mapping[Gpu, Failure] = field(default_factory=dict)  # of the packed adds
     # Each of these, where given, replaces what earlier parts said.
     machine: Machine | None = None
     folders: FolderNeeds | None = None
@@ -85,6 +87,7 @@ class Outcome:
             suspects=self.suspects + later.suspects,
             undone_if_eager_fails=self.undone_if_eager_fails + later.undone_if_eager_fails,
             probe_env={**self.probe_env, **later.probe_env},
+            split_failures={**self.split_failures, **later.split_failures},
             machine=later.machine or self.machine,
             folders=later.folders or self.folders,
             proof=later.proof or self.proof,

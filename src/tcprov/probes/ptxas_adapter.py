@@ -14,21 +14,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_PACKED_ADD = re.compile(r"(@!?%\w+\s+)?\badd\.([su])16x2\s+([^,;]+),([^,;]+),([^,;]+);")
-_TWO_ADDS = """{{ .reg .b32 tcprov_a, tcprov_b; .reg .b16 tcprov_h<4>;
-mov.b32 tcprov_a, {a}; mov.b32 tcprov_b, {b};
-mov.b32 {{tcprov_h0, tcprov_h1}}, tcprov_a; mov.b32 {{tcprov_h2, tcprov_h3}}, tcprov_b;
-add.{sign}16 tcprov_h0, tcprov_h0, tcprov_h2; add.{sign}16 tcprov_h1, tcprov_h1, tcprov_h3;
-{guard}mov.b32 {result}, {{tcprov_h0, tcprov_h1}}; }}"""
 _NVJITLINK_PTX = 2
-
-
-def split_packed_adds(ptx: str) -> str:
-    def split(match: re.Match[str]) -> str:
-        guard, sign, result, a, b = match.groups("")
-        return _TWO_ADDS.format(guard=guard, sign=sign, result=result, a=a, b=b)
-
-    return _PACKED_ADD.sub(split, ptx)
 
 
 def nvjitlink_version(library: str) -> str:
@@ -95,8 +81,6 @@ def assemble(plan: dict[str, Any], arguments: list[str]) -> int | None:
         return None
     ptx = re.sub(r"(?m)^\.version .*$", f".version {route['ptx_version']}", ptx, count=1)
     ptx = re.sub(r"(?m)^\.target sm_\w+", f".target {route['target']}", ptx, count=1)
-    if route["splits_adds"]:
-        ptx = split_packed_adds(ptx)
     for used in (named, output, source):
         line = line.replace(used[0], "", 1)
     flags = re.sub(r"(?m)^(--opt-level)\n", r"\1=", line).split()

@@ -23,9 +23,29 @@ def dot(x, y, out):
     tl.store(out + n, tl.dot(tl.load(x + n), tl.load(y + n)))
 
 
+# These two are written in PTX, since each Triton release makes packed adds from other sources.
+
+
 @triton.jit
 def packed_add(out):
-    """Canary: becomes two add.s16x2 that share a constant, which a faulty ptxas drops from one."""
-    n = tl.reshape(tl.arange(0, 256), (1, 32, 8))
-    row = tl.arange(0, 32)[None, :, None]
-    tl.store(out + n, tl.where(row % 2 == 1, (n * 9 + 1) % 1000, n), mask=n % 2 == 0)
+    """Reads one half of a packed sum. ptxas 12.4 to 13.0 then drop the constant."""
+    n = tl.arange(0, 128)
+    ptx: tl.constexpr = """{
+        .reg .b16 low, high; .reg .b32 pair, constant;
+        cvt.u16.u32 high, $1; mov.b16 low, 0; mov.b32 pair, {low, high};
+        mov.b32 constant, 0xfe0000; add.s16x2 pair, pair, constant;
+        mov.b32 {low, high}, pair; cvt.u32.u16 $0, high;
+    }"""
+    tl.store(out + n, tl.inline_asm_elementwise(ptx, "=r,r", [n], tl.int32, True, 1))
+
+
+@triton.jit
+def packed_add_pair(out):
+    n = tl.arange(0, 128)
+    ptx: tl.constexpr = """{
+        .reg .b16 low, high; .reg .b32 pair, constant;
+        cvt.u16.u32 high, $1; mov.b32 pair, {high, high};
+        mov.b32 constant, 0xff00fe; add.s16x2 pair, pair, constant;
+        mov.b32 {low, high}, pair; mul.lo.s16 high, high, low; cvt.u32.u16 $0, high;
+    }"""
+    tl.store(out + n, tl.inline_asm_elementwise(ptx, "=r,r", [n], tl.int32, True, 1))

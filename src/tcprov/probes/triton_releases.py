@@ -71,12 +71,21 @@ def resolved_ptxas_or_none(capability: int) -> str | None:
         return None
 
 
+def takes_split(capability: int) -> bool:
+    """Whether this Triton has a backend to patch, and may write packed adds for this GPU."""
+    if release() < (3, 0):
+        return False
+    target = _module("triton.backends.compiler")["GPUTarget"]("cuda", capability, 32)
+    # The backend may have been given an older target than the GPU's own.
+    return bool(_nvidia_backend().compiler(target).target.arch >= 90)
+
+
 def compile_for(
     kernel: Any, types: list[str], capability: int, warps: int, is_aligned: bool = False
 ) -> None:
     """Compile for a GPU that need not be here.
 
-    A launch tells Triton that its pointers are aligned, and the canary shows its fault only then.
+    `is_aligned` gives the code that a real launch gets, where Triton sees aligned pointers.
     """
     import triton
 

@@ -13,7 +13,9 @@ import os
 import random
 import re
 import struct
+import sys
 import threading
+import types
 from pathlib import Path
 from typing import Any
 
@@ -27,10 +29,12 @@ TYPES = {
     "softmax": ["*fp32", "*fp32"],
     "dot": ["*fp16", "*fp16", "*fp32"],
     "packed_add": ["*i32"],
+    "packed_add_pair": ["*i32"],
 }
 STRUCT_CODES = {"*fp32": "f", "*fp16": "e", "*i32": "i"}
 TORCH_TYPES = {"*fp32": "float32", "*fp16": "float16", "*i32": "int32"}
-WARPS = {"packed_add": 1}
+PACKED_ADDS = ("packed_add", "packed_add_pair")
+WARPS = 4
 
 
 def example(name: str) -> tuple[list[list[float]], list[float]]:
@@ -45,8 +49,9 @@ def example(name: str) -> tuple[list[list[float]], list[float]]:
     if name == "dot":
         rows, columns = [x[n : n + 64] for n in range(0, 4096, 64)], [y[n::64] for n in range(64)]
         return [x, y], [sum(map(operator.mul, r, c)) for r in rows for c in columns]
-    in_odd_row = [(n * 9 + 1) % 1000 if n // 8 % 2 else n for n in range(256)]
-    return [], [0 if n % 2 else value for n, value in enumerate(in_odd_row)]
+    if name == "packed_add":
+        return [], [n + 254 for n in range(128)]
+    return [], [(n + 254) * (n + 255) % 65536 for n in range(128)]
 
 
 def launch_with_torch(name: str, kernel: Any, buffers: list[list[float]]) -> list[float]:
@@ -54,9 +59,9 @@ def launch_with_torch(name: str, kernel: Any, buffers: list[list[float]]) -> lis
     import torch
 
     torch.cuda.set_device(request["device"])
-    types = [getattr(torch, TORCH_TYPES[kind]) for kind in TYPES[name]]
-    tensors = [torch.tensor(values, dtype=kind).cuda() for values, kind in zip(buffers, types)]
-    kernel[(1,)](*tensors, num_warps=WARPS.get(name, 4))
+    kinds = [getattr(torch, TORCH_TYPES[kind]) for kind in TYPES[name]]
+    tensors = [torch.tensor(values, dtype=kind).cuda() for values, kind in zip(buffers, kinds)]
+    kernel[(1,)](*tensors, num_warps=WARPS)
     return list(tensors[-1].cpu().tolist())
 
 
@@ -65,7 +70,7 @@ def launch_with_libcuda(name: str, buffers: list[list[float]]) -> list[float]:
     layouts = [f"{len(values)}{STRUCT_CODES[kind]}" for values, kind in zip(buffers, TYPES[name])]
     packed = [struct.pack(layout, *values) for layout, values in zip(layouts, buffers)]
     entry = re.findall(r"\.entry (\w+)", product(name, "ptx").decode())[0]
-    shared, threads = json.loads(product(name, "json"))["shared"], 32 * WARPS.get(name, 4)
+    shared, threads = json.loads(product(name, "json"))["shared"], 32 * WARPS
     return list(
         struct.unpack(layouts[-1], gpu.run(product(name, "cubin"), entry, threads, shared, packed))
     )
@@ -78,7 +83,7 @@ def product(name: str, kind: str) -> bytes:
 
 def compile_only(name: str, kernel: Any) -> dict[str, Any]:
     will_run = request["launcher"] is not None
-    triton_releases.compile_for(kernel, TYPES[name], request["gpu"], WARPS.get(name, 4), will_run)
+    triton_releases.compile_for(kernel, TYPES[name], request["gpu"], WARPS, will_run)
     if not product(name, "cubin"):
         raise RuntimeError("ptxas failed to write a cubin")
     header = re.search(r"\.version (\d+\.\d+)\s+\.target (\w+)", product(name, "ptx").decode())
@@ -103,6 +108,22 @@ def attempt(name: str) -> dict[str, Any]:
             return {}  # some drivers only answer questions
     pairs = zip(results, expected)
     return {"wrong": sum(not math.isclose(a, b, rel_tol=1e-4, abs_tol=1e-6) for a, b in pairs)}
+
+
+def attempt_with_split(name: str) -> dict[str, Any]:
+    """Patch Triton as the user's program will, and see that this kernel's adds are split."""
+    if not triton_releases.takes_split(request["gpu"]):
+        return {}
+    # Under a name of its own, since this interpreter may have another tcprov, or none.
+    package = sys.modules.setdefault("_tcprov_tested", types.ModuleType("_tcprov_tested"))
+    package.__path__ = [str(Path(__file__).parent.parent)]
+    patch = importlib.import_module("_tcprov_tested.activation.packed_adds")
+    os.environ[patch.SPLIT_VARIABLE] = "1"
+    patch.install(importlib.import_module("triton.backends"))
+    result = attempt(name)
+    if b"16x2" in product(name, "ptx"):
+        raise RuntimeError("a packed add was left in the test kernel")
+    return result
 
 
 def prepare_gpu() -> None:
@@ -130,7 +151,8 @@ def main() -> None:
         variable, version = request["stand_in"]
         os.environ[variable] = triton_releases.stand_in_ptxas(version)
     for name in request["kernels"]:
-        if not probe_io.step(name, functools.partial(attempt, name)):
+        action = attempt_with_split if name in PACKED_ADDS else attempt
+        if not probe_io.step(name, functools.partial(action, name)):
             return
         if name == request["kernels"][0]:
             probe_io.emit("used", path=triton_releases.resolved_ptxas_or_none(request["gpu"]))

@@ -12,7 +12,7 @@ from tcprov.survey.facts import Gpu
 from .failure import Failure, first_failure, wrong_values
 
 REQUIRED = ("add", "softmax")
-CANARIES = ("packed_add",)
+PACKED_ADDS = ("packed_add", "packed_add_pair")  # one for each variant of the miscompile
 
 
 @dataclass(frozen=True)

@@ -117,7 +117,6 @@ class PtxasTest(NamedTuple):
 
     rejection: Objection | None = None
     flaw: Objection | None = None  # it works, but another should be preferred
-    canaries: frozenset[str] = frozenset()  # those that ran
 
 
 # By version and size, so that a copy or a download of a tested binary is not tested again.

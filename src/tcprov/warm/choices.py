@@ -25,7 +25,10 @@ if TYPE_CHECKING:
 
 VARIABLE = "TCPROV_CHOICES"
 OPERATOR, HOOK, APPLICATION = "<operator>", "<hook>", "__main__"
-_LASTING = ("arch", "driver_cuda", "ptxas", "no_system", "fallback", "offline", "nvcc", "compat")
+_LASTING = (
+    *("arch", "driver_cuda", "ptxas", "no_system", "fallback", "offline", "nvcc", "compat"),
+    "no_workarounds",
+)
 
 
 def installed_hooks_options() -> Mapping[str, str] | None:

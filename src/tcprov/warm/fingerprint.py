@@ -84,6 +84,7 @@ def key(settings: Settings, hardware: object) -> str:
         settings.ptxas,
         settings.no_system,
         settings.compat,
+        settings.no_workarounds,
     )
     python = lasting_interpreter(settings.interpreter)
     packages = None if settings.python else package_folders(settings.path)

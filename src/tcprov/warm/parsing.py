@@ -194,6 +194,7 @@ PARSERS = {
     "offline": switch,
     "nvcc": switch,
     "require_gpu": switch,
+    "no_workarounds": switch,
     "compat": compat,
     "timeout": seconds,
     "cache_dir": absolute_path,

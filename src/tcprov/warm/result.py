@@ -84,7 +84,7 @@ def fit_to_process(receipt: Receipt, settings: Settings, is_new: bool) -> Result
     )
     if "torch" in receipt.packages and (wanted or can_help):
         wanted[activation.ORDERS_VARIABLE] = quickjson.dumps(orders)
-    if activation.ORDERS_VARIABLE in wanted or activation.TARGETS_VARIABLE in wanted:
+    if any(name in wanted for name in activation.SHIM_VARIABLES):
         wanted.update(_carrier_variables(settings))
     if settings.choices:
         from .choices import handed_on

@@ -23,7 +23,10 @@ if TYPE_CHECKING:
 Served = tuple[str, str]  # an interpreter, and why it is the one
 
 _PREFIX = "TCPROV_"
-_WRITTEN_BY_TCPROV = ("MANAGED", "GUARD", "CHOICES", "TARGETS", "TARGETS_IN_USE")
+_WRITTEN_BY_TCPROV = (
+    *("MANAGED", "GUARD", "CHOICES", "TARGETS", "TARGETS_IN_USE"),
+    *("SPLIT_PACKED_ADDS", "PTXAS_TAG"),
+)
 
 
 class Settings(Frozen):
@@ -43,6 +46,7 @@ class Settings(Frozen):
     offline: bool = False
     nvcc: bool = False
     require_gpu: bool = False
+    no_workarounds: bool = False
     compat: str = "auto"  # or "off", or a CUDA version
     timeout: float = 300
     cache_dir: str | None = None

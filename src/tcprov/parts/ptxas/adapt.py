@@ -1,6 +1,6 @@
 """The last resort: an adapter in place of ptxas, kept only if the smoke test passes with it.
 
-It can compile for another target, assemble with nvJitLink, and split a miscompiled add.
+It can compile for another target, and assemble with nvJitLink.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ from tcprov.warm.parsing import dotted
 
 from . import explain, fit, kernel_tests
 from .obtain import Search
-from .routes import SPLIT_CURES, Route, ptx_version, routes
+from .routes import Route, ptx_version, routes
 
 FIRST_TRITON = (3, 0)
 _NEW_FLAGS = {"--regAllocOptLevel": (12, 2)}  # Triton passes it from 3.7; it only tunes
@@ -82,7 +82,6 @@ def _install(search: Search, taken: Collection[Route]) -> Outcome:
             "assembler": route.assembler.path,
             "is_nvjitlink": route.is_nvjitlink,
             "ptx_version": ptx_version(route.assembler.version),
-            "splits_adds": route.splits_adds,
             "unknown_flags": [
                 f for f, first in _NEW_FLAGS.items() if route.assembler.version < first
             ],
@@ -147,10 +146,8 @@ def _passes(search: Search, route: Route, results: KernelResults, must_do_dot: b
     if results.fatal or any(failure.wrong_values for failure in results.failures.values()):
         return False
     demand = next(demand for demand in search.demands.values() if route.gpu in demand.slot.gpus)
-    for advisory in fit.advisories(demand, route.assembler, reproduced=True):
-        # Where the canary cannot be run, the split is known to cure its own advisory.
-        if advisory.canary != SPLIT_CURES and advisory.canary not in results.launched:
-            return False
+    if fit.advisories(demand, route.assembler, reproduced=True):
+        return False
     return not (must_do_dot and "dot" in results.failures)
 
 
@@ -166,6 +163,7 @@ def _test(
     failing = [gpu for gpu in taken if not _passes(search, taken[gpu], results[gpu], must_do_dot)]
     outcome = Outcome(proof="ran" if all(r.launched for r in results.values()) else "compiled")
     for gpu, result in results.items():
+        outcome += kernel_tests.split_failure(gpu, result)
         if "dot" in result.failures:
             outcome += noted(
                 explain.dot_fails(search.triton.version, (gpu,), result.failures["dot"].cause)
@@ -187,8 +185,6 @@ def _remedy(route: Route) -> str:
     )
     if route.compiled_as:
         parts.append(f"compiling for {route.gpu.arch} as sm_{route.compiled_as}")
-    if route.splits_adds:
-        parts.append("with each packed add split in two")
     if not route.crosses_families:
         parts.append("at full speed")
     return ", ".join(parts)

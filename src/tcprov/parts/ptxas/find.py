@@ -15,18 +15,18 @@ from .fit import Demand
 def demands(context: Context, triton: Triton) -> list[Demand]:
     machine, settings = context.machine, context.settings
     rules = context.manifest.rules_for(triton.release)
-    launches = settings.smoke and context.can_launch
+    # A fault that tcprov works around is no reason to choose or download another ptxas.
+    advisories = tuple(a for a in context.manifest.advisories if not a.is_packed_add)
     return [
         Demand(
             slot,
             triton,
             rules,
             machine.target_driver,
-            context.manifest.advisories,
+            advisories,
             pin=settings.ptxas,
             for_elsewhere=bool(settings.arch),
             can_compile=settings.smoke,
-            can_run=launches and all(gpu.index is not None for gpu in slot.gpus),
             tests=machine.ptxas_tests.get(slot.variable, {}),
         )
         for slot in survey.find_slots(context.runner, machine, triton, rules)

@@ -28,7 +28,6 @@ class Demand:
     pin: str | None = None
     for_elsewhere: bool = False
     can_compile: bool = True  # a smoke test will follow
-    can_run: bool = False  # and it will run on these GPUs
     tests: PtxasTests = field(default_factory=dict)
 
     def test_of(self, candidate: Candidate) -> PtxasTest | None:
@@ -116,19 +115,14 @@ def advisories(demand: Demand, candidate: Candidate, reproduced: bool) -> list[A
 
 
 def flaw(demand: Demand, candidate: Candidate) -> Objection | None:
-    """Why a ptxas that fits should still give way. An advisory's own canary overrules it."""
+    """Why a ptxas that fits should still give way."""
     test = demand.test_of(candidate)
     if test and test.flaw and test.flaw.gives_wrong_results:
         return test.flaw
-    will_be_run = not test and demand.can_run and isinstance(candidate, Ptxas)
     for advisory in advisories(demand, candidate, reproduced=True):
-        is_overruled = test is not None and advisory.canary in test.canaries
-        if not is_overruled and not (will_be_run and advisory.canary):
-            gpus = these_gpus(demand.slot.gpus)
-            reason = f"is known to give wrong results on {gpus}: {advisory.summary}"
-            return Objection(
-                WRONG_RESULTS, f"{reason} ({advisory.source})", gives_wrong_results=True
-            )
+        gpus = these_gpus(demand.slot.gpus)
+        reason = f"is known to give wrong results on {gpus}: {advisory.summary} ({advisory.source})"
+        return Objection(WRONG_RESULTS, reason, gives_wrong_results=True)
     return test.flaw if test else None
 
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 
-from tcprov.manifest import Advisory, within
+from tcprov.activation import PTXAS_TAG_VARIABLE
 from tcprov.parts.context import Context, Outcome
 from tcprov.process.children import Runner
-from tcprov.smoke.kernels import CANARIES, REQUIRED, KernelTest
+from tcprov.smoke.kernels import PACKED_ADDS, REQUIRED, KernelResults, KernelTest
 from tcprov.survey.facts import FIRST_VARIABLE, Gpu
 from tcprov.warm import program_folders
+from tcprov.warm.settings import Settings
 
 from .obtain import Search
 
@@ -18,35 +19,39 @@ CACHE_KEY_TAG = "TORCH_COMPILE_CACHE_KEY_TAG"
 FIRST_TORCH_WITH_TAG = (2, 6)
 
 
-def canaries(search: Search) -> dict[str, Advisory]:
-    return {
-        advisory.canary: advisory
-        for advisory in search.context.manifest.advisories
-        if advisory.canary in CANARIES and within(search.triton.release, *advisory.triton)
-    }
+def _kernels(settings: Settings) -> list[str]:
+    """The packed adds come last, so that a Triton which cannot be patched fails only those."""
+    return [*REQUIRED, "dot", *(() if settings.no_workarounds else PACKED_ADDS)]
 
 
 def start(search: Search, gpu: Gpu, env: Mapping[str, str | None]) -> KernelTest:
-    context = search.context
+    context, kernels = search.context, _kernels(search.context.settings)
     if not context.can_launch or gpu.index is None:
-        return KernelTest(context.runner, gpu, [*REQUIRED, "dot"], env)
-    kernels = [*REQUIRED, *canaries(search), "dot"]
+        return KernelTest(context.runner, gpu, kernels, env)
     return KernelTest(
         context.runner, gpu, kernels, env, "torch" if context.machine.torch_gpus else "libcuda"
     )
 
 
-def start_quick(runner: Runner, gpu: Gpu, env: Mapping[str, str | None]) -> KernelTest:
-    """With no torch. It has every canary, so that it can start before Triton's release is known."""
-    return KernelTest(runner, gpu, [*REQUIRED, *CANARIES, "dot"], env, "libcuda")
+def start_quick(
+    runner: Runner, settings: Settings, gpu: Gpu, env: Mapping[str, str | None]
+) -> KernelTest:
+    """Start the kernels without torch. This needs to know neither the GPU's model nor Triton."""
+    return KernelTest(runner, gpu, _kernels(settings), env, "libcuda")
 
 
-def start_quick_tests(runner: Runner, torch_folder: str) -> None:
+def start_quick_tests(runner: Runner, settings: Settings, torch_folder: str) -> None:
     """Those that a healthy machine's first GPU will get."""
     first, torchs = Gpu(0, index=0), f"{torch_folder}/bin/ptxas"
-    start_quick(runner, first, {})
+    start_quick(runner, settings, first, {})
     if os.path.exists(torchs):
-        start_quick(runner, first, {FIRST_VARIABLE: torchs})
+        start_quick(runner, settings, first, {FIRST_VARIABLE: torchs})
+
+
+def split_failure(gpu: Gpu, results: KernelResults) -> Outcome:
+    """Pass a failure of the kernels with packed adds on to the check that reports it."""
+    failures = [results.failures[name] for name in PACKED_ADDS if name in results.failures]
+    return Outcome(split_failures={gpu: failures[0]} if failures else {})
 
 
 def wants_inductor(context: Context) -> bool:
@@ -61,7 +66,10 @@ def separate_caches(search: Search, tag: str) -> Outcome:
     env = {}
     if torch and torch.release >= FIRST_TORCH_WITH_TAG:
         former = context.env.get(CACHE_KEY_TAG)
+        # torch reads the first variable even where tcprov is not loaded. The second still keeps
+        # the caches apart once the program has set a tag of its own.
         env[CACHE_KEY_TAG] = f"{former}-{tag}" if former else tag
+        env[PTXAS_TAG_VARIABLE] = tag
     elif torch:
         split.append(program_folders.INDUCTOR)
     return Outcome(env=env, folders=context.folders.replace(split=split, subfolder=tag))

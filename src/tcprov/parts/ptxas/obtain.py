@@ -72,8 +72,7 @@ class Search:
         demand = self.demands[variable]
         known = demand.test_of(ptxas)
         if known:
-            canaries = known.canaries & test.canaries
-            test = PtxasTest(known.rejection or test.rejection, known.flaw or test.flaw, canaries)
+            test = PtxasTest(known.rejection or test.rejection, known.flaw or test.flaw)
         tests = {**demand.tests, (ptxas.version, ptxas.size): test}
         self.demands[variable] = replace(demand, tests=tests)
 

@@ -6,7 +6,6 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from tcprov.manifest import Advisory
 from tcprov.parts import hints
 from tcprov.parts.context import Context, Memory, Outcome, lost, noted, unchecked, watching
 from tcprov.process.children import NoAnswer
@@ -123,12 +122,11 @@ def _quick_test(search: Search) -> Outcome | None:
     if not context.is_quick or search.env or any(d.tests for d in search.demands.values()):
         return None
     tests = [
-        kernel_tests.start_quick(context.runner, gpu, _variables(search, ptxas))
+        kernel_tests.start_quick(context.runner, context.settings, gpu, _variables(search, ptxas))
         for _, ptxas, gpu in pairs
     ]
     results = [test.results() for test in tests]
-    wanted = {*REQUIRED, *kernel_tests.canaries(search), "dot"}
-    if any(wanted & set(r.failures) or not wanted <= set(r.launched) for r in results):
+    if any(r.failures or not {*REQUIRED, "dot"} <= set(r.launched) for r in results):
         return None
     for (variable, ptxas, gpu), result in zip(pairs, results, strict=True):
         _judge(search, variable, ptxas, gpu, result)
@@ -178,14 +176,13 @@ def _judge(
         reason = f"{search.triton} passes over in favour of {results.used}"
         search.learn(variable, ptxas, PtxasTest(Objection("ptxas-ignored", reason)))
         return Outcome()
-    canaries = kernel_tests.canaries(search)
-    have_run = frozenset(name for name in canaries if name in results.launched)
-    search.learn(variable, ptxas, PtxasTest(None, _flaw(canaries, gpu, results), have_run))
+    search.learn(variable, ptxas, PtxasTest(None, _flaw(gpu, results)))
+    outcome = kernel_tests.split_failure(gpu, results)
     dot = results.failures.get("dot")
     if dot and not dot.ptxas_could_cure:
         search.failing_dots.append(explain.dot_fails(search.triton.version, (gpu,), dot.cause))
-        return noted(search.failing_dots[-1])
-    return Outcome()
+        return outcome + noted(search.failing_dots[-1])
+    return outcome
 
 
 def _judge_failure(
@@ -210,15 +207,7 @@ def _judge_failure(
     return lost(failed, "triton", is_fatal=fatal.is_fatal, evidence=fatal.evidence)
 
 
-def _flaw(canaries: dict[str, Advisory], gpu: Gpu, results: KernelResults) -> Objection | None:
-    for name, advisory in canaries.items():
-        wrong = results.failures[name].wrong_values if name in results.failures else 0
-        if wrong:
-            reason = (
-                f"gave {wrong} wrong values in a test on {these_gpus((gpu,))}: "
-                f"{advisory.summary} ({advisory.source})"
-            )
-            return Objection(WRONG_RESULTS, reason, gives_wrong_results=True)
+def _flaw(gpu: Gpu, results: KernelResults) -> Objection | None:
     dot = results.failures.get("dot")
     if dot and dot.wrong_values:
         reason = f"gave {dot.cause} in tl.dot on {these_gpus((gpu,))}"

@@ -17,7 +17,6 @@ from .obtain import Search
 
 FIRST_FAMILY = 100  # from Blackwell on, code for sm_X0f loads on every sm_Xn
 PORTABLE = (89, 86, 80, 75, 70)  # their PTX has no suffix, so every later GPU takes it
-SPLIT_CURES = "packed_add"  # the canary of the miscompile that splitting the add cures
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,6 @@ class Route:
     target: str  # what the assembler is given
     assembler: Ptxas
     is_nvjitlink: bool = False
-    splits_adds: bool = False
 
     @property
     def crosses_families(self) -> bool:
@@ -105,8 +103,4 @@ def routes(search: Search, gpu: Gpu) -> Iterator[Route]:
         found = _assembler(search, demand, target)
         if found:
             assembler, is_nvjitlink = found
-            advisories = fit.advisories(demand, assembler, reproduced=True)
-            test = demand.test_of(assembler)
-            has_failed = bool(test and test.flaw and test.flaw.gives_wrong_results)
-            splits = has_failed or any(advisory.canary == SPLIT_CURES for advisory in advisories)
-            yield Route(gpu, compiled_as, target, assembler, is_nvjitlink, splits)
+            yield Route(gpu, compiled_as, target, assembler, is_nvjitlink)
