@@ -72,7 +72,7 @@ def test_an_old_driver_gets_a_ptxas_older_than_the_bundle(machine):
 def test_a_cuda_12_driver_on_hopper_with_a_miscompile_that_has_no_cure_is_warned(machine):
     set_up(machine, "3.9.0", 90, "12.4")
     manifest = json.loads(lab.MANIFEST.read_text())
-    manifest["advisories"][0]["canary"] = None
+    manifest["advisories"][0].update(ptxas=[["12.2", "13.0"]], canary=None)
     (machine.folder / "manifest.json").write_text(json.dumps(manifest))
     machine.env["TCPROV_MANIFEST"] = "manifest.json"
     report = repaired(machine, 90, SECOND, "12.9", False)
@@ -80,12 +80,6 @@ def test_a_cuda_12_driver_on_hopper_with_a_miscompile_that_has_no_cure_is_warned
     assert "update the NVIDIA driver to 580" in finding(report, "wrong-results")
     machine.tcprov("ensure", "--strict", code=1)
     assert "wrong results" in machine.program("import tcprov; tcprov.activate()").stderr
-
-
-def test_a_cuda_13_driver_on_hopper_gets_tritons_second_ptxas(machine):
-    set_up(machine, "3.8.0", 90, "13.0")
-    assert codes(repaired(machine, 90, FIRST, "13.3", False), "fixed") == ["wrong-results"]
-    machine.tcprov("ensure", "--strict")
 
 
 def test_a_variable_too_new_for_triton_goes_back_to_the_bundle(machine):

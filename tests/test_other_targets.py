@@ -1,8 +1,7 @@
-"""Where no ptxas serves as it is: another target, another assembler, and the split add."""
+"""Where no ptxas serves as it is: another target, or another assembler."""
 
 import json
 import shutil
-import subprocess
 
 import lab
 import pytest
@@ -10,7 +9,6 @@ import ways
 from machine import codes, finding
 
 WITNESS = lab.ROOT / "tests/witness.py"
-CANARIES = lab.ROOT / "src/tcprov/probes/smoke_kernels.py"
 
 
 def compiles(machine, gpu, env, *kernels):
@@ -173,32 +171,6 @@ def test_nvjitlink_assembles_where_no_ptxas_can_be_had(machine, triton):
     assert report["ptxas"][0]["compiled_as"] is None and not machine.index.requests
     assert compiles(machine, 121, report["env"], "scale", "total", "square")
     assert machine.ensure()["ptxas"][0]["origin"] == "cache"  # a real one, once it can be had
-
-
-@pytest.mark.parametrize("triton", ["3.8.0", "3.9.0"])
-def test_the_packed_add_is_split_on_a_cuda_12_driver(machine, triton):
-    bundle = machine.install(triton) / "backends/nvidia/bin"
-    machine.target(90, "12.8")
-    source = f"""
-        import runpy, triton
-        from triton.backends.compiler import GPUTarget
-        kernel = runpy.run_path({str(CANARIES)!r})["packed_add"]
-        source = triton.compiler.ASTSource(kernel, {{"out": "*i32"}})
-        compiled = triton.compile(source, GPUTarget("cuda", 90, 32), {{"num_warps": 1}})
-        open("kernel.cubin", "wb").write(compiled.asm["cubin"])
-    """
-
-    def has_packed_add(env):
-        machine.program(source, env=env)
-        code = subprocess.check_output(
-            [bundle / "nvdisasm", machine.folder / "kernel.cubin"], text=True
-        )
-        return "VIADD.16x2" in code
-
-    assert has_packed_add({"TRITON_PTXAS_BLACKWELL_PATH": bundle / "ptxas"})
-    report = machine.ensure("--strict")
-    assert codes(report) == codes(report, "fixed") == ["wrong-results"]
-    assert not has_packed_add(report["env"]) and not machine.index.requests
 
 
 def test_doctor_plans_it_and_changes_nothing(blackwell):

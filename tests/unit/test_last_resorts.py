@@ -29,7 +29,10 @@ def report_of(world):
 
 def test_a_data_centre_gpu_gets_the_compatibility_driver(old_driver):
     report = report_of(old_driver)
-    assert (report.status, [f.code for f in report.findings]) == ("repaired", ["compat-driver"])
+    assert (report.status, [f.code for f in report.findings]) == (
+        "repaired",
+        ["compat-driver", "wrong-results"],
+    )
     assert "/libcuda-compat-" in report.env["LD_LIBRARY_PATH"]
 
 
@@ -56,9 +59,9 @@ def test_where_it_is_not_used_the_hint_is_a_torch_for_this_driver(old_driver, wh
 def test_another_target_is_taken_where_it_cures_tl_dot(world):
     def kernels(request, env):
         events = HEALTHY["try_kernels"](request, env)
-        return (
-            events if "TCPROV_TARGETS" in env else events[:-2] + failed("dot", "RuntimeError: no")
-        )
+        if "TCPROV_TARGETS" in env or "dot" not in request["kernels"]:
+            return events
+        return events[: 2 * request["kernels"].index("dot")] + failed("dot", "RuntimeError: no")
 
     world.answers["try_kernels"] = kernels
     outcome = ptxas_part.check(world.context())

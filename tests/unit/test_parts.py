@@ -42,6 +42,8 @@ NO_TRITON = lost(error("triton-missing", "Gone."), "triton")
 
 
 def test_no_part_changes_a_healthy_machine(world):
+    ampere = (Gpu(80, "A100", 0),)
+    world.change(gpus=ampere, driver=replace(world.machine.driver, gpus=ampere))
     parts = parts_list.TARGETS + parts_list.TOOLCHAIN + parts_list.EXTRAS
     found = loop.run(parts, world.context()).so_far
     assert (summary(found), found.env, found.proof) == (NOTHING, {}, "ran")

@@ -121,10 +121,10 @@ def test_a_dry_run_tests_nothing_that_it_has_only_promised(world):
     assert not (world.folder / "cache").exists()
 
 
-@pytest.mark.parametrize(("canary", "lost"), [("packed_add", set()), (None, {"right-results"})])
-def test_only_its_own_canary_overrules_an_advisory(world, canary, lost):
+@pytest.mark.parametrize(("is_packed_add", "lost"), [(True, set()), (False, {"right-results"})])
+def test_a_reproduced_advisory_stands_unless_tcprov_works_around_it(world, is_packed_add, lost):
     context = world.context()
-    advisory = replace(context.manifest.advisories[0], triton=((3, 0), None), canary=canary)
+    advisory = replace(context.manifest.advisories[0], is_packed_add=is_packed_add)
     known = replace(context.manifest, advisories=(advisory,))
     assert summary(part.check(replace(context, manifest=known)))[1] == lost
 

@@ -38,7 +38,7 @@ WARPS = 4
 
 
 def example(name: str) -> tuple[list[list[float]], list[float]]:
-    """Inputs and the right output. They are eighths, which every number type holds exactly."""
+    """Inputs and the right output. Floats are eighths, which every number type holds exactly."""
     numbers = random.Random(0)
     x, y = ([numbers.randint(-16, 16) / 8 for _ in range(4096)] for _ in range(2))
     if name == "add":
@@ -51,7 +51,7 @@ def example(name: str) -> tuple[list[list[float]], list[float]]:
         return [x, y], [sum(map(operator.mul, r, c)) for r in rows for c in columns]
     if name == "packed_add":
         return [], [n + 254 for n in range(128)]
-    return [], [(n + 254) * (n + 255) % 65536 for n in range(128)]
+    return [], [3 * n + 254 + (n + 255) * 65536 for n in range(128)]
 
 
 def launch_with_torch(name: str, kernel: Any, buffers: list[list[float]]) -> list[float]:
@@ -106,8 +106,8 @@ def attempt(name: str) -> dict[str, Any]:
             results = launch_with_libcuda(name, buffers)
         except NotImplementedError:
             return {}  # some drivers only answer questions
-    pairs = zip(results, expected)
-    return {"wrong": sum(not math.isclose(a, b, rel_tol=1e-4, abs_tol=1e-6) for a, b in pairs)}
+    pairs, tolerance = zip(results, expected), 0 if TYPES[name][-1] == "*i32" else 1e-4
+    return {"wrong": sum(not math.isclose(a, b, rel_tol=tolerance, abs_tol=1e-6) for a, b in pairs)}
 
 
 def attempt_with_split(name: str) -> dict[str, Any]:
@@ -121,7 +121,7 @@ def attempt_with_split(name: str) -> dict[str, Any]:
     os.environ[patch.SPLIT_VARIABLE] = "1"
     patch.install(importlib.import_module("triton.backends"))
     result = attempt(name)
-    if b"16x2" in product(name, "ptx"):
+    if b"add.s16x2" in product(name, "ptx"):
         raise RuntimeError("a packed add was left in the test kernel")
     return result
 

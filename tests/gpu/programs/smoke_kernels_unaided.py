@@ -12,7 +12,7 @@ kernels = runpy.run_path(str(Path(__file__).parents[3] / "src/tcprov/probes/smok
 n = torch.arange(128, dtype=torch.int32)
 for name, expected in {
     "packed_add": n + 254,
-    "packed_add_pair": (n + 254) * (n + 255) % 65536,
+    "packed_add_pair": 3 * n + 254 + (n + 255) * 65536,
 }.items():
     out = torch.zeros_like(n, device="cuda")
     kernels[name][(1,)](out)

@@ -15,15 +15,13 @@ from .fit import Demand
 def demands(context: Context, triton: Triton) -> list[Demand]:
     machine, settings = context.machine, context.settings
     rules = context.manifest.rules_for(triton.release)
-    # A fault that tcprov works around is no reason to choose or download another ptxas.
-    advisories = tuple(a for a in context.manifest.advisories if not a.is_packed_add)
     return [
         Demand(
             slot,
             triton,
             rules,
             machine.target_driver,
-            advisories,
+            context.manifest.advisories,
             pin=settings.ptxas,
             for_elsewhere=bool(settings.arch),
             can_compile=settings.smoke,

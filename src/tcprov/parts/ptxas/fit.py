@@ -103,10 +103,12 @@ def objection(demand: Demand, candidate: Candidate) -> Objection | None:
 
 
 def advisories(demand: Demand, candidate: Candidate, reproduced: bool) -> list[Advisory]:
+    """The packed add is left out: tcprov works around it, and no other ptxas would cure it."""
     return [
         advisory
         for advisory in demand.advisories
         if advisory.reproduced == reproduced
+        and not advisory.is_packed_add
         and any(
             advisory.applies(candidate.version, demand.triton.release, gpu.capability)
             for gpu in demand.slot.gpus

@@ -1,0 +1,69 @@
+"""Inductor's and vLLM's caches keep repaired graphs apart, and the user's own tag survives."""
+
+import lab
+import pytest
+import ways
+
+# Prints the key under which Inductor would cache one graph, after running the given statements.
+INDUCTORS_KEY = """
+import sys
+exec(sys.argv[1])
+import torch
+from torch._inductor.codecache import FxGraphCachePickler, FxGraphHashDetails
+graph = torch.fx.symbolic_trace(torch.nn.Tanh())
+print(FxGraphCachePickler(graph).get_hash(FxGraphHashDetails(graph, [], {}, [])))
+print(torch.compiler.config.cache_key_tag)
+"""
+ACTIVATE = "import tcprov; tcprov.activate()"
+IN_CODE = "import torch; torch.compiler.config.cache_key_tag = {!r}"
+
+
+@pytest.fixture
+def hopper(machine):
+    machine.install("3.6.0", "2.11.0")
+    machine.target(90, "13.0")
+    return machine
+
+
+def key_and_tag(machine, *statements, **env):
+    return machine.program(INDUCTORS_KEY, "; ".join(statements), env=env).stdout.splitlines()
+
+
+def test_inductors_key_changes_exactly_where_the_patch_is_installed(hopper):
+    stock, split = key_and_tag(hopper), key_and_tag(hopper, ACTIVATE)
+    assert stock[0] != split[0] and stock[1] == split[1] == ""
+    exported = hopper.ensure()["env"]
+    assert key_and_tag(hopper, **exported) == split
+    assert key_and_tag(hopper, **{**exported, "PYTHONPATH": ""}) == stock
+    assert key_and_tag(hopper, ACTIVATE, TCPROV_CACHE_DIR=hopper.folder / "elsewhere") == split
+
+
+@pytest.mark.parametrize("ptxas", [None, "12.9"], ids=["split", "another ptxas"])
+def test_the_users_tag_is_kept_and_hides_no_repair(hopper, ptxas):
+    hopper.env.update(TCPROV_PTXAS=ptxas, TCPROV_NO_WORKAROUNDS=ptxas and "1")
+    stock = key_and_tag(hopper, IN_CODE.format("mine"))
+    before = key_and_tag(hopper, IN_CODE.format("mine"), ACTIVATE)
+    after = key_and_tag(hopper, ACTIVATE, IN_CODE.format("mine"))
+    assert before == after and before[1] == "mine" and before[0] != stock[0]
+    keys = set()
+    for tag in ("one", "two"):
+        key, seen = key_and_tag(hopper, "import torch", ACTIVATE, TORCH_COMPILE_CACHE_KEY_TAG=tag)
+        assert seen.startswith(tag) if ptxas else seen == tag
+        keys.add(key)
+    assert len(keys) == 2
+
+
+@pytest.mark.parametrize("way", ["run", "hook"])
+def test_vllms_key_changes(hopper, way):
+    # Only the module that makes the key is run, since vLLM's own __init__ imports all the rest.
+    source = f"""
+import sys, types
+sys.modules["vllm"] = types.ModuleType("vllm")
+sys.modules["vllm"].__path__ = [{str(lab.layer("vllm==0.35.0") / "vllm")!r}]
+helpers = sys.modules["vllm.config.utils"] = types.ModuleType("vllm.config.utils")
+helpers.normalize_value = repr
+import vllm.envs
+print(vllm.envs.compile_factors().get("tcprov"))
+"""
+    assert hopper.program(source).stdout == "None\n"
+    assert ways.start(hopper, way, "program.py").stdout == "tcprov-split-packed-adds-1\n"

@@ -1,0 +1,187 @@
+"""The split of packed adds, judged by the disassembly of what real Triton releases compile."""
+
+import json
+import shutil
+
+import lab
+import pytest
+import ways
+from machine import codes, finding
+
+PROGRAM = lab.ROOT / "tests/programs/packed_adds.py"
+# Gives a program `is_packed()`, which compiles the kernel for sm_90 and disassembles it.
+PRELUDE = """
+        import os, sys, tcprov, time
+        def is_packed():
+            import packed_adds
+            return packed_adds.describe(os.environ["NVDISASM"], 90)["is_packed"]
+"""
+
+
+def set_up(machine, triton="3.6.0", torch=None, gpus="90"):
+    folder = machine.install(triton, torch)
+    machine.target(gpus, "13.0")
+    nvdisasm = lab.triton("3.9.0")[0] / "triton/backends/nvidia/bin/nvdisasm"
+    machine.env.update(NVDISASM=nvdisasm, TCPROV_OFFLINE=1)
+    shutil.copy(PROGRAM, machine.folder)
+    return folder
+
+
+def kernels(machine, way, **named):
+    gpus = machine.env["TCPROV_ARCH"].split()
+    return ways.outcome(ways.start(machine, way, PROGRAM, machine.env["NVDISASM"], *gpus, **named))
+
+
+def is_packed(machine, way, **named):
+    [kernel] = kernels(machine, way, **named)
+    return kernel["is_packed"]
+
+
+@pytest.mark.parametrize(
+    ("triton", "gpus"),
+    [("3.0.0", "90"), ("3.3.1", "90 100 120"), ("3.6.0", "90 100 120"), ("3.9.0", "90 100 120")],
+)
+def test_no_packed_add_is_left_even_over_a_filled_cache(machine, triton, gpus):
+    set_up(machine, triton, gpus=gpus)
+    before, after = kernels(machine, None), kernels(machine, "run")
+    for stock, split in zip(before, after, strict=True):
+        assert stock["is_packed"] and not split["is_packed"] and "16x2" not in split["ptx"]
+        assert split["original_ptx"] == stock["ptx"]
+        assert split["plain_cubin"] == stock["plain_cubin"]
+    assert kernels(machine, None) == before
+    report = machine.ensure("--strict", code=0)
+    assert (report["status"], codes(report, "fixed")) == ("repaired", ["wrong-results"])
+    assert not [name for name in report["env"] if name.startswith(("TRITON", "TORCH"))]
+
+
+@pytest.mark.parametrize("way", ways.WAYS)
+def test_every_way_in_splits_and_can_be_told_not_to(machine, way):
+    set_up(machine)
+    assert not is_packed(machine, way)
+    machine.env["TCPROV_NO_WORKAROUNDS"] = " Yes"
+    assert is_packed(machine, way)
+
+
+def test_the_hook_keeps_the_option_and_the_operator_has_the_last_word(machine):
+    set_up(machine)
+    source = PRELUDE + "        tcprov.activate(no_workarounds=False); print(is_packed())"
+    assert machine.program(source).stdout == "False\n"
+    run = machine.tcprov("run", "--no-workarounds", "--", machine.python, "program.py")
+    assert run.stdout == "True\n"
+    machine.tcprov("ensure", "--persist", "--no-workarounds")
+    assert is_packed(machine, None)
+
+
+@pytest.mark.parametrize(("gpu", "severity", "code"), [("90", "warning", 1), ("120", "info", 0)])
+def test_the_report_says_when_it_is_turned_off(machine, gpu, severity, code):
+    set_up(machine, gpus=gpu)
+    report = machine.ensure("--no-workarounds", "--strict", code=code)
+    assert (report["status"], codes(report, severity)) == ("ready", ["wrong-results"])
+    assert not machine.index.requests
+
+
+def test_an_older_gpu_is_left_alone(machine):
+    set_up(machine, gpus="89")
+    assert machine.ensure()["env"] == {}
+    machine.target("89 90", "13.0")
+    source = """
+        import packed_adds, tcprov
+        before = packed_adds.compiled(packed_adds.plain, 89).hash
+        assert tcprov.activate().status == "repaired"
+        assert packed_adds.compiled(packed_adds.plain, 89).hash == before
+    """
+    machine.program(source)
+
+
+def test_a_triton_that_cannot_be_patched_still_compiles_and_is_warned_of(machine):
+    set_up(machine)
+    compiler = machine.install("3.6.0", breakable=True, name="odd") / "backends/nvidia/compiler.py"
+    source = compiler.read_text().replace('stages["ptx"]', 'stages["asm"]')
+    compiler.unlink()
+    compiler.write_text(source)
+    report = machine.ensure("--strict", code=1)
+    assert (report["status"], report["env"]) == ("ready", {})
+    assert "cannot patch Triton 3.6.0" in finding(report, "wrong-results")
+    run = ways.start(machine, "activate", lab.ROOT / "tests/witness.py", "90")
+    assert "wrong results" in run.stderr
+
+
+def test_variables_without_the_patch_do_not_poison_the_cache(machine):
+    set_up(machine)
+    env = machine.ensure()["env"]
+    assert is_packed(machine, None, env={**env, "PYTHONPATH": ""})
+    assert not is_packed(machine, None, env=env)
+
+
+def test_a_rewrite_that_fails_leaves_no_kernel_behind(machine):
+    set_up(machine)
+    source = """
+        tcprov.activate()
+        from tcprov.activation import ptx
+        rewrite, ptx.split_packed_adds = ptx.split_packed_adds, None
+        try:
+            is_packed()
+        except TypeError:
+            ptx.split_packed_adds = rewrite
+            print(is_packed())
+    """
+    assert machine.program(PRELUDE + source).stdout == "False\n"
+
+
+def test_a_late_activation_warns_and_does_not_reset_dynamo(machine):
+    set_up(machine, torch="2.11.0")
+    source = """
+        import torch
+        graphs = []
+        backend = lambda graph, inputs: graphs.append(graph) or graph
+        function = torch.compile(lambda x: x + 1, backend=backend)
+        function(torch.ones(1))
+        if sys.argv[1] == "kernel":
+            assert is_packed()
+        tcprov.activate()
+        function(torch.ones(1))
+        print(len(graphs), is_packed())
+    """
+    for earlier in ("kernel", "nothing"):
+        run = machine.program(PRELUDE + source, earlier)
+        assert run.stdout == "1 False\n"
+        assert ("compiled before tcprov was activated" in run.stderr) == (earlier == "kernel")
+    assert run.stderr == ""
+
+
+@pytest.mark.parametrize("torch", [("3.4.0", "2.8.0"), ("3.8.0", "2.14.1")], ids=lambda t: t[1])
+def test_inductor_uses_only_workers_that_split(machine, torch):
+    set_up(machine, *torch)
+    source = """
+        if __name__ == "__main__":
+            tcprov.activate()
+            from torch._inductor.async_compile import AsyncCompile
+            if sys.argv[1] == "lost":
+                sys.path[:] = [folder for folder in sys.path if not folder.endswith("carrier")]
+                del os.environ["PYTHONPATH"]
+            question = f"__import__('packed_adds').describe({os.environ['NVDISASM']!r}, 90)"
+            print(AsyncCompile.process_pool().submit(eval, question).result()["is_packed"])
+            compiler = AsyncCompile()
+            while not compiler.use_process_pool.__wrapped__(compiler):
+                time.sleep(0.1)  # until torch itself would use its workers
+            print(compiler.use_process_pool(), is_packed())
+    """
+    env = {"TORCHINDUCTOR_COMPILE_THREADS": "2"}
+    lost = machine.program(PRELUDE + source, "lost", env=env)
+    assert lost.stdout.split() == ["True", "False", "False"] and "workers did not" in lost.stderr
+    kept = machine.program(PRELUDE + source, "kept", env=env)
+    assert kept.stdout.split() == ["False", "True", "False"] and not kept.stderr
+
+
+def test_doctor_shows_it_and_keeps_other_advisories_for_verbose(machine):
+    set_up(machine)
+    text = machine.tcprov("doctor", code=1).stdout
+    assert "[wrong-results]" in text and "[advisory]" not in text
+    assert "[advisory]" in machine.tcprov("doctor", "-v", code=1).stdout
+    assert "advisory" in codes(json.loads(machine.tcprov("doctor", "--json", code=1).stdout))
+
+
+def test_an_old_manifest_does_not_narrow_it(machine):
+    set_up(machine, gpus="120")
+    machine.env["TCPROV_MANIFEST"] = lab.ROOT / "tests/formats/1/manifest.json"
+    assert not is_packed(machine, "run")
