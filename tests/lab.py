@@ -198,6 +198,11 @@ def ptxas(version):
     return kept(f"toolkits/{tool('ptxas', version)['version']}", unpack) / "bin/ptxas"
 
 
+def nvdisasm():
+    """The newest Triton's disassembler, which reads the cubins of every ptxas."""
+    return triton("3.9.0")[0] / "triton/backends/nvidia/bin/nvdisasm"
+
+
 def version_of(ptxas_path):
     text = subprocess.check_output([ptxas_path, "--version"], text=True)
     return re.search(r"V(\d+\.\d+\.\d+)", text)[1]

@@ -90,13 +90,26 @@ class Release:
     def real_cure(self, gpu, driver):
         return next((v for v in PTXASES if self.works(gpu, driver, lab.ptxas(v))), None)
 
+    def keeps_packed_add(self, gpu, report):
+        target = int((report["ptxas"][0]["compiled_as"] or f"sm_{gpu}").removeprefix("sm_"))
+        if target < 90 or self.triton < "3":
+            return False
+        env = {**PLAIN_ENV, "HOME": str(self.folder), **report["env"]}
+        command = [
+            self.python,
+            lab.ROOT / "tests/programs/packed_adds.py",
+            lab.nvdisasm(),
+            str(gpu),
+        ]
+        return json.loads(subprocess.check_output(command, env=env))[0]["is_packed"]
+
     def mistake_of_adapter(self, gpu, driver, report, codes):
         env = {**PLAIN_ENV, "HOME": str(self.folder), **report["env"]}
         env["WITNESS_DRIVER"] = str(major(driver))
         kernels = ["scale", "total", *([] if "dot-fails" in codes else ["square"])]
         if not lab.witness(self.python, gpu, env, *kernels):
             return "the witness got no cubin that this GPU loads"
-        cure = "wrong-results" not in codes and self.real_cure(gpu, driver)
+        cure = self.real_cure(gpu, driver)
         return f"adapted, but ptxas {cure} works as it is" if cure else None
 
     def mistake(self, gpu, driver, report):
@@ -114,6 +127,8 @@ class Release:
             newer = any(self.works(gpu, "99", lab.ptxas(v)) for v in PTXASES)
             cause = "driver-too-old" if newer else "triton-too-old-for-gpu"
             return None if cause in codes else f"the cause is {cause}"
+        if self.keeps_packed_add(gpu, report):
+            return "a packed add is left"
         if is_adapted(report):
             return self.mistake_of_adapter(gpu, driver, report, codes)
         env = {name: value for name, value in report["env"].items() if name in VARIABLES}
@@ -123,7 +138,7 @@ class Release:
         if bool(self.witness(gpu, env, "square")) == ("dot-fails" in codes):
             return "the witness disagrees about tl.dot"
         stock = self.witness(gpu, {}) if env else None
-        if stock and major(stock) <= major(driver) and "wrong-results" not in codes:
+        if stock and major(stock) <= major(driver):
             return "a healthy install was changed"
         if report["downloaded_bytes"] and any(self.works(gpu, driver, p) for p in self.bundled):
             return "a needless download"
@@ -155,13 +170,15 @@ def mark(row):
     if row["status"] == "unusable":
         return "driver" if "driver-too-old" in findings else "torch"
     version = ".".join(row["ptxas"][0].split(".")[:2])
-    is_changed = "fixed" in findings.values()
+    is_changed = any(kind == "fixed" for code, kind in findings.items() if code != "wrong-results")
     text = f"**{version}**" if row["downloaded"] else f"own {version}" if is_changed else "ok"
     if row["compiled_as"]:
         target = int(row["compiled_as"].removeprefix("sm_"))
         text = f"as {target}" if target >= 100 else f"as {target} (s)"
     elif row["is_adapted"]:
-        text = "split" if "wrong-results" in findings else f"adapted {version}"
+        text = f"adapted {version}"
+    if findings.get("wrong-results") == "fixed":
+        text = "split" if text == "ok" else f"{text}, split"
     notes = {"wrong-results": " (w)", "dot-fails": " (d)"}
     return text + "".join(note for code, note in notes.items() if findings.get(code) == "warning")
 

@@ -108,6 +108,6 @@ def test_variables_saved_from_0_3_still_compile_and_can_be_undone(machine, saved
 def test_the_hook_of_0_3_brings_the_split(machine):
     restore_additions(machine, "3.8.0")
     shutil.copytree(machine.folder / "hook", lab.site_packages(machine.python), dirs_exist_ok=True)
-    nvdisasm = lab.triton("3.9.0")[0] / "triton/backends/nvidia/bin/nvdisasm"
-    run = machine.run(machine.python, lab.ROOT / "tests/programs/packed_adds.py", nvdisasm, "90")
+    program = lab.ROOT / "tests/programs/packed_adds.py"
+    run = machine.run(machine.python, program, lab.nvdisasm(), "90")
     assert not json.loads(run.stdout)[0]["is_packed"]

@@ -21,8 +21,7 @@ PRELUDE = """
 def set_up(machine, triton="3.6.0", torch=None, gpus="90"):
     folder = machine.install(triton, torch)
     machine.target(gpus, "13.0")
-    nvdisasm = lab.triton("3.9.0")[0] / "triton/backends/nvidia/bin/nvdisasm"
-    machine.env.update(NVDISASM=nvdisasm, TCPROV_OFFLINE=1)
+    machine.env.update(NVDISASM=lab.nvdisasm(), TCPROV_OFFLINE=1)
     shutil.copy(PROGRAM, machine.folder)
     return folder
 
