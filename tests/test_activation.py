@@ -2,7 +2,7 @@
 
 import lab
 import pytest
-from machine import codes, finding
+from machine import finding
 
 slow = pytest.mark.slow
 TORCHES = [
@@ -158,13 +158,11 @@ def test_a_torch_that_refuses_this_python_runs_eager(machine, torch, python):
     assert f"Python {python}" in finding(machine.ensure(command="doctor"), "python-too-new")
 
 
-def test_fallback_none_changes_nothing_and_cudagraphs_gives_way_with_no_gpu(no_cxx):
+def test_fallback_none_changes_nothing(no_cxx):
     report = no_cxx.ensure("--fallback", "none")
     assert (report["status"], report["env"]) == ("fallback", {}) and "++" in finding(
         report, "cxx-missing"
     )
-    report = no_cxx.ensure("--fallback", "cudagraphs")
-    assert report["backend"] == "aot_eager" and "fallback-failed" in codes(report)
 
 
 def test_on_the_cpu_inductor_is_tested_and_an_inherited_fallback_is_lifted(no_cxx):

@@ -142,6 +142,7 @@ def answer(question: Question, python: str | None = None) -> Answer:
         needs_cpp=question["needs_cpp"],
         suspects=question["suspects"],
         loaded_libcuda=question["libcuda"],
+        failed_ptxas=() if asked.ptxas else tuple(question.get("failed_ptxas", ())),
     )
     if not question["fallback"]:
         asked = asked.replace(quick=fingerprint.allows_quick_proof(asked))
@@ -165,7 +166,15 @@ def _unchecked(finding: Finding) -> Report:
     return Report("unchecked", "inductor" if has_torch else None, findings=(finding,))
 
 
+def warn_of_retired_options(asked: Settings) -> None:
+    if asked.asked_for_cudagraphs:
+        from .activation import messages
+
+        messages.warn_once(messages.CUDAGRAPHS_RETIRED)
+
+
 def _resolve_aloud(asked: Settings) -> Result:
+    warn_of_retired_options(asked)
     result = resolve(asked)
     is_refused = result.is_refused_by(asked)
     if result.is_new or result.needs_warning or is_refused:

@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     Status = Literal["ready", "repaired", "fallback", "unusable", "unchecked"]
     Severity = Literal["error", "fixed", "warning", "info"]
     Proof = Literal["ran", "compiled", "assembled", "none"]
-    Backend = Literal["inductor", "aot_eager", "eager", "cudagraphs"]
-    Fallback = Literal["aot_eager", "eager", "cudagraphs", "none"]
+    Backend = Literal["inductor", "aot_eager", "eager"]
+    Fallback = Literal["aot_eager", "eager", "none"]
     Origin = Literal[
         "triton", "torch", "variable", "option", "wheel", "conda", "cache", "CUDA_HOME", "PATH",
         "toolkit", "download",

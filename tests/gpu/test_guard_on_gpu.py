@@ -45,7 +45,7 @@ def healthy(gpu):
 
 
 @pytest.mark.parametrize("way", ways.WAYS)
-@pytest.mark.parametrize("fallback", ["aot_eager", "eager", "cudagraphs"])
+@pytest.mark.parametrize("fallback", ["aot_eager", "eager"])
 def test_training_with_no_ptxas_equals_a_healthy_run(healthy, stripped, fallback, way):
     stripped.env.update(TCPROV_PTXAS="bundled", TCPROV_FALLBACK=fallback)  # or nvJitLink would do
     ours = ways.outcome(ways.start(stripped, way, ways.TRAINING, "cuda"))
@@ -138,7 +138,7 @@ def test_a_graph_with_a_cpu_tensor_gets_a_compiler_or_falls_back_alone(no_gxx, i
     """
     assert "InvalidCxxCompiler" in program(no_gxx, source, code=1).stderr
     run = program(no_gxx, source, "guarded", env={"TCPROV_OFFLINE": int(not is_online)})
-    assert run.stdout.split() == ["ready", str(is_online), "True"]
+    assert run.stdout.split() == ["repaired", str(is_online), "True"]
 
 
 def test_aot_inductor_with_an_empty_path(gpu):

@@ -50,7 +50,7 @@ def test_no_ptxas_anywhere_is_repaired_from_the_wheel(stripped):
     assert 1e6 < stripped.index.sent < 12.5e6
 
 
-@pytest.mark.parametrize("backend", ["eager", "aot_eager", "cudagraphs"])
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
 def test_held_to_a_missing_ptxas_it_trains_on_the_fallback(stripped, backend):
     run = train_after(
         stripped, ACTIVATE, env={"TCPROV_PTXAS": "bundled", "TCPROV_FALLBACK": backend}

@@ -271,9 +271,8 @@ def test_inductor(world, failure, expected):
     [
         ("none", [], "aot_eager"),
         ("eager", [], "eager"),
-        ("cudagraphs", [], "cudagraphs"),
-        ("cudagraphs", ["cudagraphs"], "aot_eager"),
-        ("cudagraphs", ["cudagraphs", "aot_eager"], "eager"),
+        ("aot_eager", [], "aot_eager"),
+        ("aot_eager", ["aot_eager"], "eager"),
     ],
 )
 def test_fallback(world, wanted, failing, backend):
@@ -288,6 +287,24 @@ def test_fallback(world, wanted, failing, backend):
         backend,
         ["warning fallback-failed"] * len(failing),
     )
+
+
+@pytest.mark.parametrize("smoke", [True, False])
+@pytest.mark.parametrize(("wanted", "status"), [("aot_eager", "unusable"), ("none", "fallback")])
+def test_no_fallback_is_promised_where_the_guard_cannot_work(world, smoke, wanted, status):
+    def answer(request, env):
+        if request["backend"] is None:
+            return passed("build", unguardable="a name has moved")
+        return HEALTHY["try_torch"](request, env) + failed(
+            "guard", "RuntimeError: a name has moved"
+        )
+
+    world.answers["try_torch"] = answer
+    world.options.update(fallback=wanted, smoke=smoke)
+    context = world.context().after(NO_TRITON)
+    report = conclusion.receipt_of(context.after(fallback.check(context))).report
+    assert report.status == status
+    assert (report.findings[-1].code == "fallback-unavailable") == (status == "unusable")
 
 
 def test_nvcc_is_sought_only_when_asked_for(world):

@@ -38,6 +38,7 @@ if TYPE_CHECKING:
         backend: str  # the one that passed its test, or "none"
         faults: list[Fault]
         tools: list[str]  # files in tcprov's cache that the repairs need
+        ptxas: list[str]  # the path of the one that Inductor uses for each GPU
         torch: str | None  # the folder that torch was imported from
         where: str | None  # the `whereabouts` in which the faults were found
         expires: float | None
@@ -56,6 +57,7 @@ if TYPE_CHECKING:
         suspects: Sequence[str] | None
         libcuda: str | None  # the one that the program has loaded
         only_recall: bool
+        failed_ptxas: Sequence[str]  # the paths of those that fail on the program's own kernels
 
     class Answer(TypedDict):
         report: dict[str, Any]

@@ -1,118 +1,219 @@
-"""The guard's rules: when Inductor lacks a tool, repair and retry, or divert that one graph."""
+"""The guard's rules: when Inductor lacks a tool, repair and retry, or fall back for that graph."""
 
 from __future__ import annotations
 
 import contextlib
-import importlib
 from typing import Any, Callable, ContextManager
 
 from . import InForce, blame, fallback, graphs, host_name, messages, recheck
+from .recheck import Verdict
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from . import Fault
-
-Attempt = Callable[[Any], Any]  # hands a graph to Inductor
+    from .blame import Blame
+    from .fail_open import TorchCalls
 
 MAX_REPAIRS = 3  # faults stack, and a retry may meet the next
-_NOW_LOWERS_BACKWARD = "force_non_lazy_backward_lowering"
+_COMPILES_BACKWARD_NOW = "force_non_lazy_backward_lowering"
+_LEFT_TO_DYNAMO = (
+    "Inductor cannot compile a graph. Under suppress_errors, Dynamo runs it uncompiled."
+)
+_REPAIRED = "The toolchain is repaired, and the graph is compiled again."
+_SOUND = "The toolchain is sound, so this error is not tcprov's to fix."
+_UNRELATED = "This error comes from none of the toolchain's faults, so it is not tcprov's to fix."
+_UNKNOWN = "The check was inconclusive, so the cause of this error is unknown."
 
 
 class ToolchainError(RuntimeError):
-    """One rank's toolchain failed, and the others may go on compiling with Inductor."""
+    """The toolchain cannot compile a graph, and tcprov's own fallback must not be used."""
 
 
-def compile_forward(attempt: Attempt, graph: Any, inputs: Any, patches: dict[str, Any]) -> Any:
-    devices = graphs.devices(graph, inputs)
-    may_divert = _backend() != "none" and not graphs.is_to_be_saved(patches)
-    has_one_try = graphs.discards_parameters(patches)
-    has_backward = graphs.needs_gradients(graph)
-    has_lazy_backward = has_backward and not _can_lower_backward_now()
-    if (has_one_try or has_lazy_backward) and graphs.computes_on(graph, "cpu"):
-        recheck.fetch_cpp_compiler(patches)
-    if has_one_try or graphs.has_several_ranks():
-        recheck.finish_proof(patches)  # these can act only on what is known beforehand
-    known_beforehand = {fault["ability"] for fault in recheck.known_faults()}
+class GuardedCompile:
+    """One graph's way through Inductor: attempts, repairs between them, and at last the fallback.
 
-    def may_divert_for(fault: Fault) -> bool:
-        is_shared = fault["ability"] in known_beforehand or not graphs.has_several_ranks()
-        return may_divert and is_shared
+    A backward graph never falls back alone, since it would draw other random numbers than its
+    forward graph did.
+    """
 
-    repairs_left = MAX_REPAIRS
-    while True:
-        for fault in filter(may_divert_for, recheck.known_faults()):
-            device = "cpu" if fault["ability"] == "inductor-cpu" else "cuda"
-            is_risky = (has_one_try or has_lazy_backward) and not fault.get("is_doubtful")
-            cannot_be_tried = fault["is_fatal"] or is_risky
+    def __init__(
+        self,
+        call_torch: TorchCalls,
+        inductor: Callable[[Any, Any], Any],
+        graph: Any,
+        inputs: Any,
+        patches: dict[str, Any],
+        is_backward: bool = False,
+    ) -> None:
+        self._call_torch, self._inductor = call_torch, inductor
+        self._graph, self._inputs, self._patches = graph, inputs, patches
+        self._is_backward = is_backward
+        self._devices = graphs.devices(graph, inputs)
+        self._has_backward = not is_backward and graphs.needs_gradients(graph)
+        self._has_one_try = not is_backward and graphs.discards_parameters(patches)
+        can_hasten = graphs.has_autograd_setting(_COMPILES_BACKWARD_NOW)
+        # An error would then come when it is no longer possible to fall back.
+        self._fails_too_late = self._has_one_try or (self._has_backward and not can_hasten)
+        has_fallback = _backend() != "none" and not graphs.is_to_be_saved(patches)
+        self._has_fallback = has_fallback and not is_backward
+        self._may_compile_backward_early = self._has_fallback and self._has_backward and can_hasten
+        self._known_beforehand: set[str] = set()
+        self._repairs_left = MAX_REPAIRS
+        self._verdict = Verdict.NOT_CHECKED
+        self._substitutes = recheck.PtxasSubstitutes(patches)
+
+    def run(self) -> Any:
+        if not self._is_backward:
+            self._look_ahead()
+        while True:
+            fault = self._reason_to_skip_inductor()
+            if fault:
+                return self._fall_back(fault)
+            if self._has_one_try:
+                return self._call_torch(self._inductor, self._graph, self._inputs)
+            includes_backward = self._may_compile_backward_early and bool(self._own_faults())
+            graph, self._graph = self._graph, graphs.copy_of(self._graph)
+            try:
+                with _compiling_backward_too(includes_backward):
+                    compiled = self._call_torch(self._inductor, graph, self._inputs)
+            except Exception as error:
+                if error is not self._call_torch.error or blame.passes_through(error):
+                    raise
+                cause = blame.of(error)
+                if self._is_worth_another_try(cause, includes_backward):
+                    continue
+                fault = self._fault_to_fall_back_for(cause, error)
+                if not fault:
+                    raise
+            else:
+                # A forward graph with no kernel shows nothing of the tools that its backward needs.
+                may_hide_fault = self._has_backward and not graphs.any_kernel_made()
+                if may_hide_fault and recheck.finish_proof(self._patches):
+                    continue
+                return compiled
+            return self._fall_back(fault)
+
+    def _look_ahead(self) -> None:
+        """Find the faults first wherever a failed attempt would come too late to fall back."""
+        if self._fails_too_late and graphs.computes_on(self._graph, "cpu"):
+            recheck.fetch_cpp_compiler(self._patches)
+        if self._has_one_try or graphs.has_several_ranks():
+            recheck.finish_proof(self._patches)
+        self._known_beforehand = {fault["ability"] for fault in recheck.known_faults()}
+
+    def _own_faults(self) -> list[Fault]:
+        """Return the known faults of the devices on which this graph computes."""
+        return [
+            fault
+            for fault in recheck.known_faults()
+            if graphs.computes_on(self._graph, _device_of(fault))
+        ]
+
+    def _every_rank_knows(self, fault: Fault) -> bool:
+        return fault["ability"] in self._known_beforehand or not graphs.has_several_ranks()
+
+    def _reason_to_skip_inductor(self) -> Fault | None:
+        """Return a fault by which Inductor would crash, give wrong values or fail too late."""
+        for fault in self._own_faults() if self._has_fallback else ():
+            is_unsafe = fault["is_fatal"] or (self._fails_too_late and not fault.get("is_doubtful"))
             # Under another target nearly every graph compiles, so each is worth its one try.
-            if (
-                cannot_be_tried
-                and fault["ability"] != "own-target"
-                and graphs.computes_on(graph, device)
-            ):
-                return _divert(fault, graph, inputs)
-        if has_one_try:
-            return attempt(graph)
-        spare = graphs.copy_of(graph)
-        try:
-            with _backward_now(may_divert and bool(recheck.known_faults())):
-                compiled = attempt(graph)
-            # A forward graph with no kernel shows nothing of the tools that its backward needs.
-            if has_backward and not graphs.any_kernel_made() and recheck.finish_proof(patches):
-                graph = spare
-                continue
-            return compiled
-        except Exception as error:
-            if blame.passes_through(error):
-                raise
-            cause, graph = blame.of(error), spare
-            if repairs_left and recheck.repairs(cause, devices, patches):
-                repairs_left -= 1
-                continue
-            faults = [f for f in recheck.known_faults() if cause.comes_from(f, devices)]
-            if not faults or not may_divert:
-                raise
-            if not may_divert_for(faults[0]):
-                raise _on_one_rank(faults[0]) from error
-        return _divert(faults[0], graph, inputs)
+            if is_unsafe and fault["ability"] != "own-target" and self._every_rank_knows(fault):
+                return fault
+        return None
 
+    def _known_fault_behind(self, cause: Blame) -> Fault | None:
+        faults = (f for f in recheck.known_faults() if cause.comes_from(f, self._devices))
+        return next(faults, None)
 
-def compile_backward(attempt: Attempt, graph: Any, inputs: Any, patches: dict[str, Any]) -> Any:
-    """Never diverted: another backend would not draw the forward graph's random numbers."""
-    recheck.before_compiling(patches)
-    devices = graphs.devices(graph, inputs)
-    repairs_left = MAX_REPAIRS
-    while True:
-        spare = graphs.copy_of(graph)
-        try:
-            return attempt(graph)
-        except Exception as error:
-            if blame.passes_through(error):
-                raise
-            cause, graph = blame.of(error), spare
-            if repairs_left and recheck.repairs(cause, devices, patches):
-                repairs_left -= 1
-                continue
-            for fault in recheck.known_faults():
-                if cause.comes_from(fault, devices):
-                    _tell(fault, "A backward graph failed in Inductor, and cannot fall back alone.")
-            raise
+    def _is_worth_another_try(self, cause: Blame, included_backward: bool) -> bool:
+        """Make the next change that could cure this error. Returns False if there is none."""
+        if included_backward and not cause.ptxas_error and not self._known_fault_behind(cause):
+            # The error may be the backward graph's own, and the program may never run that graph.
+            self._may_compile_backward_early = False
+            return True
+        # A substitute has only just passed the smoke test, so it needs no check.
+        if self._repairs_left and not self._substitutes.failed:
+            self._verdict = recheck.after_error(cause, self._devices, self._patches)
+            if self._verdict is Verdict.REPAIRED:
+                self._repairs_left -= 1
+                messages.announce(_REPAIRED)
+                return True
+        is_ptxas_alone = cause.ptxas_error and not self._known_fault_behind(cause)
+        if is_ptxas_alone and self._substitutes.try_next():
+            return True
+        self._substitutes.restore()
+        return False
+
+    def _fault_to_fall_back_for(self, cause: Blame, error: Exception) -> Fault | None:
+        """Return None where the error must be raised, once the user has been told why."""
+        fault = self._known_fault_behind(cause) or _fault_of_ptxas(cause)
+        if not fault:
+            if self._verdict is Verdict.INCONCLUSIVE:
+                messages.announce(_UNKNOWN)
+            elif self._verdict is Verdict.NOTHING_TO_REPAIR:
+                messages.announce(_UNRELATED if recheck.known_faults() else _SOUND)
+            return None
+        if self._verdict is not Verdict.NOT_CHECKED:
+            fault["is_told"] = False  # every check ends with its verdict
+        if self._is_backward:
+            _tell(fault, "A backward graph failed in Inductor, and cannot fall back alone.")
+        elif not self._has_fallback:
+            _tell(fault, "Inductor cannot compile a graph, and that graph has no fallback.")
+        elif not self._every_rank_knows(fault):
+            raise ToolchainError(
+                f"tcprov: Inductor failed on the host {host_name()}. No fallback is used, since "
+                f"ranks on different backends can hang.\n{_explained(fault)}"
+            ) from error
+        elif graphs.dynamo_falls_back():
+            _tell(fault, _LEFT_TO_DYNAMO)
+        else:
+            return fault
+        return None
+
+    def _fall_back(self, fault: Fault) -> Any:
+        if graphs.dynamo_falls_back():
+            _tell(fault, _LEFT_TO_DYNAMO)
+            raise ToolchainError(f"tcprov: Inductor cannot work here. {_explained(fault)}")
+        if InForce.orders and InForce.orders["backend"] == "cudagraphs":
+            messages.warn_once(messages.CUDAGRAPHS_RETIRED)
+        outcome = f"torch.compile will run on {_backend()} where Inductor cannot compile a graph."
+        if graphs.has_flex_attention(self._graph):
+            outcome += " Flex attention needs far more memory there."
+        _tell(fault, outcome)
+        compiler = fallback.compiler_for(_backend(), self._graph)
+        return self._call_torch(compiler, self._graph, self._inputs)
 
 
 def _backend() -> str:
-    return InForce.orders["backend"] if InForce.orders else "none"
+    backend = InForce.orders["backend"] if InForce.orders else "none"
+    return "aot_eager" if backend == "cudagraphs" else backend  # saved variables may still name it
 
 
-def _can_lower_backward_now() -> bool:
-    return hasattr(importlib.import_module("torch._functorch.config"), _NOW_LOWERS_BACKWARD)
+def _device_of(fault: Fault) -> str:
+    return "cpu" if fault["ability"] == "inductor-cpu" else "cuda"
 
 
-def _backward_now(is_wanted: bool) -> ContextManager[object]:
-    """Compile the backward graph with the forward one, so that they are diverted together."""
-    if not is_wanted or not _can_lower_backward_now():
-        return contextlib.nullcontext()
-    config = importlib.import_module("torch._functorch.config")
-    return config.patch(_NOW_LOWERS_BACKWARD, True)  # type: ignore[no-any-return]
+def _compiling_backward_too(is_wanted: bool) -> ContextManager[object]:
+    """Compile the backward graph with the forward one, so that they fall back together."""
+    if is_wanted:
+        return graphs.autograd_setting(_COMPILES_BACKWARD_NOW, True)
+    return contextlib.nullcontext()
+
+
+def _fault_of_ptxas(cause: Blame) -> Fault | None:
+    """Describe an error of ptxas as a fault. It says nothing of other graphs, so it is not kept."""
+    if not cause.ptxas_error:
+        return None
+    return {
+        "ability": "one-kernel",
+        "message": f"ptxas failed on a kernel, and no other could replace it: {cause.ptxas_error}",
+        "hint": "add another release with `tcprov install ptxas==VERSION`, and leave out --ptxas.",
+        "is_fatal": False,
+        "evidence": None,
+        "can_be_fetched": False,
+        "is_told": False,
+        "is_doubtful": False,
+    }
 
 
 def _explained(fault: Fault) -> str:
@@ -123,18 +224,3 @@ def _tell(fault: Fault, outcome: str) -> None:
     if not fault["is_told"]:
         fault["is_told"] = True
         messages.warn(f"{outcome}\n{_explained(fault)}")
-
-
-def _divert(fault: Fault, graph: Any, inputs: Any) -> Any:
-    outcome = f"torch.compile will run on {_backend()} where Inductor cannot compile a graph."
-    if graphs.has_flex_attention(graph):
-        outcome += " Flex attention needs far more memory there."
-    _tell(fault, outcome)
-    return fallback.compile_graph(_backend(), graph, inputs)
-
-
-def _on_one_rank(fault: Fault) -> ToolchainError:
-    return ToolchainError(
-        f"tcprov: Inductor failed on the host {host_name()}. No fallback is used, since "
-        f"ranks on different backends can hang.\n{_explained(fault)}"
-    )

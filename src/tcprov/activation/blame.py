@@ -1,4 +1,4 @@
-"""Where an error of Inductor's comes from: Triton, the C++ compiler, or neither."""
+"""Where an error of Inductor's comes from: Triton, ptxas, the C++ compiler, a cache, or none."""
 
 from __future__ import annotations
 
@@ -29,6 +29,9 @@ _CPP = re.compile(
     r"|\b(_load_library\w*|_precompile_header|compile_file|cpp_compiler_search)\b"
 )
 _TRITON = re.compile(r"triton|ptxas", re.I)
+_PTXAS_SAYS = re.compile(r"ptxas[^\n]*\b(fatal|error) *:[^\n]*")
+_PTXAS_FAILED = re.compile(r"`?ptxas`? failed[^\n]*|PTXASError[^\n]*|PTX codegen error[^\n]*")
+_CACHE_VARIABLES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES)
 _PATH = re.compile(r"/[^\s'\":,()]+")
 _READ_FILES = (".json", ".cubin", ".py", ".best_config")
@@ -42,6 +45,7 @@ _NO_TOOLKIT = re.compile(
     r"|(cu\w+|crt/\w+|driver_types)\.h: No such file|nv/target: No such file"
 )
 MAX_SUSPECTS = 50
+MAX_QUOTE = 400
 
 
 class Blame(NamedTuple):
@@ -50,6 +54,12 @@ class Blame(NamedTuple):
     is_cpp: bool
     is_triton: bool
     suspects: list[str] | None  # files that may be damaged; None where nothing points to damage
+    points_to_cache: bool
+    ptxas_error: str | None  # the line in which ptxas says why it failed
+
+    @property
+    def points_to_toolchain(self) -> bool:
+        return self.is_cpp or self.is_triton or self.points_to_cache
 
     def comes_from(self, fault: Fault, devices: set[str]) -> bool:
         if fault["evidence"] and _plain(fault["evidence"]) in _plain(self.text):
@@ -108,4 +118,10 @@ def of(error: BaseException) -> Blame:
 
     suspects = _suspects(text, frames) if _DAMAGE.search(text) else None
     kind = f"{type(chain[-1]).__name__} {is_cpp} {is_triton}"
-    return Blame(kind, text, is_cpp or is_disk, is_triton or is_disk, suspects)
+    caches = tuple(filter(None, map(os.environ.get, _CACHE_VARIABLES)))
+    is_cache = is_disk or any(path.startswith(caches) for path in suspects or ())
+    said = _PTXAS_SAYS.search(text) or _PTXAS_FAILED.search(text)
+    ptxas_error = said[0].strip()[:MAX_QUOTE] if said else None
+    return Blame(
+        kind, text, is_cpp or is_disk, is_triton or is_disk, suspects, is_cache, ptxas_error
+    )

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Callable
 
 import torch
 
 from . import graphs
 
 
-def compile_graph(backend: str, graph: Any, inputs: Any) -> Any:
+def compiler_for(backend: str, graph: Any) -> Callable[[Any, Any], Any]:
+    """Return the Dynamo backend that gives this graph a healthy machine's results."""
     # Dynamo's graph run as it is keeps no random state for checkpointing: its gradients are wrong.
     if backend == "eager" and (graphs.needs_gradients(graph) or graphs.switches_modes(graph)):
         backend = "aot_eager"
-    # torch.cond reads its predicate on the CPU, which a CUDA graph cannot record.
-    if backend == "cudagraphs" and (
-        graphs.has_subgraphs(graph) or not graphs.computes_on(graph, "cuda")
-    ):
-        backend = "aot_eager"
-    return torch._dynamo.backends.registry.lookup_backend(backend)(graph, inputs)
+    compiler = torch._dynamo.backends.registry.lookup_backend(backend)
+
+    def compile_graph(graph: Any, inputs: Any) -> Any:
+        # With this on, dropout inside checkpointing ignores torch.manual_seed on a GPU.
+        with graphs.autograd_setting("graphsafe_rng_functionalization", False):
+            return compiler(graph, inputs)
+
+    return compile_graph
 
 
 def skip_compile() -> None:

@@ -1,11 +1,13 @@
-"""Questions about a graph that Dynamo has captured, and about how it is being compiled."""
+"""A graph that Dynamo has captured, and the settings under which it is being compiled."""
 
 from __future__ import annotations
 
+import contextlib
 import copy
+import importlib
 import os
 import sys
-from typing import Any, Iterator
+from typing import Any, ContextManager, Iterator
 
 import torch
 
@@ -56,10 +58,6 @@ def switches_modes(module: Any) -> bool:
     return any(name.startswith(("_set_", "_enter_")) for name in _targets(module))
 
 
-def has_subgraphs(module: Any) -> bool:
-    return any(isinstance(child, torch.fx.GraphModule) for child in module.children())
-
-
 def has_flex_attention(module: Any) -> bool:
     return "flex_attention" in _targets(module)
 
@@ -70,6 +68,18 @@ def setting(name: str, patches: dict[str, Any]) -> Any:
     for part in name.split("."):
         value = getattr(value, part, None)
     return patches.get(name, value)
+
+
+def has_autograd_setting(name: str) -> bool:
+    return hasattr(importlib.import_module("torch._functorch.config"), name)
+
+
+def autograd_setting(name: str, value: bool) -> ContextManager[object]:
+    """Change one of AOTAutograd's settings for a `with` block, if this torch has that setting."""
+    if not has_autograd_setting(name):
+        return contextlib.nullcontext()
+    patch: ContextManager[object] = sys.modules["torch._functorch.config"].patch(name, value)
+    return patch
 
 
 def is_to_be_saved(patches: dict[str, Any]) -> bool:
@@ -83,6 +93,15 @@ def discards_parameters(patches: dict[str, Any]) -> bool:
     """Then a failed attempt has emptied the model, and nothing can be tried after it."""
     is_frozen = setting("freezing", patches) and not torch.is_grad_enabled()
     return bool(is_frozen and setting("freezing_discard_parameters", patches))
+
+
+def dynamo_falls_back() -> bool:
+    """Whether the user has asked Dynamo to run this graph's code uncompiled if Inductor raises."""
+    if not torch._dynamo.config.suppress_errors:
+        return False
+    # Dynamo ignores that setting under fullgraph=True.
+    translator = torch._dynamo.symbolic_convert.InstructionTranslator.current_tx()
+    return not translator.one_graph
 
 
 def any_kernel_made() -> bool:

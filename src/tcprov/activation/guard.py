@@ -10,7 +10,8 @@ import sys
 import threading
 from typing import Any, Callable
 
-from . import InForce, imports
+from . import InForce, fail_open, imports
+from .fail_open import TorchCalls
 
 _ORIGINAL = "tcprov_original"  # by this name, any copy of the guard can take over from another
 _AOT_NEEDS_TOOLKIT = (
@@ -35,7 +36,11 @@ def install(torch: Any, before_compiling: Callable[[dict[str, str]], None] | Non
     global _before_compiling
     _before_compiling = before_compiling or _before_compiling
     wrapper = getattr(torch, "_TorchCompileInductorWrapper", None)
+    imports.watch()
     if wrapper is None:
+        # Only a program that compiles needs to hear of this.
+        cause = "torch._TorchCompileInductorWrapper is missing"
+        imports.after("torch._inductor.compile_fx", lambda _: fail_open.report(cause))
         return
     orders = InForce.orders
     faults = orders["faults"] if orders and orders["backend"] != "none" else []
@@ -46,19 +51,21 @@ def install(torch: Any, before_compiling: Callable[[dict[str, str]], None] | Non
     if _is_in_charge():
         return
     wrapper.__call__ = _wrapped(wrapper.__call__, _call_wrapper)
-    imports.watch()
     imports.after("torch._dynamo.backends.inductor", _guard_registered_backend)
     imports.after("torch._dynamo.backends.common", _guard_backward_graphs)
     imports.after("torch._inductor.compile_fx", _prepare_inductor)
 
 
 def _wrapped(function: Any, replacement: Callable[..., Any]) -> Any:
-    """`replacement` gets torch's own function, and then the arguments."""
+    """`replacement` gets a TorchCalls, torch's own function, and then the arguments."""
     original = getattr(function, _ORIGINAL, function)
 
     @functools.wraps(original)
     def guarded(*arguments: Any, **named: Any) -> Any:
-        return replacement(original, *arguments, **named)
+        return fail_open.run(
+            lambda call_torch: replacement(call_torch, original, *arguments, **named),
+            lambda: original(*arguments, **named),
+        )
 
     vars(guarded).update({_ORIGINAL: original, "tcprov_owner": __name__})
     return guarded
@@ -84,24 +91,28 @@ def _prepare_inductor(module: Any) -> None:
         module.compile_fx_aot = _wrapped(module.compile_fx_aot, _call_aot_inductor)
 
 
-def _call_wrapper(original: Any, wrapper: Any, /, *arguments: Any, **named: Any) -> Any:
+def _call_wrapper(
+    call_torch: TorchCalls, original: Any, wrapper: Any, /, *arguments: Any, **named: Any
+) -> Any:
     patches = {**wrapper.config, **(named.get("config_patches") or {})}
-    return _compile(functools.partial(original, wrapper), patches, arguments, named)
+    return _compile(call_torch, functools.partial(original, wrapper), patches, arguments, named)
 
 
-def _call_backend(original: Any, /, *arguments: Any, **named: Any) -> Any:
-    return _compile(original, named.get("config_patches") or {}, arguments, named)
+def _call_backend(call_torch: TorchCalls, original: Any, /, *arguments: Any, **named: Any) -> Any:
+    return _compile(call_torch, original, named.get("config_patches") or {}, arguments, named)
 
 
-def _call_aot_inductor(original: Any, /, *arguments: Any, **named: Any) -> Any:
-    """It always needs the C++ compiler, and is never diverted."""
+def _call_aot_inductor(
+    call_torch: TorchCalls, original: Any, /, *arguments: Any, **named: Any
+) -> Any:
+    """It always needs the C++ compiler, and never falls back."""
     from . import blame, messages, recheck
 
     patches = named.get("config_patches") or {}
     _prepare(patches)
     recheck.fetch_cpp_compiler(patches)
     try:
-        return original(*arguments, **named)
+        return call_torch(original, *arguments, **named)
     except Exception as error:
         if blame.lacks_toolkit(error):
             messages.warn(_AOT_NEEDS_TOOLKIT)
@@ -117,42 +128,51 @@ def _prepare(patches: dict[str, Any]) -> None:
 
 
 def _compile(
-    inductor: Any, patches: dict[str, Any], arguments: tuple[Any, ...], named: dict[str, Any]
+    call_torch: TorchCalls,
+    inductor: Any,
+    patches: dict[str, Any],
+    arguments: tuple[Any, ...],
+    named: dict[str, Any],
 ) -> Any:
     if len(arguments) != 2 or not hasattr(arguments[0], "graph"):
-        return inductor(*arguments, **named)  # not as Dynamo calls it
+        return call_torch(inductor, *arguments, **named)  # not as Dynamo calls it
     _prepare(patches)
     if not InForce.orders:
-        return inductor(*arguments, **named)
-    from .attempts import compile_forward
+        return call_torch(inductor, *arguments, **named)
+    from .attempts import GuardedCompile
 
-    def attempt(graph: Any) -> Any:
+    def compile_forward(graph: Any, inputs: Any) -> Any:
         outer, _this_thread.patches = getattr(_this_thread, "patches", None), patches
         try:
-            return inductor(graph, arguments[1], **named)
+            return inductor(graph, inputs, **named)
         finally:
             _this_thread.patches = outer
 
-    return compile_forward(attempt, arguments[0], arguments[1], patches)
+    return GuardedCompile(call_torch, compile_forward, arguments[0], arguments[1], patches).run()
 
 
-def _call_aot_autograd(original: Any, /, *arguments: Any, **named: Any) -> Any:
+def _call_aot_autograd(
+    call_torch: TorchCalls, original: Any, /, *arguments: Any, **named: Any
+) -> Any:
     """A backward graph is compiled later, by a function that is handed over here."""
     patches, compiler = getattr(_this_thread, "patches", None), named.get("bw_compiler")
     if patches is not None and compiler:
-        from .attempts import compile_backward
-
-        def guarded(function: Any) -> Any:
-            @functools.wraps(function)
-            def compile_graph(graph: Any, inputs: Any) -> Any:
-                if getattr(_this_thread, "patches", None) is not None:
-                    return function(graph, inputs)  # with its forward graph, which is guarded
-                return compile_backward(lambda g: function(g, inputs), graph, inputs, patches)
-
-            return compile_graph
-
         if hasattr(compiler, "compiler_fn"):  # from 2.6, torch's cache needs the object around it
-            compiler.compiler_fn = guarded(compiler.compiler_fn)
+            compiler.compiler_fn = _guarded_backward(compiler.compiler_fn, patches)
         else:
-            named["bw_compiler"] = guarded(compiler)
-    return original(*arguments, **named)
+            named["bw_compiler"] = _guarded_backward(compiler, patches)
+    return call_torch(original, *arguments, **named)
+
+
+def _guarded_backward(compiler: Any, patches: dict[str, Any]) -> Any:
+    from . import recheck
+    from .attempts import GuardedCompile
+
+    def compile_backward(call_torch: TorchCalls, original: Any, graph: Any, inputs: Any) -> Any:
+        if getattr(_this_thread, "patches", None) is not None:
+            return call_torch(original, graph, inputs)  # with its forward graph, which is guarded
+        recheck.before_compiling(patches)
+        return GuardedCompile(call_torch, original, graph, inputs, patches, is_backward=True).run()
+
+    # backward() may be called inside a compiled function, and Dynamo would then trace the guard.
+    return sys.modules["torch"]._dynamo.disable(_wrapped(compiler, compile_backward))

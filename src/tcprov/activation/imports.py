@@ -73,3 +73,11 @@ def before(name: str, callback: Callable[[], None]) -> None:
 def watch() -> None:
     if Watcher not in sys.meta_path:
         sys.meta_path.insert(0, Watcher)
+        after("torch._dynamo.trace_rules", _hide_from_dynamo)
+
+
+def _hide_from_dynamo(trace_rules: Any) -> None:
+    """A compiled function may import a module or launch a kernel, and so run tcprov's code."""
+    for name in (__package__, "_tcprov_hook"):
+        if name in sys.modules and hasattr(trace_rules, "add"):
+            trace_rules.add(name)

@@ -11,6 +11,12 @@ logger = logging.getLogger("tcprov")
 if logger.level == logging.NOTSET:
     logger.setLevel(logging.INFO)
 
+CUDAGRAPHS_RETIRED = (
+    "The cudagraphs fallback could give wrong values and gradients, so it now means aot_eager.\n"
+    "hint: leave that setting out, and repeat any run that fell back on it."
+)
+_said: set[str] = set()
+
 
 def to_stderr(message: str) -> None:
     line = f"tcprov: {message}\n"
@@ -36,3 +42,10 @@ def warn(message: str) -> None:
         logger.warning("tcprov: %s", message)
     elif logger.isEnabledFor(logging.WARNING):
         to_stderr(message)
+
+
+def warn_once(message: str, topic: str | None = None) -> None:
+    """Warn, unless this process has already given this message, or one on the same topic."""
+    if (topic or message) not in _said:
+        _said.add(topic or message)
+        warn(message)

@@ -32,6 +32,7 @@ def question(variables: dict[str, str]) -> Question:
         "suspects": None,
         "libcuda": driver.loaded(),
         "only_recall": False,
+        "failed_ptxas": [],
     }
 
 

@@ -37,6 +37,7 @@ def doctor(as_json: bool, smoke: bool, **chosen: Any) -> None:
     """Check everything and explain. Nothing is downloaded or remembered."""
     settings = options.read({**chosen, "dry_run": True})
     settings = settings.replace(smoke=smoke or settings.require_gpu)
+    api.warn_of_retired_options(settings)
     if not as_json:
         click.echo(f"tcprov {__version__} on {platform.system()} {platform.machine()}")
         click.echo(

@@ -53,6 +53,7 @@ def ensure(as_json: bool, persist: bool, **chosen: Any) -> None:
         )
     settings = options.read(chosen)
     options.say_which(settings)
+    api.warn_of_retired_options(settings)
     result = api.resolve(settings)
     report = options.noting_what_hides_triton(result.report)
     result = result.replace(report=report)
@@ -77,6 +78,7 @@ def _program_folder(command: tuple[str, ...]) -> str:
 
 
 def _for_another_program(settings: Settings) -> Result:
+    api.warn_of_retired_options(settings)
     result = api.resolve(settings)
     if result.is_new or result.needs_warning or _fails(result, settings):
         options.say_which(settings)

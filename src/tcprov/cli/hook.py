@@ -51,6 +51,7 @@ def install_and_say(settings: Settings, chosen: dict[str, Any], to_stderr: bool 
         **chosen,
         "arch": " ".join(chosen.get("arch", ())),
         "ptxas": "ptxas" in chosen and settings.ptxas,
+        "fallback": "fallback" in chosen and settings.fallback,
     }
     stored = {name: str(chosen[name]) for name in _STORED if chosen.get(name)}
     _refuse_or_warn_of_empty(settings)

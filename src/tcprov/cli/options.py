@@ -45,7 +45,7 @@ _TOOLCHAIN = (
         "--ptxas", metavar="WHICH", help="Use exactly this: a version, path or 'bundled'."
     ),
     click.option("--no-system", is_flag=True, help="Ignore toolkits outside the environment."),
-    click.option("--fallback", metavar="NAME", help="aot_eager, eager, cudagraphs or none."),
+    click.option("--fallback", metavar="NAME", help="aot_eager, eager or none."),
     click.option("--strict", is_flag=True, help="Fail unless Inductor works and can be trusted."),
     click.option("--require-gpu", is_flag=True, help="Fail unless kernels run on a visible GPU."),
     offline,

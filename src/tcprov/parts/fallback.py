@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from tcprov.report import Backend, warning
+from tcprov.report import Backend, error, warning
 from tcprov.smoke.torch_runs import TorchTest
 
 from . import hints
-from .context import Context, Outcome, noted
+from .context import Context, Outcome, lost, noted
 
 
 def check(context: Context) -> Outcome:
@@ -25,21 +25,30 @@ def check(context: Context) -> Outcome:
 
 
 def _tested(context: Context, backend: Backend) -> Outcome:
-    if backend == "cudagraphs" and not context.machine.torch_gpus:
-        return _gives_way(context, backend, "it needs a GPU, and none is here to test it on")
     # Dynamo would import what hides Triton, and that may be the user's own program.
     is_hidden = context.machine.hides_triton and not context.machine.triton
-    if not context.settings.smoke or not context.so_far.is_checked or is_hidden:
+    if not context.so_far.is_checked or is_hidden:
         return Outcome(fallback=backend)
+    if not context.settings.smoke:
+        return Outcome(fallback=backend) + _without_guard(
+            context, context.torch_build.answer().unguardable
+        )
     env = {**context.probe_env, "TORCH_DISABLE_NATIVE_JIT": "1"}
     failure = TorchTest(context.runner, context.machine, backend, env).result().failure
+    if failure and failure.step == "guard":
+        cause = None if failure.is_inconclusive else failure.cause
+        return Outcome(fallback=backend) + _without_guard(context, cause)
     outcome = hints.torch_cannot_run(failure) if failure else Outcome()
     if outcome or backend == "eager" or not failure:
         return (outcome or Outcome()) + Outcome(fallback=backend)
-    return _gives_way(context, backend, failure.cause)
+    message = f"{backend} gives way to eager: {failure.cause}."
+    return noted(warning("fallback-failed", message)) + _tested(context, "eager")
 
 
-def _gives_way(context: Context, backend: Backend, cause: str) -> Outcome:
-    plainer: Backend = "aot_eager" if backend == "cudagraphs" else "eager"
-    message = f"{backend} gives way to {plainer}: {cause}."
-    return noted(warning("fallback-failed", message)) + _tested(context, plainer)
+def _without_guard(context: Context, cause: str | None) -> Outcome:
+    """Report that the guard cannot be installed, if there is a cause and a fallback is wanted."""
+    if not cause or context.settings.fallback == "none":
+        return Outcome()
+    message = f"There is no fallback, because tcprov cannot guard this torch's compiles: {cause}."
+    hint = "pass backend='aot_eager' to torch.compile yourself, or upgrade tcprov."
+    return lost(error("fallback-unavailable", message, hint), "guard")

@@ -1,13 +1,16 @@
 """How a probe talks to tcprov: a JSON request in argv, JSON events in a file.
 
-Probes are run by the served interpreter (3.8 or later), and import nothing from tcprov.
+Probes are run by the served interpreter (3.8 or later), and import nothing from tcprov but the
+activation package, which stands alone too.
 """
 
 from __future__ import annotations
 
+import importlib
 import json
 import os
 import sys
+import types
 from typing import Any, Callable
 
 import this_system
@@ -18,6 +21,13 @@ if request["path"]:
     sys.path[1:] = request["path"]
 elif request["program_folder"]:
     sys.path.insert(1, request["program_folder"])
+
+
+def activation(module: str) -> Any:
+    """Import a module of tcprov.activation by path, since this Python may lack tcprov."""
+    package = sys.modules.setdefault("_tcprov_tested", types.ModuleType("_tcprov_tested"))
+    package.__path__ = [os.path.dirname(os.path.dirname(os.path.abspath(__file__)))]
+    return importlib.import_module(f"_tcprov_tested.activation.{module}")
 
 
 def emit(event: str, **fields: Any) -> None:

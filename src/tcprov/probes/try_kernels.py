@@ -13,9 +13,7 @@ import os
 import random
 import re
 import struct
-import sys
 import threading
-import types
 from pathlib import Path
 from typing import Any
 
@@ -114,10 +112,7 @@ def attempt_with_split(name: str) -> dict[str, Any]:
     """Patch Triton as the user's program will, and see that this kernel's adds are split."""
     if not triton_releases.takes_split(request["gpu"]):
         return {}
-    # Under a name of its own, since this interpreter may have another tcprov, or none.
-    package = sys.modules.setdefault("_tcprov_tested", types.ModuleType("_tcprov_tested"))
-    package.__path__ = [str(Path(__file__).parent.parent)]
-    patch = importlib.import_module("_tcprov_tested.activation.packed_adds")
+    patch = probe_io.activation("packed_adds")
     os.environ[patch.SPLIT_VARIABLE] = "1"
     patch.install(importlib.import_module("triton.backends"))
     result = attempt(name)

@@ -25,7 +25,13 @@ def build() -> dict[str, Any]:
     flags = getattr(torch._C, "_cuda_getArchFlags", lambda: None)()
     cuda = str(getattr(getattr(torch, "version", None), "cuda", ""))
     numbers = [int(part) for part in cuda.split(".") if part.isdecimal()]
-    return {"archs": (flags or "").split(), "refusal": refusal(), "cuda": numbers}
+    wrapper = "_TorchCompileInductorWrapper"
+    return {
+        "archs": (flags or "").split(),
+        "refusal": refusal(),
+        "cuda": numbers,
+        "unguardable": None if hasattr(torch, wrapper) else f"torch.{wrapper} is missing",
+    }
 
 
 def refusal() -> str | None:
@@ -69,14 +75,39 @@ def compiled(device: str, gpu: int | None) -> dict[str, Any]:
         if hasattr(config, "cpp_cache_precompile_headers"):
             config.cpp_cache_precompile_headers = False  # as the guard does, for an older torch
     function = torch.compile(model, backend=backend, fullgraph=True)
-    # CUDA graphs warm up, then record, and only then replay.
-    for _ in range(3 if backend == "cudagraphs" else 1):
-        results = forward_and_backward(function, device)
+    results = forward_and_backward(function, device)
     pairs = zip(results, forward_and_backward(model, device))
     wrong = sum(int((~torch.isclose(a, b, rtol=1e-3, atol=1e-5)).sum()) for a, b in pairs)
     if backend == "inductor" and not torch._inductor.metrics.generated_kernel_count:
         raise RuntimeError("Inductor generated no kernel")
     return {"gpu": gpu, "wrong": wrong}
+
+
+def through_guard(device: str) -> None:
+    """Tell the guard that Inductor would crash, and see that it falls back."""
+    import torch
+    import torch._dynamo
+
+    def stop(cause: str) -> None:
+        causes.append(cause)
+        raise RuntimeError(cause)  # the guard would otherwise go on into Inductor
+
+    causes: list[str] = []
+    probe_io.activation("fail_open").report = stop
+    ability = "inductor-cpu" if device == "cpu" else "inductor-gpu"
+    fault = {"ability": ability, "is_fatal": True, "can_be_fetched": False, "is_told": True}
+    config = {"backend": request["backend"], "fallback": request["backend"], "faults": [fault]}
+    guard = probe_io.activation("guard")
+    guard.InForce.orders = {**config, "tools": [], "expires": None, "where": None}
+    guard.install(torch)
+    if not guard.is_installed(torch):
+        raise RuntimeError("torch._TorchCompileInductorWrapper is missing")
+    torch._dynamo.reset()
+    try:
+        torch.compile(model, fullgraph=True)(torch.ones(2).to(device))
+    finally:
+        if causes:
+            raise RuntimeError(causes[0]) from None
 
 
 def ask_inductor() -> None:
@@ -105,6 +136,8 @@ def main() -> None:
         is_compiled = request["backend"] != "eager"
         if is_compiled and not probe_io.step("compile", functools.partial(compiled, device, gpu)):
             return
+    if request["backend"] != "inductor":
+        probe_io.step("guard", functools.partial(through_guard, request["devices"][0][0]))
 
 
 probe_io.run(main)

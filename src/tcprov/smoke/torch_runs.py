@@ -26,6 +26,7 @@ class TorchBuild:
     refusal: str | None = None  # what torch.compile says of a Python that is newer than it
     failure: Failure | None = None
     cuda: Version = ()
+    unguardable: str | None = None  # why the guard could not be installed in this torch
 
     def code_for(self, gpu: Gpu) -> Literal["cubin", "ptx"] | None:
         """The driver must compile `ptx` at every start, unless it has kept the result."""
@@ -67,7 +68,8 @@ class TorchBuildProbe:
         result = self.start().result()
         build = result.event("build") or {}
         archs, cuda = tuple(build.get("archs", ())), tuple(build.get("cuda", ()))
-        return TorchBuild(archs, build.get("refusal"), first_failure(result), cuda)
+        failure = first_failure(result)
+        return TorchBuild(archs, build.get("refusal"), failure, cuda, build.get("unguardable"))
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,7 @@ class TorchRun:
 class TorchTest:
     """Compares a backend with eager, on each GPU that torch can use, or else on the CPU.
 
+    For a fallback, it then has the guard hand a graph to that backend.
     For a GPU that is not here, Inductor is only asked whether it accepts this Triton.
     """
 

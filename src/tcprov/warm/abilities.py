@@ -19,6 +19,7 @@ if TYPE_CHECKING:
         "inductor-gpu",
         "inductor-cpu",  # needed on a GPU too, by a graph that holds a CPU tensor
         "own-target",  # kernels that need more than the target which Triton is given in its place
+        "guard",  # without it, no graph can be handed to the fallback
         "right-results",
         "extensions",
     ]
@@ -51,7 +52,7 @@ def status(
 ) -> Status:
     """`has_torch` means one that is built for the device which is served."""
     if blocks_inductor(losses, serves_gpu):
-        return "fallback" if has_torch and not has_lost(losses, "eager") else "unusable"
+        return "fallback" if has_torch and not has_lost(losses, "eager", "guard") else "unusable"
     if not is_checked:
         return "unchecked"
     return "repaired" if changes else "ready"

@@ -85,6 +85,7 @@ def key(settings: Settings, hardware: object) -> str:
         settings.no_system,
         settings.compat,
         settings.no_workarounds,
+        settings.failed_ptxas,
     )
     python = lasting_interpreter(settings.interpreter)
     packages = None if settings.python else package_folders(settings.path)

@@ -6,7 +6,7 @@ import os
 
 from tcprov.report import OptionError
 
-FALLBACKS = ("aot_eager", "eager", "cudagraphs", "none")
+FALLBACKS = ("aot_eager", "eager", "none")
 MAX_OPTION_LENGTH = 4096
 # Below sm_100 the list of GPUs is closed. From there on a new one may appear at any number.
 _OLDER_GPUS = (30, 32, 35, 37, 50, 52, 53, 60, 61, 62, 70, 72, 75, 80, 86, 87, 88, 89, 90)
@@ -99,7 +99,8 @@ def ptxas(value: object) -> str:
 
 def fallback(value: object) -> str:
     word = _text(value).lower().replace("-", "_").replace(" ", "_")
-    word = "cudagraphs" if word == "cuda_graphs" else word
+    if word in ("cudagraphs", "cuda_graphs"):
+        return "cudagraphs"  # it is retired, and `settings.read` puts aot_eager in its place
     if word in FALLBACKS:
         return word
     raise OptionError(f"unknown fallback {value!r}: choose one of {', '.join(FALLBACKS)}")

@@ -132,6 +132,8 @@ def _orders(
             for _, path, state in receipt.stamps
             if state and _TOOLS in path.replace(os.sep, "/")
         ],
+        # Where a GPU has two entries, Inductor uses the first.
+        "ptxas": list({use.arch: use.path for use in reversed(report.ptxas)}.values()),
         "torch": receipt.packages.get("torch"),
         "where": where,
         "expires": receipt.expires,

@@ -42,6 +42,7 @@ class Settings(Frozen):
     ptxas: str | None = None
     no_system: bool = False
     fallback: Fallback = "aot_eager"
+    asked_for_cudagraphs: bool = False  # that fallback is retired, and the user must be told
     strict: bool = False
     offline: bool = False
     nvcc: bool = False
@@ -62,6 +63,7 @@ class Settings(Frozen):
     # From the guard, after a compile has failed:
     needs_cpp: bool = False  # a graph needs the C++ compiler, though a GPU is served
     suspects: Sequence[str] | None = None  # the files that the error names
+    failed_ptxas: tuple[str, ...] = ()  # these fail on the program's kernels, so another is wanted
 
     def __repr__(self) -> str:
         return "Settings(...)"  # its URLs and variables may hold passwords
@@ -112,6 +114,8 @@ def read(
     has_options = options or named.difference(_WRITTEN_BY_TCPROV)
     values = _parsed(options, environ) if has_options else {}
     values.pop("disable", None)
+    if values.get("fallback") == "cudagraphs":
+        values.update(fallback="aot_eager", asked_for_cudagraphs=True)
     served = None if python is None else _other_interpreter(str(python), environ)
     return Settings(environ, served, refresh, dry_run, smoke=not dry_run, **values)
 

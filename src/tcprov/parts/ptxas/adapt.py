@@ -38,7 +38,7 @@ _LAUNCHER = '#!/bin/sh\nexec {python} -IS "${{0%/*}}/../adapter.py" "$@"\n'
 
 def might_serve(search: Search) -> bool:
     can_adapt = search.context.machine.can_adapt and search.triton.release >= FIRST_TRITON
-    if not can_adapt or search.torch_cannot_run():
+    if not can_adapt or search.context.settings.failed_ptxas or search.torch_cannot_run():
         return False
     gpus = search.context.machine.gpus
     return all(next(routes(search, gpu), None) for gpu in gpus)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tcprov.parts.context import Context
 from tcprov.survey import ptxas as survey
-from tcprov.survey.facts import Ptxas, Triton
+from tcprov.survey.facts import Objection, Ptxas, PtxasTest, PtxasTests, Triton
 
 from .fit import Demand
 
@@ -15,6 +15,7 @@ from .fit import Demand
 def demands(context: Context, triton: Triton) -> list[Demand]:
     machine, settings = context.machine, context.settings
     rules = context.manifest.rules_for(triton.release)
+    failed = _failed_in_program(context)
     return [
         Demand(
             slot,
@@ -25,10 +26,19 @@ def demands(context: Context, triton: Triton) -> list[Demand]:
             pin=settings.ptxas,
             for_elsewhere=bool(settings.arch),
             can_compile=settings.smoke,
-            tests=machine.ptxas_tests.get(slot.variable, {}),
+            tests={**machine.ptxas_tests.get(slot.variable, {}), **failed},
         )
         for slot in survey.find_slots(context.runner, machine, triton, rules)
     ]
+
+
+def _failed_in_program(context: Context) -> PtxasTests:
+    """Count each ptxas that has failed on the user's kernel as one that failed the smoke test."""
+    test = PtxasTest(Objection("ptxas-rejected", "failed on one of this program's kernels"))
+    failed = (
+        survey.inspect(context.runner, path, "cache") for path in context.settings.failed_ptxas
+    )
+    return {(ptxas.version, ptxas.size): test for ptxas in failed}
 
 
 def everywhere(context: Context) -> list[Ptxas]:

@@ -89,7 +89,9 @@ class Search:
 
     @property
     def downloadable(self) -> list[Tool]:
-        return self._releases if self._downloads < MAX_DOWNLOADS else []
+        # One kernel's error may be the kernel's own, so it is not worth a download.
+        may_download = self._downloads < MAX_DOWNLOADS and not self.context.settings.failed_ptxas
+        return self._releases if may_download else []
 
     def _for_this_choice(self) -> list[Tool]:
         return [] if self.is_incurable else self.downloadable

@@ -1,0 +1,179 @@
+"""Ways in which the guard or the fallback could harm a program, with real torch.
+
+tests/unit/test_guard_rules.py has the rules themselves.
+"""
+
+import shutil
+
+import lab
+import pytest
+import ways
+from machine import codes, script
+
+CHECKING = "Testing the compiler toolchain"
+CHANGING_INPUTS = lab.ROOT / "tests/programs/changing_inputs.py"
+
+
+@pytest.mark.parametrize("way", ["activate", "hook", "env"])
+def test_the_retired_cudagraphs_fallback_means_aot_eager(no_cxx, way):
+    no_cxx.env["TCPROV_FALLBACK"] = "CUDA-graphs"
+    run = ways.start(no_cxx, way, CHANGING_INPUTS, "cpu")
+    assert run.stderr.count("now means aot_eager") == 1
+    assert no_cxx.ensure()["backend"] == "aot_eager"
+
+
+def test_a_gradient_penalty_trains_under_suppress_errors(no_cxx):
+    source = """
+        import sys, tcprov, torch
+        if sys.argv[1:]:
+            tcprov.activate()
+        torch._dynamo.config.suppress_errors = True
+        torch.manual_seed(0)
+        critic = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Tanh())
+        x = torch.randn(3, 4, requires_grad=True)
+        [slope] = torch.autograd.grad(torch.compile(critic)(x).sum(), x, create_graph=True)
+        slope.square().sum().backward()
+        print(critic[0].weight.grad.tolist())
+    """
+    assert no_cxx.program(source, "guarded").stdout == no_cxx.program(source).stdout
+
+
+def test_a_fault_of_the_gpu_leaves_a_cpu_graph_and_its_cache_alone(machine):
+    shutil.rmtree(machine.install("3.8.0", "2.14.1", breakable=True) / "backends/nvidia/bin")
+    machine.target(80, "13.0")
+    machine.env["TCPROV_PTXAS"] = "bundled"
+    source = """
+        import sys, tcprov, torch
+        from torch._inductor import lowering
+        if sys.argv[1:]:
+            assert tcprov.activate().status == "fallback"
+        print(torch.compile(lambda x: x @ x)(torch.ones(1, 1, requires_grad=True)).item())
+        x = torch.ones(1, 1, requires_grad=True)
+        torch.compile(lambda x: x @ x @ x.detach())(x).backward()
+        print(torch._dynamo.utils.counters["aot_autograd"]["autograd_cache_hit"])
+    """
+    machine.program(source)
+    warm = machine.program(source).stdout
+    assert warm != "1.0\n0\n" and machine.program(source, "guarded").stdout == warm
+
+    never_run = """
+        import tcprov, torch
+        assert tcprov.activate().status == "fallback"
+
+        def refuse_backward(graph):
+            assert "tangents" not in str(graph)
+
+        options = {"post_grad_custom_pre_pass": refuse_backward}
+        function = torch.compile(lambda x: x @ x, options=options)
+        print(function(torch.ones(1, 1, requires_grad=True)).item())
+    """
+    assert machine.program(never_run).stdout == "1.0\n"
+
+
+def test_the_users_own_errors_are_checked_once_and_get_a_verdict(machine):
+    machine.install(torch="2.14.1")
+    run = machine.program("""
+        import os, tcprov, torch
+        tcprov.activate()
+        for number, kind in enumerate((ValueError, AttributeError)):
+            os.environ["PYTEST_CURRENT_TEST"] = f"test_{number}"
+
+            def my_pass(graph):
+                raise kind("'Node' has no attribute 'mine'")
+
+            try:
+                torch.compile(abs, options={"post_grad_custom_pre_pass": my_pass})(torch.ones(1))
+            except torch._dynamo.exc.BackendCompilerFailed as error:
+                print(type(error.inner_exception).__name__)
+    """)
+    assert run.stdout.split() == ["ValueError", "AttributeError"]
+    assert run.stderr.count(CHECKING) == 2 and run.stderr.count("The toolchain is sound") == 1
+
+
+RENAMES = {
+    "config": ("self.config", "self.settings"),
+    "wrapper": ("_TorchCompileInductorWrapper", "_InductorBackend"),
+}
+COMPILES = """
+    import tcprov, torch
+    print(tcprov.activate().status, flush=True)
+    for function in (lambda x: x @ x, lambda x: x @ x @ x):
+        print(torch.compile(function)(torch.ones(1, 1)).item())
+"""
+
+
+def install_torch_with_a_name_moved(machine, name):
+    before, after = RENAMES[name]
+    layer = lab.breakable_copy(lab.torch("2.14.1")[0], machine.folder / "moved")
+    users = layer.glob("torch/_dynamo/*.py") if name == "wrapper" else ()
+    for path in (layer / "torch/__init__.py", *users):
+        source = path.read_text()
+        if before in source:
+            path.unlink()
+            path.write_text(source.replace(before, after))
+    machine.python = str(lab.environment(machine.folder / "env", [layer], with_tcprov=True))
+
+
+@pytest.mark.parametrize("name", RENAMES)
+def test_a_torch_that_has_moved_a_name_runs_and_is_promised_no_fallback(machine, name):
+    install_torch_with_a_name_moved(machine, name)
+    run = machine.program(COMPILES)
+    assert run.stdout.split() == ["ready", "1.0", "1.0"]
+    assert run.stderr.count("The fallback is off") == 1
+    machine.env["PATH"] = "/nowhere"
+    report = machine.ensure()
+    assert report["status"] == "unusable" and "fallback-unavailable" in codes(report)
+    text = machine.tcprov("ensure", code=1).stdout
+    assert "no fallback" in text and "torch.compile will run" not in text
+
+
+# There is no GPU here, so a pass compiles a Triton kernel where Inductor would compile its own.
+MEETS_PTXAS = """
+    import os, sys, tcprov, torch, witness
+    if sys.argv[1:]:
+        tcprov.activate()
+
+    def compile_a_kernel(graph):
+        witness.compile_kernel(witness.total, 80)
+
+    x = torch.full((1, 1), 3.0, requires_grad=True)
+    y = torch.compile(lambda x: x @ x, options={"post_grad_custom_pre_pass": compile_a_kernel})(x)
+    y.backward()
+    print(y.item(), x.grad.item(), os.environ["TRITON_PTXAS_PATH"])
+"""
+
+
+def failing_on_one_kernel(path, real):
+    refusal = 'grep -qs "entry total" "$word" && echo "ptxas fatal   : no luck" >&2 && exit 255'
+    return script(path, f'for word; do {refusal}; done\nexec {real} "$@"')
+
+
+@pytest.fixture
+def picky(machine):
+    """Its ptxas passes the smoke test, and fails on the kernel of MEETS_PTXAS."""
+    machine.bundle = machine.install("3.4.0", "2.8.0", breakable=True) / "backends/nvidia/bin"
+    machine.target(80, "12.8")
+    ptxas = failing_on_one_kernel(machine.folder / "picky/ptxas", lab.ptxas("12.9"))
+    machine.env["TRITON_PTXAS_PATH"] = ptxas
+    return machine
+
+
+def test_another_ptxas_takes_over_from_one_that_fails_on_the_users_kernel(picky):
+    assert "no luck" in picky.program(MEETS_PTXAS, code=1).stderr
+    run = picky.program(MEETS_PTXAS, "guarded")
+    assert run.stdout.startswith("9.0 6.0 ") and "picky" not in run.stdout
+    assert "failed on one of this program's kernels" in run.stderr
+    assert "torch.compile will run" not in run.stderr and not picky.index.requests
+    assert picky.ensure()["env"] == {}  # other programs keep their ptxas
+
+
+@pytest.mark.parametrize("why", ["all fail", "pinned"])
+def test_with_no_other_ptxas_the_graph_falls_back_and_ptxas_is_quoted(picky, why):
+    if why == "pinned":
+        picky.env["TCPROV_PTXAS"] = picky.env["TRITON_PTXAS_PATH"]
+    else:
+        failing_on_one_kernel(picky.bundle / "ptxas", lab.ptxas("12.8"))
+    run = picky.program(MEETS_PTXAS, "guarded")
+    assert run.stdout.startswith("9.0 6.0 ") and "picky" in run.stdout
+    assert "torch.compile will run on aot_eager" in run.stderr and "no luck" in run.stderr
+    assert ("Now using" in run.stderr) == (why == "all fail") and not picky.index.requests
