@@ -105,7 +105,7 @@ COMPILES = """
 def install_torch_with_a_name_moved(machine, name):
     before, after = RENAMES[name]
     layer = lab.breakable_copy(lab.torch("2.14.1")[0], machine.folder / "moved")
-    users = layer.glob("torch/_dynamo/*.py") if name == "wrapper" else ()
+    users = layer.glob("torch/**/*.py") if name == "wrapper" else ()
     for path in (layer / "torch/__init__.py", *users):
         source = path.read_text()
         if before in source:

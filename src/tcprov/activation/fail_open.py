@@ -49,7 +49,7 @@ def run(guarded: Callable[[TorchCalls], Any], unguarded: Callable[[], Any]) -> A
 
 def report(cause: str) -> None:
     messages.warn_once(
-        f"tcprov cannot guard this torch's compiles ({cause}). The fallback is off, and Inductor "
+        f"This torch's compiles cannot be guarded ({cause}). The fallback is off, and Inductor "
         "runs as it would without the guard.\nhint: upgrade tcprov, or report this.",
         topic=__name__,
     )
