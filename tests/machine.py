@@ -79,6 +79,13 @@ def script(path, text):
     return path
 
 
+def ptxas_failing_on(kernel, path, real):
+    """Write a ptxas that refuses each kernel with that in its name, and otherwise runs `real`."""
+    is_refused = f'grep -qs -- "entry.*{kernel}" "$word"'
+    refusal = f'{is_refused} && echo "ptxas fatal   : no luck" >&2 && exit 255'
+    return script(path, f'for word; do {refusal}; done\nexec {real} "$@"')
+
+
 def files_under(folder):
     return sorted(path for path in Path(folder).rglob("*") if not path.is_dir())
 

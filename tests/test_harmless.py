@@ -8,7 +8,7 @@ import shutil
 import lab
 import pytest
 import ways
-from machine import codes, script
+from machine import codes, ptxas_failing_on
 
 CHECKING = "Testing the compiler toolchain"
 CHANGING_INPUTS = lab.ROOT / "tests/programs/changing_inputs.py"
@@ -143,17 +143,12 @@ MEETS_PTXAS = """
 """
 
 
-def failing_on_one_kernel(path, real):
-    refusal = 'grep -qs "entry total" "$word" && echo "ptxas fatal   : no luck" >&2 && exit 255'
-    return script(path, f'for word; do {refusal}; done\nexec {real} "$@"')
-
-
 @pytest.fixture
 def picky(machine):
     """Its ptxas passes the smoke test, and fails on the kernel of MEETS_PTXAS."""
     machine.bundle = machine.install("3.4.0", "2.8.0", breakable=True) / "backends/nvidia/bin"
     machine.target(80, "12.8")
-    ptxas = failing_on_one_kernel(machine.folder / "picky/ptxas", lab.ptxas("12.9"))
+    ptxas = ptxas_failing_on("total", machine.folder / "picky/ptxas", lab.ptxas("12.9"))
     machine.env["TRITON_PTXAS_PATH"] = ptxas
     return machine
 
@@ -172,7 +167,7 @@ def test_with_no_other_ptxas_the_graph_falls_back_and_ptxas_is_quoted(picky, why
     if why == "pinned":
         picky.env["TCPROV_PTXAS"] = picky.env["TRITON_PTXAS_PATH"]
     else:
-        failing_on_one_kernel(picky.bundle / "ptxas", lab.ptxas("12.8"))
+        ptxas_failing_on("total", picky.bundle / "ptxas", lab.ptxas("12.8"))
     run = picky.program(MEETS_PTXAS, "guarded")
     assert run.stdout.startswith("9.0 6.0 ") and "picky" in run.stdout
     assert "torch.compile will run on aot_eager" in run.stderr and "no luck" in run.stderr

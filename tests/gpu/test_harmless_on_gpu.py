@@ -3,7 +3,7 @@
 import lab
 import pytest
 import ways
-from machine import script
+from machine import ptxas_failing_on
 
 pytestmark = pytest.mark.gpu
 PROGRAMS = lab.ROOT / "tests/programs"
@@ -40,9 +40,7 @@ def test_a_healthy_gpu_sees_no_difference(gpu):
 @pytest.mark.parametrize("threads", ["1", "2"], ids=["in-process", "workers"])
 @pytest.mark.parametrize("is_pinned", [False, True], ids=["free", "pinned"])
 def test_a_ptxas_that_fails_on_one_of_the_users_kernels(gpu, is_pinned, threads):
-    refusal = 'grep -qs "entry.*erf" "$word" && echo "ptxas fatal   : no luck" >&2 && exit 255'
-    text = f'for word; do {refusal}; done\nexec {lab.ptxas("13.0")} "$@"'
-    ptxas = script(gpu.folder / "picky/ptxas", text)
+    ptxas = ptxas_failing_on("erf", gpu.folder / "picky/ptxas", lab.ptxas("13.0"))
     gpu.env.update(TRITON_PTXAS_PATH=ptxas, TORCHINDUCTOR_COMPILE_THREADS=threads)
     gpu.env["TCPROV_PTXAS"] = ptxas if is_pinned else None
     source = """
