@@ -39,7 +39,8 @@ def test_a_healthy_machine_is_left_alone(machine):
 def test_a_gpu_newer_than_the_bundle(machine, triton, gpu, variable, version):
     set_up(machine, triton, gpu, "13.0")
     assert machine.witness(gpu) is None
-    assert codes(repaired(machine, gpu, variable, version, True)) == ["ptxas-too-old-for-gpu"]
+    report = repaired(machine, gpu, variable, version, True)
+    assert codes(report) == ["ptxas-too-old-for-gpu", "wrong-results"]
 
 
 def test_a_toolkit_that_this_triton_rejects_is_passed_over(machine):
@@ -76,8 +77,9 @@ def test_a_cuda_12_driver_on_hopper_with_a_miscompile_that_has_no_cure_is_warned
     (machine.folder / "manifest.json").write_text(json.dumps(manifest))
     machine.env["TCPROV_MANIFEST"] = "manifest.json"
     report = repaired(machine, 90, SECOND, "12.9", False)
-    assert codes(report, "warning") == ["wrong-results"]
-    assert "update the NVIDIA driver to 580" in finding(report, "wrong-results")
+    [warning] = [found for found in report["findings"] if found["severity"] == "warning"]
+    assert warning["code"] == "wrong-results"
+    assert "update the NVIDIA driver to 580" in warning["hint"]
     machine.tcprov("ensure", "--strict", code=1)
     assert "wrong results" in machine.program("import tcprov; tcprov.activate()").stderr
 

@@ -20,6 +20,9 @@ def test_what_the_user_reads(spark):
         "tcprov: Downloading ptxas 12.9.86 (11.8 MB).\n"
         "Triton 3.4.0 bundles ptxas 12.8.93, which does not know this GPU (sm_121). "
         "Now using ptxas 12.9.86 from tcprov's cache.\n"
+        "For this GPU (sm_121), ptxas can miscompile Triton's packed 16-bit adds, so that ordinary "
+        "slicing gives wrong results (triton-lang/triton#11581). "
+        "Now using a workaround that splits each of them in two.\n"
         "Downloaded 11.8 MB. Triton compiled test kernels for sm_121 with ptxas 12.9.86; "
         "they were not run.\n"
         "To use it: call tcprov.activate(), start with `tcprov run -- ...`, "
@@ -34,7 +37,7 @@ def test_what_the_user_reads(spark):
 def test_env_in_a_real_shell(spark, shell):
     if not shutil.which(shell):
         pytest.skip(f"{shell} is not installed")
-    spark.install("3.6.0", name="other")  # needs no repair for sm_121
+    spark.install("3.6.0", name="other")  # its own ptxas knows sm_121
     spark.env.update(TCPROV_CACHE_DIR=spark.folder / AWKWARD, PY=spark.python, LANG="C.UTF-8")
 
     def evaluate(options):
@@ -42,8 +45,14 @@ def test_env_in_a_real_shell(spark, shell):
         return f"{command} | source" if shell == "fish" else f'eval "$({command})"'
 
     show = "printenv TRITON_PTXAS_PATH || echo unset"
-    steps = [evaluate("--python env --ptxas 12.9"), show, evaluate("--dry"), "echo unreached"]
-    lines = [*steps[:2], evaluate(""), show, "printenv TCPROV_MANAGED", f"{steps[2]} && {steps[3]}"]
+    lines = [
+        evaluate("--python env --ptxas 12.9"),
+        show,
+        evaluate("--no-workarounds"),  # which leaves nothing to repair
+        show,
+        "printenv TCPROV_MANAGED",
+        f"{evaluate('--dry')} && echo unreached",
+    ]
     first, second = spark.run(shell, "-c", "\n".join(lines), code=1).stdout.splitlines()
     assert AWKWARD in first and lab.version_of(first) == "12.9.86" and second == "unset"
     assert not (spark.folder / "pwned").exists()
@@ -86,15 +95,13 @@ def test_doctor_explains_and_changes_nothing(spark):
     assert not spark.cache.exists() and not spark.index.requests and not list(spark.home.iterdir())
 
 
-def test_doctor_on_a_healthy_machine_shows_advisories(machine):
-    machine.install("3.5.1")
-    machine.target(90, "12.8")
+def test_doctor_finds_nothing_to_repair_in_an_advisory(machine):
+    machine.install("3.8.0")
+    machine.target(100, "13.0")
+    machine.env["TCPROV_NO_WORKAROUNDS"] = "1"  # every GPU with an advisory would get the split
     report = machine.ensure(command="doctor", code=0)
-    assert (report["status"], report["proof"], codes(report)) == (
-        "ready",
-        "assembled",
-        ["advisory"],
-    )
+    assert (report["status"], report["proof"]) == ("ready", "assembled")
+    assert codes(report) == codes(report, "info") == ["wrong-results", "advisory"]
     assert machine.ensure("--smoke", command="doctor", code=0)["proof"] == "compiled"
 
 
@@ -105,7 +112,8 @@ def test_a_check_that_crashes_is_a_result_and_the_others_go_on(spark):
         tcprov.cli.main(["doctor", "--json"])
     """
     report = json.loads(spark.program(source, code=1).stdout)
-    assert set(codes(report)) == {"check-crashed", "ptxas-too-old-for-gpu"} and report["candidates"]
+    assert set(codes(report)) == {"check-crashed", "ptxas-too-old-for-gpu", "wrong-results"}
+    assert report["candidates"]
 
 
 def test_bench_times_the_users_work_and_says_why_a_backend_cannot(machine):
