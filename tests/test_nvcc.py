@@ -37,6 +37,12 @@ def bare(machine):
     return machine
 
 
+@pytest.fixture
+def ampere(bare):
+    """The same for sm_80, which needs no split of packed adds, and so is `ready` as it is."""
+    bare.target(80, "13.0")
+
+
 def hide_system_toolkit(machine):
     if not sys.base_prefix.startswith("/usr/local"):
         machine.mount(Path("/usr/local"), "ro")
@@ -141,6 +147,7 @@ def test_nvccs_wheels_beside_another_releases_headers(bare):
     assert "CUDA_HOME" not in report["env"] and codes(report, "error") == ["nvcc-unavailable"]
 
 
+@pytest.mark.usefixtures("ampere")
 def test_a_whole_toolkit_is_left_alone_and_given_a_compiler_that_it_accepts(bare):
     made = bare.ensure("--nvcc", env={"TCPROV_CACHE_DIR": "toolkit"})["env"]["CUDA_HOME"]
     home = Path(shutil.copytree(made, bare.folder / "cuda", symlinks=True))
@@ -148,7 +155,7 @@ def test_a_whole_toolkit_is_left_alone_and_given_a_compiler_that_it_accepts(bare
     (home / "nvcc").replace(home / "bin/nvcc")
     for name in ("libcublas.so", "libcurand.so"):
         shutil.copy(home / "lib64/stubs/libcublas.so", home / "lib64" / name)
-    bare.env.update(PATH=f"{home}/bin:/usr/bin", TCPROV_NO_SYSTEM="0", TORCH_CUDA_ARCH_LIST="9.0")
+    bare.env.update(PATH=f"{home}/bin:/usr/bin", TCPROV_NO_SYSTEM="0", TORCH_CUDA_ARCH_LIST="8.0")
     report = bare.ensure("--nvcc")
     assert (report["status"], report["env"], report["downloaded_bytes"]) == ("ready", {}, 0)
 
@@ -174,6 +181,7 @@ def only_compiler(machine, flags):
 
 
 @pytest.mark.parametrize("fault", ["rejected", pytest.param("absent", marks=pytest.mark.slow)])
+@pytest.mark.usefixtures("ampere")
 def test_the_supplied_gxx_serves_where_no_other_does(bare, fault):
     folder = only_compiler(bare, "-U__GNUC__ -D__GNUC__=99")
     if fault == "absent":
@@ -211,6 +219,7 @@ def test_new_glibc_headers_cost_no_download_of_a_compiler(bare, headers):
     assert "gxx_impl_linux-64" not in fetched(bare) and "NVCC_APPEND_FLAGS" not in report["env"]
 
 
+@pytest.mark.usefixtures("ampere")
 def test_a_missing_nvcc_forces_no_fallback_but_fails_strict(bare):
     report = bare.ensure("--nvcc", "--offline", "--strict", code=1)
     assert (report["status"], codes(report, "error")) == ("ready", ["nvcc-unavailable"])
@@ -240,6 +249,7 @@ def test_a_library_that_no_nvcc_at_hand_suits_is_named(bare):
     assert "release 12.9," in nvcc(bare, report, "", "--version").stdout
 
 
+@pytest.mark.usefixtures("ampere")
 def test_doctor_names_each_library_and_nothing_is_fetched_for_it(bare):
     bare.env["CUDA_HOME"] = "/nowhere"
     for module in ("flashinfer", "tilelang"):

@@ -77,7 +77,8 @@ def test_gpus_that_no_one_release_knows(machine):
     machine.install("3.5.1")
     machine.target("70 110", "13.0")
     report = machine.ensure()
-    assert codes(report) == ["gpus-need-different-ptxas"] and report["status"] == "repaired"
+    assert codes(report, "fixed") == codes(report) == ["gpus-need-different-ptxas", "wrong-results"]
+    assert report["status"] == "repaired"
     assert compiles(machine, 70, report["env"]) and compiles(machine, 110, report["env"])
 
 
