@@ -154,10 +154,11 @@ def test_inductor_uses_only_workers_that_split(machine, torch):
     source = """
         if __name__ == "__main__":
             tcprov.activate()
-            from torch._inductor.async_compile import AsyncCompile
             if sys.argv[1] == "lost":
                 sys.path[:] = [folder for folder in sys.path if not folder.endswith("carrier")]
                 del os.environ["PYTHONPATH"]
+            # torch 2.8 starts its workers during this import.
+            from torch._inductor.async_compile import AsyncCompile
             question = f"__import__('packed_adds').describe({os.environ['NVDISASM']!r}, 90)"
             print(AsyncCompile.process_pool().submit(eval, question).result()["is_packed"])
             compiler = AsyncCompile()
