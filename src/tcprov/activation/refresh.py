@@ -9,6 +9,7 @@ from __future__ import annotations
 import gc
 import os
 import re
+import shutil
 import sys
 from collections.abc import Iterable, Mapping
 from types import FunctionType
@@ -82,8 +83,12 @@ def _update_cache_key_tag(former: str) -> None:
 
 
 def stop_precompiling_if_asked() -> None:
-    """torch 2.11 does not read this variable, and no release applies it to AOTInductor."""
-    if os.environ.get(_PRECOMPILE_HEADERS) == "0":
+    """Turn precompiled headers off where they cannot work, for want of openssl.
+
+    torch 2.11 does not read the variable, and no release applies it to AOTInductor. These settings
+    are part of Inductor's cache key, so a user's own variable alone must not change them.
+    """
+    if os.environ.get(_PRECOMPILE_HEADERS) == "0" and not shutil.which("openssl"):
         _set_config(_INDUCTOR_CONFIG, "cpp_cache_precompile_headers", False)
         _set_config(_INDUCTOR_CONFIG, "aot_inductor.precompile_headers", False)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import os
+import shutil
 import sys
 import types
 from typing import Any
@@ -70,7 +71,8 @@ def compiled(device: str, gpu: int | None) -> dict[str, Any]:
 
     torch._dynamo.reset()
     backend = request["backend"]
-    if os.environ.get("TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS") == "0":
+    is_turned_off = os.environ.get("TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS") == "0"
+    if is_turned_off and not shutil.which("openssl"):
         config: Any = importlib.import_module("torch._inductor.config")
         if hasattr(config, "cpp_cache_precompile_headers"):
             config.cpp_cache_precompile_headers = False  # as the guard does, for an older torch
