@@ -128,7 +128,7 @@ def test_the_triton_that_this_process_imports_is_served(machine, how):
         run = machine.run(machine.python, "-E", "-c", source, env={"PYTHONPATH": healthy})
     else:
         machine.install("3.6.0")
-        assert machine.ensure()["status"] == "ready"
+        assert codes(machine.ensure(), "fixed") == ["wrong-results"]  # its ptxas fits
         (machine.folder / "triton").symlink_to(in_need / "triton")
         run = machine.run(machine.python, "-c", source)
         assert f"imports Triton from {machine.folder}/triton" in run.stderr

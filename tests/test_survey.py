@@ -165,9 +165,8 @@ def test_a_wait_for_the_drivers_jit_is_not_a_hang(machine):
 
 
 def test_triton_absent(machine):
-    machine.install()
+    machine.install(torch="2.8.0")
     machine.target(80, "12.8")
-    fake_torch(machine)
     report = machine.ensure()
     assert report["status"] == "fallback" and "pip install triton==3.4.0" in finding(
         report, "triton-missing"

@@ -163,5 +163,8 @@ for case in [globals()[name] for name in sys.argv[2:]] or CASES:
     counters.clear()
     seen = {"values": [value.tolist() for value in case()]}
     seen.update((name, dict(counters[name])) for name in COUNTERS)
+    if case is compiled_autograd:
+        # Dynamo is handed some 900 frames of torch's own here, and no two runs agree on how many.
+        del seen["frames"], seen["unimplemented"]
     seen["caches"] = {name: n for name, n in counters["inductor"].items() if "fxgraph" in name}
     print(case.__name__, json.dumps(seen, sort_keys=True), flush=True)
