@@ -18,11 +18,14 @@ import tempfile
 import zipfile
 from collections import defaultdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from urllib.parse import urljoin
 
+import requests
 from conda_package_streaming.package_streaming import stream_conda_component
 from packaging.version import Version
-from unearth import Link, PackageFinder
+
+from tcprov.supply.index_pages import JSON_TYPE, default_index
 
 HERE = Path(__file__).parent
 MACHINES = ("x86_64", "aarch64")
@@ -65,31 +68,41 @@ Json = dict[str, Any]
 Key = tuple[str, str, Version]
 
 
+class Link(NamedTuple):
+    filename: str
+    url: str
+    sha256: str
+
+
+def get(url: str, accept: str = "*/*") -> requests.Response:
+    response = requests.get(url, headers={"Accept": accept}, timeout=60)
+    response.raise_for_status()
+    return response
+
+
 class Index:
     def __init__(self, keep: Path) -> None:
-        self.finder = PackageFinder(ignore_compatibility=True)
         self.keep = keep
         keep.mkdir(parents=True, exist_ok=True)
 
     def wheels(self, package: str, machine: str) -> list[tuple[Version, Link]]:
         """Real releases: no placeholder, release candidate or yanked file."""
         tag = "win_amd64" if machine == "windows" else rf"manylinux\w*_{machine}"
-        found = [
-            (Version(str(candidate.version)), candidate.link)
-            for candidate in self.finder.find_all_packages(package)
-            if re.search(rf"{tag}\b.*\.whl$", candidate.link.filename)
+        page = get(f"{default_index()}/{package}/", JSON_TYPE)
+        links = [
+            Link(file["filename"], urljoin(page.url, file["url"]), file["hashes"]["sha256"])
+            for file in page.json()["files"]
+            if re.search(rf"{tag}\b.*\.whl$", file["filename"]) and not file.get("yanked")
         ]
-        final = [(version, link) for version, link in found if not version.is_prerelease]
-        return sorted(final, key=lambda pair: (pair[0], pair[1].filename))
+        found = [(Version(link.filename.split("-")[1]), link) for link in links]
+        return sorted((version, link) for version, link in found if not version.is_prerelease)
 
     def fetch(self, link: Link) -> Path:
         path = self.keep / link.filename
         if not path.exists():
             print("fetching", link.filename, flush=True)
-            response = self.finder.session.get(link.url_without_fragment)
-            response.raise_for_status()
-            path.write_bytes(response.content)
-        if sha256(path.read_bytes()) not in (link.hash_option or {})["sha256"]:
+            path.write_bytes(get(link.url).content)
+        if sha256(path.read_bytes()) != link.sha256:
             raise SystemExit(f"{path} does not have the hash that the index gives")
         return path
 
@@ -227,7 +240,7 @@ def solve(platform: str, *specs: str) -> list[Json]:
 
 
 def describe_conda_package(index: Index, record: Json) -> Json:
-    path = index.fetch(Link(f"{record['url']}#sha256={record['sha256']}"))
+    path = index.fetch(Link(record["fn"], record["url"], record["sha256"]))
     return {
         "package": record["name"],
         "file": f"{record['subdir']}/{record['fn']}",

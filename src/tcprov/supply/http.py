@@ -195,6 +195,8 @@ class Client:
         socket.create_connection((first_hop.hostname, port), CONNECT_SECONDS).close()
 
     def body(self, response: requests.Response) -> Iterator[bytes]:
+        # urllib3 1.26 would take a cut body for a whole one, and an index page has no hash.
+        response.raw.enforce_content_length = True
         with response:
             try:
                 yield from response.iter_content(CHUNK_BYTES)
@@ -236,6 +238,11 @@ def _connection_error(url: str, error: Exception) -> SupplyError:
         reason = re.search(r"\[Errno -?\d+\] ([A-Za-z ]+)", text)
         cause = reason[1].strip().lower() if reason else "the connection was closed"
         return SupplyError(f"{origin} cannot be reached ({cause})", attempts=3)
+    if "check_hostname requires server_hostname" in text:
+        return SupplyError(
+            f"https to an IP address, as for {origin}, needs urllib3 2 or later; "
+            "use the server's name, or run `pip install 'urllib3>=2'`"
+        )
     if isinstance(error, ValueError):
         return SupplyError(f"{public(url)}, or the proxy for it, is not a usable URL")
     return SupplyError(f"a certificate file named for {origin} cannot be read")

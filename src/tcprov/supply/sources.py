@@ -10,20 +10,19 @@ import os
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 from tcprov.manifest import Artifact
 from tcprov.warm.settings import Settings
 
-from . import installers
+from . import index_pages, installers
 from .errors import SupplyError, public
 from .http import Client, retrying
 from .logins import Logins
 
 NVIDIA_ARCHIVES = "https://developer.download.nvidia.com/compute/cuda/redist"
 MAX_PAGE_BYTES = 32 << 20
-_INDEX_JSON = "application/vnd.pypi.simple.v1+json"
 
 Location = str | Path  # a URL, or a file on this machine
 
@@ -36,19 +35,6 @@ def _location(text: str) -> Location:
 
 def _join(base: Location, path: str) -> Location:
     return base / path if isinstance(base, Path) else f"{base.rstrip('/')}/{path}"
-
-
-def _links(url: str, content: bytes, kind: str) -> dict[str, str]:
-    from unearth import Link, collector
-
-    page = collector.IndexPage(Link(url), content, "latin-1", kind)
-    parse = collector.parse_json_response if "json" in kind else collector.parse_html_page
-    try:
-        urls = [link.url_without_fragment for link in parse(page)]
-        # unearth's own `filename` ends at an @ in the path.
-        return {unquote(urlsplit(link).path).rpartition("/")[2]: link for link in urls}
-    except (ValueError, AttributeError, TypeError):
-        return {}
 
 
 class Sources:
@@ -111,18 +97,12 @@ class Sources:
         for client in self._clients:
             client.close()
 
-    @cached_property
-    def _default_index(self) -> str:
-        from unearth import PackageFinder
-
-        return PackageFinder().sources[0]["url"]
-
     def _pages_for(self, artifact: Artifact) -> Iterator[Location]:
         yield from self._folders
         if artifact.kind == "wheel":
             yield from (_join(index, f"{artifact.package}/") for index in self._indexes)
             if self._uses_default and not self.offline:
-                yield _join(self._default_index, f"{artifact.package}/")
+                yield _join(index_pages.default_index(), f"{artifact.package}/")
 
     def locate(self, artifact: Artifact, errors: list[SupplyError]) -> Iterator[Location]:
         """Each place that has the file. Why the others do not is added to `errors`."""
@@ -156,18 +136,18 @@ class Sources:
         if isinstance(page, Path):
             index = page / "index.html" if os.path.isdir(page) else page
             if os.path.isfile(index) and index.stat().st_size < MAX_PAGE_BYTES:
-                return _links(index.absolute().as_uri(), index.read_bytes(), "text/html")
+                return index_pages.links(index.absolute().as_uri(), index.read_bytes(), "text/html")
             if os.path.isdir(page):
                 return {}
             raise SupplyError(f"the folder {page} does not exist", is_absent=True)
-        response = self.client.get(page, {"Accept": f"{_INDEX_JSON}, text/html;q=0.1"})
+        response = self.client.get(page, {"Accept": f"{index_pages.JSON_TYPE}, text/html;q=0.1"})
         content = bytearray()
         for chunk in self.client.body(response):
             content += chunk
             if len(content) > MAX_PAGE_BYTES:
                 raise SupplyError(f"{public(page)} is too large to be an index page")
         kind = response.headers.get("Content-Type", "")
-        links = _links(response.url, bytes(content), kind)
+        links = index_pages.links(response.url, bytes(content), kind)
         lists_files = any(name.endswith((".whl", ".tar.gz", ".tar.xz", ".conda")) for name in links)
         if not lists_files and (b"<form" in content.lower() or links or "json" not in kind):
             message = f"{public(page)} sent a page that lists no packages: is it a sign-in page?"
