@@ -1,11 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
+PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadgroup
 TOOLS := build/conda-tools
 # The device that runs `test-gpu` brings its own torch, so its interpreter is named.
 GPU_PYTHON ?= python3
 
-.PHONY: run test-quick test test-all test-gpu test-windows lint conda matrix bench
+.PHONY: run test-quick test test-rest test-full test-all test-gpu test-windows lint conda matrix bench
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -19,10 +20,17 @@ test-quick: $(READY)
 	$(BIN)/pytest -q tests/unit
 
 test: $(READY)
-	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadgroup -m 'not slow and not gpu'
+	$(PYTEST) -m 'essential and not slow'
+
+# CI runs `test` first, and then this, which together make `test-full`.
+test-rest: $(READY)
+	$(PYTEST) -m 'not essential and not slow and not gpu'
+
+test-full: $(READY)
+	$(PYTEST) -m 'not slow and not gpu'
 
 test-all: $(READY)
-	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadgroup -m 'not gpu'
+	$(PYTEST) -m 'not gpu'
 
 test-gpu:
 	$(GPU_PYTHON) -m pytest -q -n auto --maxprocesses 10 -m gpu tests/gpu

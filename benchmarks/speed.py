@@ -59,7 +59,8 @@ def emptier(*folders):
 
 def install_wheel(machine):
     """As a user has it: no editable install's path hooks in the baseline."""
-    machine.python = str(lab.environment(machine.folder / "env", lab.triton("3.4.0")))
+    layers = lab.triton("3.4.0", as_published=True)
+    machine.python = str(lab.environment(machine.folder / "env", layers))
     command = [lab.UV, "pip", "install", "-q", "--compile-bytecode", "--python", machine.python]
     subprocess.run([*command, lab.ROOT], check=True)
     return Path(machine.python).with_name("tcprov")
@@ -231,7 +232,8 @@ def main():
             inherit(machine)
             return on_gpu(machine) if arguments.gpu else first_start(machine, "cuda")
         on_cpu = Machine(Path(tempfile.mkdtemp(dir=folder)), index)
-        on_cpu.install("3.8.0", "2.14.1")
+        layers = [*lab.triton("3.8.0", as_published=True), *lab.torch("2.14.1")]
+        on_cpu.python = str(lab.environment(on_cpu.folder / "env", layers, with_tcprov=True))
         first_start(on_cpu, "cpu")
         machine.target("sm_121", "13.0")
         tcprov = install_wheel(machine)

@@ -27,18 +27,18 @@ requirements:
     - pip
   run:
     - python >=3.10
-    - click >=8.1
-    - conda-package-streaming >=0.13
-    - filelock >=3.13
-    - packageurl-python >=0.17.6
-    - packaging >=22
-    - platformdirs >=3
-    - requests >=2.32.3
-    - ruamel.yaml >=0.19.1
-    - tomli >=2
-    - truststore >=0.10
-    - unearth >=0.17
-    - urllib3 >=2
+    - click >=8.0
+    - conda-package-streaming >=0.5
+    - filelock >=3.3
+    - packageurl-python >=0.17.3
+    - packaging >=21.0
+    - platformdirs >=2.4
+    - requests >=2.31,!=2.32.0,!=2.32.1,!=2.32.2
+    - ruamel.yaml >=0.17
+    - tomli >=1.2
+    # A noarch package has one list for every Python, so it takes the floor that 3.13 needs.
+    - truststore >=0.9
+    - urllib3 >=1.26.5
 
 about:
   summary: Makes torch.compile and Triton work on the machine you have

@@ -1,10 +1,12 @@
 import os
+import shlex
 import shutil
 import subprocess
+import sys
 
 import lab
 import pytest
-from machine import Machine
+from machine import Machine, script
 from server import Index
 
 
@@ -17,6 +19,21 @@ def pytest_runtest_makereport(item, call):
     return report
 
 
+def pytest_itemcollected(item):
+    if item.path.parent.name == "unit":
+        item.add_marker("essential")
+
+
+@pytest.fixture(scope="session")
+def caching_gxx(tmp_path_factory, worker_id):
+    """A g++ that keeps Inductor's builds for the length of this run, for all of its workers."""
+    own = tmp_path_factory.getbasetemp()
+    cache = (own if worker_id == "master" else own.parent) / "gxx-cache"
+    cache.mkdir(exist_ok=True)
+    command = [sys.executable, "-IS", str(lab.ROOT / "tests/programs/caching_gxx.py"), str(cache)]
+    return script(own / "caching-gxx/g++", f'exec {shlex.join(command)} "$@"')
+
+
 @pytest.fixture
 def index():
     with Index() as server:
@@ -24,9 +41,17 @@ def index():
 
 
 @pytest.fixture
-def machine(tmp_path, index):
-    yield Machine(tmp_path, index)
+def machine(tmp_path, index, caching_gxx):
+    yield Machine(tmp_path, index, caching_gxx)
     shutil.rmtree(tmp_path, ignore_errors=True)  # toolkits add up to gigabytes
+
+
+@pytest.fixture(params=[pytest.param("newest", marks=pytest.mark.essential), "oldest"])
+def dependencies(request, machine):
+    """Runs a test twice: with tcprov's dependencies as they are installed, and at their floors."""
+    if request.param == "oldest":
+        machine.env["PYTHONPATH"] = lab.oldest_dependencies()
+    return request.param
 
 
 @pytest.fixture(scope="session")
@@ -42,7 +67,8 @@ def built(tmp_path_factory):
 
 @pytest.fixture
 def mounts():
-    if subprocess.run(["unshare", "-rm", "mount", "-t", "tmpfs", "tmpfs", "/mnt"]).returncode:
+    unshare, mount = lab.program("unshare"), lab.program("mount")
+    if subprocess.run([unshare, "-rm", mount, "-t", "tmpfs", "tmpfs", "/mnt"]).returncode:
         pytest.skip("this machine allows no private mounts")
 
 

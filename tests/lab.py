@@ -12,9 +12,14 @@ import sys
 import tempfile
 import unittest
 import zipfile
+import zlib
 from pathlib import Path
 
 import filelock
+import requests
+import tomli
+
+from tcprov.supply import index_pages
 
 ROOT = Path(__file__).resolve().parent.parent
 KEPT = Path(os.environ.get("TCPROV_TEST_CACHE") or Path.home() / ".cache/tcprov-tests")
@@ -50,6 +55,21 @@ def call(*command, **named):
     run = subprocess.run(command, env=MACHINE_ENV, capture_output=True, text=True, **named)
     assert run.returncode == 0, run.stdout[-2000:] + run.stderr[-2000:]
     return run.stdout
+
+
+def program(name):
+    """Return the path of a program that not every machine has, or skip the test."""
+    path = shutil.which(name)
+    if not path:
+        raise unittest.SkipTest(f"needs {name}")
+    return path
+
+
+def qemu():
+    """Return the command that starts a program for aarch64, or skip the test."""
+    if not os.path.isdir("/usr/aarch64-linux-gnu/lib"):
+        raise unittest.SkipTest("needs libc6-arm64-cross")
+    return [program("qemu-aarch64"), "-L", "/usr/aarch64-linux-gnu"]
 
 
 def conda_tool(name, *specs):
@@ -89,9 +109,43 @@ def layer(requirement, deps=False, python=OWN_PYTHON):
     return kept(f"layers/{python}/{requirement.replace('==', '-').replace(' ', '+')}", install)
 
 
-def triton(version, python=OWN_PYTHON):
-    """The layers that this Triton needs in order to import."""
-    layers = [layer(f"triton=={version}", python=python)]
+def dependencies():
+    return tomli.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+
+
+def floors():
+    """Return tcprov's requirements, each pinned to the oldest release that it allows."""
+    return [requirement.replace(">=", "==", 1) for requirement in dependencies()]
+
+
+def oldest_dependencies():
+    """Return a layer with tcprov's dependencies at their floors."""
+    pins = [*floors(), "idna==3.4"]
+
+    def install(path):
+        options = ["--no-config", "--compile-bytecode", "--python", sys.executable]
+        call(UV, "pip", "install", *options, "--target", path, *pins)
+
+    return kept(f"layers/{OWN_PYTHON}/oldest-{zlib.crc32(repr(pins).encode())}", install)
+
+
+def _stripped_triton(version, python):
+    """Triton hashes libtriton.so in every process, and two thirds of that file are symbols."""
+
+    def install(path):
+        options = ["--no-config", "--compile-bytecode", "--python", interpreter(python)]
+        call(UV, "pip", "install", *options, "--no-deps", "--target", path, f"triton=={version}")
+        library = path / "triton/_C/libtriton.so"
+        call(program("strip"), library, "-o", path / "stripped")  # uv's cache shares the original
+        (path / "stripped").replace(library)
+
+    return kept(f"layers/{python}/triton-{version}-stripped", install)
+
+
+def triton(version, python=OWN_PYTHON, as_published=False):
+    """The layers that this Triton needs in order to import. Benchmarks need `as_published`."""
+    own = layer(f"triton=={version}", python=python) if as_published else None
+    layers = [own or _stripped_triton(version, python)]
     if version < "3.3":
         layers.append(layer("setuptools==75.1.0 filelock", python=python))
     if "2.2" <= version < "3":
@@ -145,10 +199,15 @@ def tool(name, version="", machine="x86_64"):
     return [t for t in matching if f"{t['version']}.".startswith(f"{version}.".lstrip("."))][-1]
 
 
-def _save(finder, url, path):
-    with finder.session.get_stream(url) as response, path.open("wb") as file:
-        response.raise_for_status()
-        file.writelines(response.iter_bytes())
+def _get(url):
+    response = requests.get(url, stream=True, timeout=300)
+    response.raise_for_status()
+    return response
+
+
+def _save(url, path):
+    with _get(url) as response, path.open("wb") as file:
+        file.writelines(response.iter_content(1 << 20))
 
 
 def wheel(filename):
@@ -156,13 +215,10 @@ def wheel(filename):
     package = filename.split("-")[0].replace("_", "-")
 
     def download(path):
-        from unearth import PackageFinder
-
-        index = MACHINE_ENV.get("PIP_INDEX_URL")
-        finder = PackageFinder(index_urls=[index] if index else (), ignore_compatibility=True)
-        links = (found.link for found in finder.find_all_packages(package, allow_yanked=True))
-        link = next(link for link in links if link.filename == filename)
-        _save(finder, link.url, path)
+        index = MACHINE_ENV.get("PIP_INDEX_URL") or index_pages.default_index()
+        page = _get(f"{index.rstrip('/')}/{package}/")
+        links = index_pages.links(page.url, page.content, page.headers["Content-Type"])
+        _save(links[filename], path)
 
     return kept(f"wheels/{filename}", download)
 
@@ -171,11 +227,9 @@ def conda_package(path):
     """A package that the manifest names, such as noarch/NAME.conda, from conda-forge."""
 
     def download(destination):
-        from unearth import PackageFinder
-
         from tcprov.supply.conda import default_channel
 
-        _save(PackageFinder(), f"{default_channel()}/{path}", destination)
+        _save(f"{default_channel()}/{path}", destination)
 
     return kept(f"wheels/{path.rsplit('/', 1)[-1]}", download)
 
@@ -199,8 +253,8 @@ def ptxas(version):
 
 
 def nvdisasm():
-    """The newest Triton's disassembler, which reads the cubins of every ptxas."""
-    return triton("3.9.0")[0] / "triton/backends/nvidia/bin/nvdisasm"
+    """Return NVIDIA's newest disassembler. Triton's own does not know every GPU."""
+    return layer("nvidia-cuda-nvdisasm==13.5.37") / "nvidia/cu13/bin/nvdisasm"
 
 
 def version_of(ptxas_path):

@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 import textwrap
 import unittest
 from pathlib import Path
@@ -13,6 +14,7 @@ from pathlib import Path
 import lab
 
 TCPROV = [sys.executable, "-m", "tcprov"]
+SYSTEM_PATH = "/usr/bin:/bin"
 # Spares Inductor half a minute of trial builds on the CPU.
 QUICKER = {"TORCHINDUCTOR_VEC_ISA_OK": "1", "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS": "0"}
 # What every first launch does before any kernel: build Triton's C module, and load it.
@@ -107,16 +109,25 @@ def hide_headers(machine, python):
     return include
 
 
+def needs_compilers():
+    """Skip the test unless this machine is healthy: tests break what they need broken."""
+    if not all(shutil.which(name, path=SYSTEM_PATH) for name in ("gcc", "g++", "openssl")):
+        raise unittest.SkipTest("needs gcc, g++ and openssl in /usr/bin")
+    if not Path(sysconfig.get_path("include"), "Python.h").exists():
+        raise unittest.SkipTest("needs Python's headers")
+
+
 class Machine:
-    def __init__(self, folder, index):
+    def __init__(self, folder, index, gxx=Path("/usr/bin/g++")):
         self.folder, self.index = folder, index
+        self.gxx = gxx  # the one that Inductor finds
         self.home, self.cache = folder / "home", folder / "cache"
         self.home.mkdir()
         (folder / "tmp").mkdir()
         self.python = sys.executable
         self.prefix = []  # a command that every process is started through
         self.env = {
-            "PATH": "/usr/bin:/bin",
+            "PATH": SYSTEM_PATH,
             "HOME": str(self.home),
             "TMPDIR": str(folder / "tmp"),
             "TCPROV_CACHE_DIR": str(self.cache),
@@ -126,11 +137,17 @@ class Machine:
 
     def install(self, triton=None, torch=None, breakable=False, name="env", python=lab.OWN_PYTHON):
         """Make the served environment, with tcprov in it; returns Triton's folder."""
+        needs_compilers()
+        if torch and self.env["PATH"] == SYSTEM_PATH:
+            self.env["PATH"] = f"{self.gxx.parent}:{SYSTEM_PATH}"
         layers = lab.triton(triton, python) if triton else []
         layers[1:1] = lab.torch(torch, python) if torch else []
         if breakable:
             layers[0] = lab.breakable_copy(layers[0], self.folder / f"{name}-triton")
         self.python = str(lab.environment(self.folder / name, layers, True, python))
+        if torch:  # collecting garbage takes a sixth of the time of torch's import
+            rarely = "import gc; gc.set_threshold(200_000)"
+            (lab.site_packages(self.python) / "1-garbage.pth").write_text(rarely)
         return layers[0] / "triton" if triton else None
 
     def use_debians_python(self):

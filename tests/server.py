@@ -56,14 +56,17 @@ class Handler(BaseHTTPRequestHandler):
             elif str(fault).startswith("http"):
                 self.answer(302, location=fault + path)
             elif is_page:
-                self.send_page("" if feed in index.empty_feeds else path.split("/")[-2])
+                self.send_page("" if feed in index.empty_feeds else path.split("/")[-2], fault)
             else:
                 self.send_file(path.rsplit("/", 1)[-1], fault)
 
-    def send_page(self, package):
+    def send_page(self, package, fault):
         names = [name for name, owner in self.server.wheels.items() if owner == package]
         links = "".join(f'<a href="../../files/{name}">{name}</a>' for name in names)
-        self.answer(200 if names else 404, links.encode(), content_type="text/html")
+        headers = {"content_type": "text/html", "Content-Length": len(links)}
+        if fault == "cut":  # after its first link, so that it still looks like a page
+            links, self.close_connection = links[: links.index("</a>")], True
+        self.answer(200 if names else 404, links.encode(), **headers)
 
     def send_file(self, name, fault):
         index = self.server
@@ -120,7 +123,9 @@ class Index(ThreadingHTTPServer):
                 client_authority.configure_trust(context)
                 context.verify_mode = ssl.CERT_REQUIRED
             self.socket = context.wrap_socket(self.socket, server_side=True)
-        self.origin = f"http{'s' * bool(certificate)}://127.0.0.1:{self.server_port}"
+        self.origin = (
+            f"{'https://localhost' if certificate else 'http://127.0.0.1'}:{self.server_port}"
+        )
         self.url, self.channel = f"{self.origin}/simple", f"{self.origin}/conda-forge"
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 

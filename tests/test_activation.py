@@ -37,6 +37,7 @@ def test_a_late_change_is_used_and_reuses_no_cached_kernel(machine, triton):
     assert run.stdout == "True\n" and len(cubins) == 2
 
 
+@pytest.mark.essential
 def test_after_a_failed_compile_from_several_threads_and_twice(spark):
     run = spark.program("""
         import contextlib, io, os, tcprov, witness
@@ -56,6 +57,7 @@ def test_after_a_failed_compile_from_several_threads_and_twice(spark):
     assert run.stdout == "failed\nrepaired\nTrue True\n" and run.stderr.count("Testing the") == 1
 
 
+@pytest.mark.essential
 def test_ensure_leaves_the_process_alone_and_strict_raises(spark):
     run = spark.program("""
         import logging, os, tcprov

@@ -11,6 +11,7 @@ import pytest
 from machine import TCPROV, codes, files_under, finding, script
 
 
+@pytest.mark.essential
 def test_prune_and_clean_delete_only_tcprovs_own_files(spark):
     used = Path(spark.ensure()["env"]["TRITON_PTXAS_PATH"])
     asked_for = Path(spark.tcprov("install", "ptxas==11.8").stdout.strip())

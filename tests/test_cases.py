@@ -1,6 +1,7 @@
 """Machines that people have reported, on the real Triton release, judged by the witness."""
 
 import json
+import os
 import shutil
 
 import lab
@@ -25,6 +26,7 @@ def repaired(machine, gpu, variable, version, downloads):
     return report
 
 
+@pytest.mark.essential
 def test_a_healthy_machine_is_left_alone(machine):
     set_up(machine, "3.8.0", 80, "13.0")
     report = machine.ensure()
@@ -197,8 +199,24 @@ def test_a_triton_newer_than_the_manifest_is_asked(machine):
     repaired(machine, 90, SECOND, "12.9", False)  # by 3.8's rules it would be the first variable
 
 
+@pytest.mark.essential
 def test_a_pinned_ptxas(spark):
     assert codes(spark.ensure("--ptxas", "bundled"), "error") == ["ptxas-pin-unfit"]
     report = spark.ensure("--ptxas", "12.4", "--arch", "80")
     assert spark.witness(80, report).startswith("12.4")
     assert spark.witness(121, spark.ensure("--ptxas", lab.ptxas("12.9"))) == "12.9.86"
+
+
+def test_a_folder_from_pip_download_with_another_release_that_fits(machine):
+    machine.install("3.5.1")
+    machine.target(121, "13.0")
+    pip = [machine.python, "-m", "pip", "--isolated", "download", "--no-deps", "-d", "wheels"]
+    machine.run(
+        *pip,
+        "-i",
+        machine.index.url,
+        "nvidia-cuda-nvcc==13.0.88",
+        env={"PIP_CONFIG_FILE": os.devnull},
+    )
+    report = machine.ensure(env={"TCPROV_FIND_LINKS": "wheels", "TCPROV_INDEX_URL": None})
+    assert machine.witness(121, report) == "13.0.88"

@@ -1,7 +1,6 @@
 """What `ensure`, `env`, `run`, `doctor` and `bench` print and return."""
 
 import json
-import shutil
 import signal
 
 import lab
@@ -13,6 +12,7 @@ from tcprov.engine import benchmark
 AWKWARD = 'it\'s "a" $(touch pwned) `x` \\ é 日本'
 
 
+@pytest.mark.essential
 def test_what_the_user_reads(spark):
     run = spark.tcprov("ensure")
     assert run.stderr + run.stdout == (
@@ -35,9 +35,9 @@ def test_what_the_user_reads(spark):
 
 @pytest.mark.parametrize("shell", ["bash", "zsh", "dash", "fish"])
 def test_env_in_a_real_shell(spark, shell):
-    if not shutil.which(shell):
-        pytest.skip(f"{shell} is not installed")
-    spark.install("3.6.0", name="other")  # its own ptxas knows sm_121
+    lab.program(shell)
+    spark.install("3.6.0", name="other")
+    spark.target(80, "13.0")  # so that only the pinned ptxas calls for a variable
     spark.env.update(TCPROV_CACHE_DIR=spark.folder / AWKWARD, PY=spark.python, LANG="C.UTF-8")
 
     def evaluate(options):
@@ -48,7 +48,7 @@ def test_env_in_a_real_shell(spark, shell):
     lines = [
         evaluate("--python env --ptxas 12.9"),
         show,
-        evaluate("--no-workarounds"),  # which leaves nothing to repair
+        evaluate(""),
         show,
         "printenv TCPROV_MANAGED",
         f"{evaluate('--dry')} && echo unreached",
@@ -58,6 +58,7 @@ def test_env_in_a_real_shell(spark, shell):
     assert not (spark.folder / "pwned").exists()
 
 
+@pytest.mark.essential
 def test_run_becomes_the_command(spark):
     echo = 'cat; printf "%s|" "$@"; echo "$TRITON_PTXAS_PATH"; exit 7'
     with (lab.ROOT / "LICENSE").open() as stdin:

@@ -17,7 +17,8 @@ OTHERS = {
 
 def combinations():
     for way in ways.WAYS:
-        yield pytest.param(USUAL, "aot_eager", way, id=f"2.14-aot_eager-{way}")
+        marks = pytest.mark.essential if way == "activate" else ()
+        yield pytest.param(USUAL, "aot_eager", way, id=f"2.14-aot_eager-{way}", marks=marks)
         marks = () if way == "run" else slow
         yield pytest.param(USUAL, "eager", way, id=f"2.14-eager-{way}", marks=marks)
     for name, releases in OTHERS.items():
@@ -37,6 +38,7 @@ def test_training_equals_a_healthy_machines(machine, releases, fallback, way):
     assert run.stderr.count("torch.compile will run") == (way != "report.env")
 
 
+@pytest.mark.essential
 def test_that_training_fails_without_tcprov(no_cxx):
     run = no_cxx.run(no_cxx.python, ways.TRAINING, "cpu", "batch_norm", code=1)
     assert "InvalidCxxCompiler" in run.stderr

@@ -19,6 +19,7 @@ STORED = lab.ROOT / "tests/formats/1"
 ADDITIONS = lab.ROOT / "tests/formats/1-additions"
 
 
+@pytest.mark.essential
 def test_a_receipt_an_entry_and_a_manifest_open():
     _, receipt = receipts.load(str(STORED / "receipt.json"))
     assert receipt.report.ptxas[0].version == "12.9.86" and receipt.folders.used == ["TMPDIR"]
@@ -75,7 +76,7 @@ def restore_additions(machine, triton):
     exported = (ADDITIONS / "env-another-target.sh").read_text()
     _, recorded_time = json.loads(exported.split("TCPROV_TARGETS='")[1].split("';")[0])["triton"]
     changes = {
-        "/srv/layers": module.resolve().parents[2],
+        f"/srv/layers/triton-{triton}": module.resolve().parents[1],
         "/srv/cache": machine.cache,
         "/srv/tool/lib/python3.11/site-packages": lab.ROOT / "src",
         **{f"/srv/{name}/bin/python": machine.python for name in ("a", "b", "tool")},

@@ -44,12 +44,13 @@ def cpu(machine):
     """Healthy, with a g++ that a program can break by making the file `broken`."""
     machine.install(torch="2.14.1")
     broken = machine.folder / "broken"
-    text = f'[ -e {broken} ] && echo "cannot execute cc1plus" >&2 && exit 1\nexec /usr/bin/g++ "$@"'
-    script(machine.folder / "bin/g++", f"PATH=/usr/bin\n{text}")
+    refusal = f'[ -e {broken} ] && echo "cannot execute cc1plus" >&2 && exit 1'
+    script(machine.folder / "bin/g++", f'{refusal}\nPATH=/usr/bin exec {machine.gxx} "$@"')
     machine.env.update(QUICKER, PATH=machine.folder / "bin")
     return machine
 
 
+@pytest.mark.essential
 def test_a_fault_after_the_check_diverts_only_the_graphs_that_meet_it(cpu):
     run = program(
         cpu,
@@ -103,7 +104,7 @@ def test_the_programs_own_error_is_raised_unchanged_and_checked_once(no_cxx):
 @pytest.mark.parametrize("torch", ["2.14.1", pytest.param("2.8.0", marks=slow)])
 def test_a_predicted_failure_takes_inductor_from_no_program_in_which_it_works(machine, torch):
     machine.install(torch=torch)
-    gxx = script(machine.folder / "own/g++", 'PATH=/usr/bin exec g++ "$@"')
+    gxx = script(machine.folder / "own/g++", f'PATH=/usr/bin exec {machine.gxx} "$@"')
     machine.env.update(QUICKER, PATH="/nowhere")
     run = program(
         machine,
@@ -241,7 +242,7 @@ def test_a_damaged_file_in_inductors_cache_is_left_for_a_clean_folder(cpu):
 def test_a_tool_that_was_cleaned_away_is_fetched_again(machine):
     machine.install("3.8.0", "2.14.1")
     machine.target(121, "13.0")
-    machine.env["TCPROV_PTXAS"] = "13.0"
+    machine.env.update(QUICKER, TCPROV_PTXAS="13.0")
     source = """
         import subprocess, torch, witness
         clean = [sys.executable, "-m", "tcprov", "cache", "clean"]

@@ -8,7 +8,7 @@ import shutil
 import lab
 import pytest
 import ways
-from machine import codes, ptxas_failing_on
+from machine import QUICKER, codes, ptxas_failing_on
 
 CHECKING = "Testing the compiler toolchain"
 CHANGING_INPUTS = lab.ROOT / "tests/programs/changing_inputs.py"
@@ -41,7 +41,8 @@ def test_a_gradient_penalty_trains_under_suppress_errors(no_cxx):
 def test_a_fault_of_the_gpu_leaves_a_cpu_graph_and_its_cache_alone(machine):
     shutil.rmtree(machine.install("3.8.0", "2.14.1", breakable=True) / "backends/nvidia/bin")
     machine.target(80, "13.0")
-    machine.env["TCPROV_PTXAS"] = "bundled"
+    # QUICKER holds a variable that tcprov also sets as a repair. The user's must change no key.
+    machine.env.update(QUICKER, TCPROV_PTXAS="bundled")
     source = """
         import sys, tcprov, torch
         from torch._inductor import lowering
@@ -112,6 +113,7 @@ def install_torch_with_a_name_moved(machine, name):
             path.unlink()
             path.write_text(source.replace(before, after))
     machine.python = str(lab.environment(machine.folder / "env", [layer], with_tcprov=True))
+    machine.env.update(QUICKER, PATH=f"{machine.gxx.parent}:{machine.env['PATH']}")
 
 
 @pytest.mark.parametrize("name", RENAMES)
@@ -149,7 +151,7 @@ def picky(machine):
     machine.bundle = machine.install("3.4.0", "2.8.0", breakable=True) / "backends/nvidia/bin"
     machine.target(80, "12.8")
     ptxas = ptxas_failing_on("total", machine.folder / "picky/ptxas", lab.ptxas("12.9"))
-    machine.env["TRITON_PTXAS_PATH"] = ptxas
+    machine.env.update(QUICKER, TRITON_PTXAS_PATH=ptxas)
     return machine
 
 

@@ -10,6 +10,7 @@ from machine import TCPROV, files_under
 COMPILE = "import witness; print(witness.check(121))"
 
 
+@pytest.mark.essential
 def test_install_status_and_remove(spark):
     site = lab.site_packages(spark.python)
     before = files_under(site)

@@ -12,6 +12,8 @@ import tcprov
 from tcprov import manifest
 from tcprov.warm import parsing
 
+pytestmark = pytest.mark.essential
+
 
 @pytest.mark.parametrize(
     "text", ["sm_121", "sm_121a", "SM121", "121", "12.1", " 12.1+PTX\r\n", "sm 121"]

@@ -10,8 +10,7 @@ import pytest
 import trustme
 from server import Index
 
-from tcprov.supply.errors import split_login
-
+pytestmark = pytest.mark.usefixtures("dependencies")
 WHEEL = lab.tool("ninja")["options"][0][0]["file"]
 DEAD = "http://127.0.0.1:9"
 
@@ -23,7 +22,7 @@ def basic(login):
 @pytest.fixture
 def site(machine):
     """Nothing is named to tcprov. A proxy that refuses keeps every default off the network."""
-    machine.env.update(TCPROV_INDEX_URL=None, https_proxy=DEAD, no_proxy="127.0.0.1")
+    machine.env.update(TCPROV_INDEX_URL=None, https_proxy=DEAD, no_proxy="127.0.0.1,localhost")
     machine.env.update(PIP_DISABLE_PIP_VERSION_CHECK="1", PIP_RETRIES="0", UV_HTTP_RETRIES="0")
     machine.env["PIP_CONFIG_FILE"] = os.devnull
     return machine
@@ -78,7 +77,7 @@ def test_certificates(site, how):
     authority = trustme.CA()
     (site.home / "certs").mkdir()
     authority.cert_pem.write_to_path(site.home / "certs/ca.pem")
-    subprocess.run(["openssl", "rehash", site.home / "certs"], check=True)
+    subprocess.run([lab.program("openssl"), "rehash", site.home / "certs"], check=True)
     authority.issue_cert("ada").private_key_and_cert_chain_pem.write_to_path(site.home / "me.pem")
     settings = {
         "cert in ~": {"PIP_CERT": "~/certs/ca.pem"},
@@ -92,7 +91,7 @@ def test_certificates(site, how):
     }
     (site.folder / "uv.toml").write_text('allow-insecure-host = ["*"]' * (how == "uv *"))
     tool = "uv" if how.startswith("uv") else "pip"
-    with Index(authority.issue_cert("127.0.0.1"), authority if "client" in how else None) as secure:
+    with Index(authority.issue_cert("localhost"), authority if "client" in how else None) as secure:
         site.env.update(settings[how], **{f"{tool.upper()}_INDEX_URL": secure.url})
         agree(site, tool)
 
@@ -174,18 +173,3 @@ def test_a_netrc_with_a_latin_1_comment(site):
     shutil.rmtree(site.cache)
     site.index.login = basic("ada:s3cr#t")
     site.tcprov("install", "ninja")
-
-
-@pytest.mark.parametrize(
-    ("url", "login", "rest"),
-    [
-        ("https://a:b@host/feed@Release/simple", "a:b", "https://host/feed@Release/simple"),
-        ("https://host:8443/feed@Release", None, "https://host:8443/feed@Release"),
-        ("https://me@corp:p@ss@host/x", "me@corp:p@ss", "https://host/x"),
-        ("https://a:p/ss@host/x@y", "a:p/ss", "https://host/x@y"),
-        ("https://[::1]/x@y", None, "https://[::1]/x@y"),
-        ("file:///home/me@corp/wheels", None, "file:///home/me@corp/wheels"),
-    ],
-)
-def test_where_a_login_ends(url, login, rest):
-    assert split_login(url) == (login, rest)

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import lab
 import pytest
-import tomli as tomllib
 import trustme
 from lab import CONDA_FORGE, MICROMAMBA, call, conda_tool
+from packaging.requirements import Requirement
+from ruamel.yaml import YAML
 from server import Index
 
 slow = pytest.mark.slow
@@ -145,18 +146,51 @@ def test_a_hook_from_uvx_outlives_uvs_cache(spark, built):
     assert not list(lab.site_packages(spark.python).glob("*tcprov*"))
 
 
-def test_the_dependencies_work_at_their_floors(spark, built):
-    """Over TLS to an IP address with a private authority, and from a conda channel."""
+def installed(python):
+    listing = json.loads(call(lab.UV, "pip", "list", "--python", python, "--format", "json"))
+    return {package["name"]: package["version"] for package in listing}
+
+
+def test_it_brings_at_most_15_packages(tmp_path, built):
+    python = lab.environment(tmp_path / "env", [], version="3.11")
+    call(lab.UV, "pip", "install", "--python", python, built["wheel"])
+    assert "tcprov" in installed(python) and len(installed(python)) <= 15
+
+
+EARLY_2024 = (
+    "click==8.1.7 conda-package-streaming==0.9.0 filelock==3.13.1 hyperpyyaml==1.2.2 idna==3.4 "
+    "packaging==23.2 platformdirs==3.10.0 requests==2.31.0 ruamel.yaml==0.17.28 "
+    "truststore==0.8.0 typing_extensions==4.10.0 urllib3==1.26.18"
+)
+
+
+def test_it_changes_nothing_in_an_environment_from_early_2024(tmp_path, built):
+    python = lab.environment(tmp_path / "env", [], version="3.11")
+    call(lab.UV, "pip", "install", "--python", python, *EARLY_2024.split())
+    before = installed(python)
+    call(sys.executable, "-m", "pip", "--python", python, "install", built["wheel"])
+    assert before.items() < installed(python).items()
+
+
+@pytest.mark.essential
+def test_the_conda_recipe_has_the_same_dependencies():
+    recipe = YAML(typ="safe").load(lab.ROOT / "conda/recipe.yaml")["requirements"]["run"]
+    # Of two lines for one package, the later has the higher floor.
+    wanted = {each.name: each.specifier for each in map(Requirement, lab.dependencies())}
+    listed = {each.name: each.specifier for each in map(Requirement, recipe[1:])}
+    assert listed == wanted
+
+
+@pytest.mark.parametrize("version", ["3.10", "3.13"])
+def test_the_dependencies_work_at_their_floors_on_other_pythons(spark, built, version):
+    """Over TLS with a private authority, and from a conda channel."""
     tool = spark.folder / "tool"
-    call(lab.UV, "venv", "--python", lab.interpreter("3.10"), tool)
-    project = tomllib.loads((lab.ROOT / "pyproject.toml").read_text())["project"]
-    floors = [requirement.replace(">=", "==") for requirement in project["dependencies"]]
-    call(lab.UV, "pip", "install", "--python", tool, built["wheel"], *floors)
-    recipe = (lab.ROOT / "conda/recipe.yaml").read_text()
-    assert all(r.split(";")[0].replace(">=", " >=") in recipe for r in project["dependencies"])
+    call(lab.UV, "venv", "--python", lab.interpreter(version), tool)
+    call(lab.UV, "pip", "install", "--python", tool, built["wheel"], *lab.floors())
+    (spark.folder / "uv.toml").write_text("offline = false")
     authority = trustme.CA()
     authority.cert_pem.write_to_path(spark.folder / "ca.pem")
-    with Index(authority.issue_cert("127.0.0.1")) as secure:
+    with Index(authority.issue_cert("localhost")) as secure:
         spark.env.update(PIP_CERT="ca.pem", VIRTUAL_ENV=spark.folder / "env")
         spark.env.update(TCPROV_INDEX_URL=secure.url, TCPROV_CONDA_CHANNEL=secure.channel)
         assert repairs(spark, tool / "bin/tcprov")

@@ -38,7 +38,11 @@ def is_packed(machine, way, **named):
 
 @pytest.mark.parametrize(
     ("triton", "gpus"),
-    [("3.0.0", "90"), ("3.3.1", "90 100 120"), ("3.6.0", "90 100 120"), ("3.9.0", "90 100 120")],
+    [
+        ("3.0.0", "90"),
+        pytest.param("3.4.0", "90 100 120", marks=pytest.mark.essential),
+        *((triton, "90 100 120") for triton in ("3.3.1", "3.6.0", "3.9.0")),
+    ],
 )
 def test_no_packed_add_is_left_even_over_a_filled_cache(machine, triton, gpus):
     set_up(machine, triton, gpus=gpus)
@@ -162,7 +166,7 @@ def test_inductor_uses_only_workers_that_split(machine, torch):
             question = f"__import__('packed_adds').describe({os.environ['NVDISASM']!r}, 90)"
             print(AsyncCompile.process_pool().submit(eval, question).result()["is_packed"])
             compiler = AsyncCompile()
-            while not compiler.use_process_pool.__wrapped__(compiler):
+            while not compiler.use_process_pool.__wrapped__(AsyncCompile):
                 time.sleep(0.1)  # until torch itself would use its workers
             print(compiler.use_process_pool(), is_packed())
     """

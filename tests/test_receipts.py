@@ -40,6 +40,7 @@ fcntl.flock = flock
 """
 
 
+@pytest.mark.essential
 def test_a_warm_call_starts_nothing_and_imports_nothing_heavy(spark):
     spark.ensure()
     run = spark.program("""
@@ -100,7 +101,7 @@ def test_inherited_variables_are_planned_afresh(spark):
     assert again["env"] == inherited and not again["is_cold"]
     elsewhere = spark.ensure("--arch", "80", env=inherited)
     assert elsewhere["status"] == "ready"
-    assert elsewhere["env"] == {"TRITON_PTXAS_PATH": users, "TCPROV_MANAGED": None}
+    assert elsewhere["env"] == {**dict.fromkeys(inherited), "TRITON_PTXAS_PATH": users}
 
 
 @pytest.mark.parametrize("record", ["", "[1]", '{"A": 1}', '{"A": ["old", "ours"]}', "{"])

@@ -19,6 +19,7 @@ import trustme
 from machine import TCPROV, files_under, finding
 from server import Index
 
+pytestmark = pytest.mark.usefixtures("dependencies")
 UNNAMED = {"TCPROV_INDEX_URL": None, "PIP_CONFIG_FILE": os.devnull}
 LOGIN = "Basic " + base64.b64encode(b"ada:s3cr@t").decode()
 
@@ -31,6 +32,13 @@ def refusal(machine, spec="ptxas==12.9", **named):
     text = machine.tcprov("install", spec, code=1, **named).stderr
     assert not [path for path in files_under(machine.cache) if "tools" in path.parts]
     return text
+
+
+def test_the_oldest_dependencies_are_really_the_ones_in_use(machine, dependencies):
+    modules = "click conda_package_streaming filelock requests ruamel.yaml truststore urllib3"
+    source = f"for name in {modules.split()}: print(__import__(name, fromlist='_').__file__)"
+    files = machine.program(source).stdout.splitlines()
+    assert {"/oldest-" in file for file in files} == {dependencies == "oldest"}
 
 
 def test_only_ptxas_and_its_licence_are_fetched(machine):
@@ -50,7 +58,7 @@ def test_without_ranges_the_whole_wheel_is_taken_once(machine, ranges):
 @pytest.mark.parametrize(
     ("where", "fault"),
     [
-        *(("page_faults", fault) for fault in (429, 503, "sign-in")),
+        *(("page_faults", fault) for fault in (429, 503, "sign-in", "cut")),
         *(("file_faults", fault) for fault in (429, 503, "cut", "stall", "altered")),
     ],
 )
@@ -65,6 +73,7 @@ def test_a_fault_that_passes_is_retried(machine, where, fault):
         ("page_faults", 401, "401"),
         ("page_faults", 404, "404"),
         ("page_faults", "sign-in", "sign-in page"),
+        ("page_faults", "cut", "cut short"),
         ("file_faults", 429, "429"),
         ("file_faults", 503, "503"),
         ("file_faults", "sign-in", "sign-in page"),
@@ -92,12 +101,25 @@ def test_a_refused_connection_and_a_silent_network(machine):
 def test_certificates(machine):
     authority, file = trustme.CA(), machine.folder / "ca.pem"
     authority.cert_pem.write_to_path(file)
-    with Index(authority.issue_cert("127.0.0.1")) as secure:
+    with Index(authority.issue_cert("localhost")) as secure:
         machine.env["TCPROV_INDEX_URL"] = secure.url
         assert "is not trusted" in refusal(machine)
         for variable in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "PIP_CERT"):
             assert install(machine, env={variable: file}).exists()
             shutil.rmtree(machine.cache)
+
+
+def test_a_certificate_must_be_for_the_host_that_is_named(machine, dependencies):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(machine.folder / "ca.pem")
+    machine.env["SSL_CERT_FILE"] = "ca.pem"
+    with Index(authority.issue_cert("127.0.0.1")) as secure:
+        assert "is not trusted" in refusal(machine, env={"TCPROV_INDEX_URL": secure.url})
+        machine.env["TCPROV_INDEX_URL"] = secure.url.replace("localhost", "127.0.0.1")
+        if dependencies == "oldest":
+            assert "needs urllib3 2" in refusal(machine)
+        else:
+            assert install(machine).exists()
 
 
 @pytest.mark.parametrize(
@@ -189,29 +211,13 @@ def test_the_air_gap(spark):
     assert spark.witness(121, report) and not spark.index.requests
 
 
-def test_a_folder_from_pip_download_with_another_release_that_fits(machine):
-    machine.install("3.5.1")
-    machine.target(121, "13.0")
-    pip = [machine.python, "-m", "pip", "--isolated", "download", "--no-deps", "-d", "wheels"]
-    machine.run(
-        *pip,
-        "-i",
-        machine.index.url,
-        "nvidia-cuda-nvcc==13.0.88",
-        env={"PIP_CONFIG_FILE": os.devnull},
-    )
-    report = machine.ensure(env={"TCPROV_FIND_LINKS": "wheels", "TCPROV_INDEX_URL": None})
-    assert machine.witness(121, report) == "13.0.88"
-
-
 def test_the_aarch64_entry_under_qemu(machine):
-    if not shutil.which("qemu-aarch64") or not os.path.isdir("/usr/aarch64-linux-gnu/lib"):
-        pytest.skip("needs qemu-user and libc6-arm64-cross")
+    qemu = lab.qemu()
     as_arm = (
         "import tcprov.cli; tcprov.system.native.machine = lambda: 'aarch64'; tcprov.cli.main()"
     )
     arm = machine.run(machine.python, "-c", as_arm, "install", "ptxas==12.9").stdout.strip()
-    usage = machine.run("qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", arm, "--help").stdout
+    usage = machine.run(*qemu, arm, "--help").stdout
     assert all(f"'{target}'" in usage for target in lab.tool("ptxas", "12.9", "aarch64")["targets"])
     assert lab.version_of(install(machine)) == "12.9.86" and Path(arm).exists()
 

@@ -237,7 +237,7 @@ def test_values_stay_text_in_powershell():
 def test_the_guides_commands_for_portable_comfyui(pc):
     pc.install("3.5", is_embedded=True, with_tcprov=False)
     pc.add_gpus(103)
-    lab.call("git", "clone", "-q", lab.ROOT, pc.folder / "tcprov")
+    lab.call(lab.program("git"), "clone", "-q", lab.ROOT, pc.folder / "tcprov")
     pc.env.update(PIP_NO_INDEX="1", PIP_FIND_LINKS=wine.as_windows(wine.wheels_for_pip()))
     program = f"{COMPILE.format(103)}; {BUILD}"
     pc.program(program, code=1)

@@ -7,11 +7,12 @@ import shutil
 import subprocess
 import sys
 import unittest
+import zlib
 from pathlib import Path
 
 import lab
-import tomli
 from machine import Machine, driver_source
+from packaging.requirements import Requirement
 
 PYTHON = lab.OWN_PYTHON  # so that this interpreter can write the bytecode
 TRITONS = {"3.2": "3.2.0.post21", "3.5": "3.5.1.post24", "3.8": "3.8.0.post29"}
@@ -96,13 +97,16 @@ def layer(requirement, deps=False):
         compileall.compile_dir(folder, quiet=2)
 
     name = "+".join(requirement.replace("==", "-").split())
-    return lab.kept(f"wine/layers-{PYTHON}/{name[:80]}", install)
+    if len(name) > 80:
+        name = f"{name[:60]}-{zlib.crc32(name.encode())}"
+    return lab.kept(f"wine/layers-{PYTHON}/{name}", install)
 
 
 def _dependencies():
-    project = tomli.loads((lab.ROOT / "pyproject.toml").read_text())["project"]
-    needed = [requirement.replace(" ", "") for requirement in project["dependencies"]]
-    return [r for r in needed if ";" not in r or PYTHON == "3.10"]
+    here = {"python_version": PYTHON}
+    listed = map(Requirement, lab.dependencies())
+    needed = (each for each in listed if not each.marker or each.marker.evaluate(here))
+    return [f"{requirement.name}{requirement.specifier}" for requirement in needed]
 
 
 def wheels_for_pip():

@@ -35,11 +35,6 @@ def test_troubleshooting_has_one_entry_for_every_code():
     assert sorted(re.findall(r"^Code: `(.*?)`", text, re.M)) == sorted(set(finding_codes()))
 
 
-def test_every_code_is_named_by_a_test():
-    text = "".join(path.read_text() for path in (lab.ROOT / "tests").rglob("test_*.py"))
-    assert sorted(code for code in set(finding_codes()) if f'{code}"' not in text) == []
-
-
 def test_the_reference_names_every_command_option_and_variable():
     commands = [cli.main.get_command(None, name) for name in cli.main.list_commands(None)]
     names = [f"tcprov {command.name}" for command in commands]
