@@ -91,20 +91,19 @@ def interpreter(version):
     return conda_tool(f"python-{version}", f"python={version}") / "bin/python"
 
 
+def _install(folder, python, *arguments):
+    options = ["--no-config", "--compile-bytecode", "--python", interpreter(python)]
+    call(UV, "pip", "install", *options, "--target", folder, *arguments)
+
+
 def layer(requirement, deps=False, python=OWN_PYTHON):
     """With `deps`, all that the package needs but Triton, which each test chooses for itself."""
 
     def install(path):
         overrides = path.with_name("overrides.txt")
         overrides.write_text("triton; sys_platform == 'never'\n")
-        how = (
-            ["--compile-bytecode", "--override", overrides]
-            if deps
-            else ["--compile-bytecode", "--no-deps"]
-        )
-        command = [UV, "pip", "install", "-q", "--no-config", "--python", interpreter(python), *how]
-        command += ["--target", path, *requirement.split()]
-        subprocess.run(command, check=True, env=MACHINE_ENV)
+        how = ["--override", overrides] if deps else ["--no-deps"]
+        _install(path, python, *how, *requirement.split())
 
     return kept(f"layers/{python}/{requirement.replace('==', '-').replace(' ', '+')}", install)
 
@@ -121,20 +120,15 @@ def floors():
 def oldest_dependencies():
     """Return a layer with tcprov's dependencies at their floors."""
     pins = [*floors(), "idna==3.4"]
-
-    def install(path):
-        options = ["--no-config", "--compile-bytecode", "--python", sys.executable]
-        call(UV, "pip", "install", *options, "--target", path, *pins)
-
-    return kept(f"layers/{OWN_PYTHON}/oldest-{zlib.crc32(repr(pins).encode())}", install)
+    name = f"layers/{OWN_PYTHON}/oldest-{zlib.crc32(repr(pins).encode())}"
+    return kept(name, lambda path: _install(path, OWN_PYTHON, *pins))
 
 
 def _stripped_triton(version, python):
-    """Triton hashes libtriton.so in every process, and two thirds of that file are symbols."""
+    """Return a layer whose libtriton.so is stripped, since Triton hashes it in every process."""
 
     def install(path):
-        options = ["--no-config", "--compile-bytecode", "--python", interpreter(python)]
-        call(UV, "pip", "install", *options, "--no-deps", "--target", path, f"triton=={version}")
+        _install(path, python, "--no-deps", f"triton=={version}")
         library = path / "triton/_C/libtriton.so"
         call(program("strip"), library, "-o", path / "stripped")  # uv's cache shares the original
         (path / "stripped").replace(library)
@@ -144,8 +138,10 @@ def _stripped_triton(version, python):
 
 def triton(version, python=OWN_PYTHON, as_published=False):
     """The layers that this Triton needs in order to import. Benchmarks need `as_published`."""
-    own = layer(f"triton=={version}", python=python) if as_published else None
-    layers = [own or _stripped_triton(version, python)]
+    if as_published:
+        layers = [layer(f"triton=={version}", python=python)]
+    else:
+        layers = [_stripped_triton(version, python)]
     if version < "3.3":
         layers.append(layer("setuptools==75.1.0 filelock", python=python))
     if "2.2" <= version < "3":

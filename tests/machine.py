@@ -110,7 +110,7 @@ def hide_headers(machine, python):
 
 
 def needs_compilers():
-    """Skip the test unless this machine is healthy: tests break what they need broken."""
+    """Skip the test unless the tools that Triton and Inductor build with are installed."""
     if not all(shutil.which(name, path=SYSTEM_PATH) for name in ("gcc", "g++", "openssl")):
         raise unittest.SkipTest("needs gcc, g++ and openssl in /usr/bin")
     if not Path(sysconfig.get_path("include"), "Python.h").exists():

@@ -84,9 +84,9 @@ def _guard_backward_graphs(module: Any) -> None:
 
 
 def _prepare_inductor(module: Any) -> None:
-    from .refresh import stop_precompiling_if_asked
+    from .refresh import stop_precompiling_without_openssl
 
-    stop_precompiling_if_asked()
+    stop_precompiling_without_openssl()
     if _is_in_charge() and hasattr(module, "compile_fx_aot"):
         module.compile_fx_aot = _wrapped(module.compile_fx_aot, _call_aot_inductor)
 

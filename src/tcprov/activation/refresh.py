@@ -63,7 +63,7 @@ def after_change(former: Mapping[str, str | None], in_compile: bool) -> None:
     if "CXX" in changed:
         _set_config(_INDUCTOR_CONFIG, "cpp.cxx", (None, os.environ.get("CXX", "g++")))
     if _PRECOMPILE_HEADERS in changed:
-        stop_precompiling_if_asked()
+        stop_precompiling_without_openssl()
     if "TORCHINDUCTOR_CACHE_DIR" in changed and "TRITON_CACHE_DIR" not in changed:
         _release_tritons_cache()
     if any(name.startswith("TRITON_PTXAS") for name in changed):
@@ -82,7 +82,7 @@ def _update_cache_key_tag(former: str) -> None:
         _set_config("torch.compiler.config", "cache_key_tag", os.environ.get(_CACHE_KEY_TAG, ""))
 
 
-def stop_precompiling_if_asked() -> None:
+def stop_precompiling_without_openssl() -> None:
     """Turn precompiled headers off where they cannot work, for want of openssl.
 
     torch 2.11 does not read the variable, and no release applies it to AOTInductor. These settings
