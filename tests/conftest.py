@@ -25,13 +25,11 @@ def pytest_itemcollected(item):
 
 
 @pytest.fixture(scope="session")
-def caching_gxx(tmp_path_factory, worker_id):
-    """A g++ that keeps Inductor's builds for the length of this run, for all of its workers."""
-    own = tmp_path_factory.getbasetemp()
-    cache = (own if worker_id == "master" else own.parent) / "gxx-cache"
-    cache.mkdir(exist_ok=True)
-    command = [sys.executable, "-IS", str(lab.ROOT / "tests/programs/caching_gxx.py"), str(cache)]
-    return script(own / "caching-gxx/g++", f'exec {shlex.join(command)} "$@"')
+def caching_gxx(tmp_path_factory):
+    """A g++ that keeps Inductor's builds beside the tests' downloads."""
+    own, cache = tmp_path_factory.getbasetemp(), lab.kept("gxx-builds", os.mkdir)
+    command = [sys.executable, "-IS", lab.ROOT / "tests/programs/caching_gxx.py", cache, own]
+    return script(own / "caching-gxx/g++", f'exec {shlex.join(map(str, command))} "$@"')
 
 
 @pytest.fixture

@@ -72,20 +72,22 @@ class Handler(BaseHTTPRequestHandler):
         index = self.server
         in_channel = "/".join(self.path.split("/")[-2:])
         if name in index.files:
-            content = index.files[name].read_bytes()
+            path = index.files[name]
         elif name in index.wheels:
-            content = lab.wheel(name).read_bytes()
+            path = lab.wheel(name)
         elif in_channel in index.wheels:
-            content = lab.conda_package(in_channel).read_bytes()
+            path = lab.conda_package(in_channel)
         else:
             return self.answer(404)
         span = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
         if span and index.ranges == "refused":
             return self.answer(416)
-        status, headers = 200, {}
-        if span and index.ranges == "served":
-            status, headers = 206, {"content_range": f"{span[0].replace('=', ' ')}/{len(content)}"}
-            content = content[int(span[1]) : int(span[2]) + 1]
+        status, headers, length = 200, {}, path.stat().st_size
+        with path.open("rb") as file:
+            if span and index.ranges == "served":
+                status, headers = 206, {"content_range": f"{span[0].replace('=', ' ')}/{length}"}
+                length = int(span[2]) + 1 - file.seek(int(span[1]))
+            content = file.read(length)
         size, middle = len(content), len(content) // 2
         if fault == "altered":
             content = content[:middle] + bytes([content[middle] ^ 1]) + content[middle + 1 :]

@@ -45,16 +45,14 @@ def test_the_users_tag_is_kept_and_hides_no_repair(hopper, ptxas):
     before = key_and_tag(hopper, IN_CODE.format("mine"), ACTIVATE)
     after = key_and_tag(hopper, ACTIVATE, IN_CODE.format("mine"))
     assert before == after and before[1] == "mine" and before[0] != stock[0]
-    keys = set()
-    for tag in ("one", "two"):
-        key, seen = key_and_tag(hopper, "import torch", ACTIVATE, TORCH_COMPILE_CACHE_KEY_TAG=tag)
-        assert seen.startswith(tag) if ptxas else seen == tag
-        keys.add(key)
-    assert len(keys) == 2
+    key, tag = key_and_tag(hopper, "import torch", ACTIVATE, TORCH_COMPILE_CACHE_KEY_TAG="other")
+    assert (tag.startswith("other") if ptxas else tag == "other") and key != before[0]
 
 
 @pytest.mark.parametrize("way", ["run", "hook"])
-def test_vllms_key_changes(hopper, way):
+def test_vllms_key_changes(machine, way):
+    machine.install("3.6.0")
+    machine.target(90, "13.0")
     # Only the module that makes the key is run, since vLLM's own __init__ imports all the rest.
     source = f"""
 import sys, types
@@ -65,5 +63,5 @@ helpers.normalize_value = repr
 import vllm.envs
 print(vllm.envs.compile_factors().get("tcprov"))
 """
-    assert hopper.program(source).stdout == "None\n"
-    assert ways.start(hopper, way, "program.py").stdout == "tcprov-split-packed-adds-1\n"
+    assert machine.program(source).stdout == "None\n"
+    assert ways.start(machine, way, "program.py").stdout == "tcprov-split-packed-adds-1\n"

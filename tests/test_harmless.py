@@ -8,13 +8,15 @@ import shutil
 import lab
 import pytest
 import ways
-from machine import QUICKER, codes, ptxas_failing_on
+from machine import QUICKER, codes, needs_compilers, ptxas_failing_on
 
 CHECKING = "Testing the compiler toolchain"
 CHANGING_INPUTS = lab.ROOT / "tests/programs/changing_inputs.py"
 
 
-@pytest.mark.parametrize("way", ["activate", "hook", "env"])
+@pytest.mark.parametrize(
+    "way", ["activate", *(pytest.param(way, marks=pytest.mark.slow) for way in ("hook", "env"))]
+)
 def test_the_retired_cudagraphs_fallback_means_aot_eager(no_cxx, way):
     no_cxx.env["TCPROV_FALLBACK"] = "CUDA-graphs"
     run = ways.start(no_cxx, way, CHANGING_INPUTS, "cpu")
@@ -105,13 +107,18 @@ COMPILES = """
 
 def install_torch_with_a_name_moved(machine, name):
     before, after = RENAMES[name]
-    layer = lab.breakable_copy(lab.torch("2.14.1")[0], machine.folder / "moved")
-    users = layer.glob("torch/**/*.py") if name == "wrapper" else ()
-    for path in (layer / "torch/__init__.py", *users):
-        source = path.read_text()
-        if before in source:
-            path.unlink()
-            path.write_text(source.replace(before, after))
+
+    def rename(layer):
+        lab.breakable_copy(lab.torch("2.14.1")[0], layer)
+        users = layer.glob("torch/**/*.py") if name == "wrapper" else ()
+        for path in (layer / "torch/__init__.py", *users):
+            source = path.read_text()
+            if before in source:
+                path.unlink()
+                path.write_text(source.replace(before, after))
+
+    needs_compilers()
+    layer = lab.kept(f"layers/{lab.OWN_PYTHON}/torch-2.14.1-with-{after}", rename)
     machine.python = str(lab.environment(machine.folder / "env", [layer], with_tcprov=True))
     machine.env.update(QUICKER, PATH=f"{machine.gxx.parent}:{machine.env['PATH']}")
 

@@ -103,9 +103,15 @@ def test_a_faulty_cert_costs_a_local_install_nothing(site):
 
 @pytest.mark.parametrize(("tool", "variable"), [("pip", "PIP_TIMEOUT"), ("uv", "UV_HTTP_TIMEOUT")])
 def test_a_slow_mirror_gets_the_time_that_it_is_allowed(site, tool, variable):
-    site.index.delay = 16
-    site.env.update({variable: "60", f"{tool.upper()}_INDEX_URL": site.index.url})
-    agree(site, tool)
+    # tcprov's own limit is shortened, so that the test need not wait for it.
+    impatient = (
+        "import tcprov.cli, tcprov.supply.http as h; h.STALL_SECONDS = 0.2; tcprov.cli.main()"
+    )
+    install = [site.python, "-c", impatient, "install", "ninja"]
+    site.index.delay = 1
+    site.env[f"{tool.upper()}_INDEX_URL"] = site.index.url
+    site.run(*install, code=1)
+    site.run(*install, env={variable: "60"})
 
 
 @pytest.mark.parametrize(
