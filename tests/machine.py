@@ -145,7 +145,10 @@ class Machine:
         if breakable:
             layers[0] = lab.breakable_copy(layers[0], self.folder / f"{name}-triton")
         self.python = str(lab.environment(self.folder / name, layers, True, python))
-        if torch:  # collecting garbage slows both the import of torch and the exit after it
+        if torch:
+            # Inductor's workers import torch once more, so only their own tests start them.
+            self.env.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+            # Collecting garbage slows both the import of torch and the exit after it.
             rarely = "import atexit, gc; gc.set_threshold(200_000); atexit.register(gc.freeze)"
             (lab.site_packages(self.python) / "1-garbage.pth").write_text(rarely)
         return layers[0] / "triton" if triton else None

@@ -10,12 +10,13 @@ import pytest
 import ways
 from machine import QUICKER, codes, needs_compilers, ptxas_failing_on
 
+slow = pytest.mark.slow
 CHECKING = "Testing the compiler toolchain"
 CHANGING_INPUTS = lab.ROOT / "tests/programs/changing_inputs.py"
 
 
 @pytest.mark.parametrize(
-    "way", ["activate", *(pytest.param(way, marks=pytest.mark.slow) for way in ("hook", "env"))]
+    "way", ["activate", *(pytest.param(way, marks=slow) for way in ("hook", "env"))]
 )
 def test_the_retired_cudagraphs_fallback_means_aot_eager(no_cxx, way):
     no_cxx.env["TCPROV_FALLBACK"] = "CUDA-graphs"
@@ -123,7 +124,7 @@ def install_torch_with_a_name_moved(machine, name):
     machine.env.update(QUICKER, PATH=f"{machine.gxx.parent}:{machine.env['PATH']}")
 
 
-@pytest.mark.parametrize("name", RENAMES)
+@pytest.mark.parametrize("name", ["wrapper", pytest.param("config", marks=slow)])
 def test_a_torch_that_has_moved_a_name_runs_and_is_promised_no_fallback(machine, name):
     install_torch_with_a_name_moved(machine, name)
     run = machine.program(COMPILES)
@@ -171,7 +172,7 @@ def test_another_ptxas_takes_over_from_one_that_fails_on_the_users_kernel(picky)
     assert picky.ensure()["env"] == {}  # other programs keep their ptxas
 
 
-@pytest.mark.parametrize("why", ["all fail", "pinned"])
+@pytest.mark.parametrize("why", ["pinned", pytest.param("all fail", marks=slow)])
 def test_with_no_other_ptxas_the_graph_falls_back_and_ptxas_is_quoted(picky, why):
     if why == "pinned":
         picky.env["TCPROV_PTXAS"] = picky.env["TRITON_PTXAS_PATH"]
