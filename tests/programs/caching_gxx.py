@@ -34,7 +34,10 @@ def settings_of(arguments, source, output):
     # A test may have hidden some headers under an empty tmpfs.
     mounts = [line.split() for line in Path("/proc/self/mounts").read_text().splitlines()]
     hidden = sorted(mount[1] for mount in mounts if mount[2] == "tmpfs")
-    return repr((words, variables, hidden, os.stat(GXX).st_mtime))
+    # Inductor builds with -march=native, and machines may share the cache.
+    cpu = Path("/proc/cpuinfo").read_text().splitlines()
+    features = {line for line in cpu if line.startswith(("flags", "Features"))}
+    return repr((words, variables, hidden, sorted(features), os.stat(GXX).st_mtime))
 
 
 def main(cache, tests_folder, *arguments):
