@@ -45,8 +45,12 @@ def test_the_users_tag_is_kept_and_hides_no_repair(hopper, ptxas):
     before = key_and_tag(hopper, IN_CODE.format("mine"), ACTIVATE)
     after = key_and_tag(hopper, ACTIVATE, IN_CODE.format("mine"))
     assert before == after and before[1] == "mine" and before[0] != stock[0]
-    key, tag = key_and_tag(hopper, "import torch", ACTIVATE, TORCH_COMPILE_CACHE_KEY_TAG="other")
-    assert (tag.startswith("other") if ptxas else tag == "other") and key != before[0]
+    keys = set()
+    for tag in ("one", "two"):
+        key, seen = key_and_tag(hopper, "import torch", ACTIVATE, TORCH_COMPILE_CACHE_KEY_TAG=tag)
+        assert seen.startswith(tag) if ptxas else seen == tag
+        keys.add(key)
+    assert len(keys) == 2
 
 
 @pytest.mark.parametrize("way", ["run", "hook"])
