@@ -121,6 +121,7 @@ class Machine:
     def __init__(self, folder, index, gxx=Path("/usr/bin/g++")):
         self.folder, self.index = folder, index
         self.gxx = gxx  # the one that Inductor finds
+        self.path_with_gxx = f"{gxx.parent}:{SYSTEM_PATH}"
         self.home, self.cache = folder / "home", folder / "cache"
         self.home.mkdir()
         (folder / "tmp").mkdir()
@@ -139,7 +140,7 @@ class Machine:
         """Make the served environment, with tcprov in it; returns Triton's folder."""
         needs_compilers()
         if torch and self.env["PATH"] == SYSTEM_PATH:
-            self.env["PATH"] = f"{self.gxx.parent}:{SYSTEM_PATH}"
+            self.env["PATH"] = self.path_with_gxx
         layers = lab.triton(triton, python) if triton else []
         layers[1:1] = lab.torch(torch, python) if torch else []
         if breakable:

@@ -86,7 +86,9 @@ class Handler(BaseHTTPRequestHandler):
         with path.open("rb") as file:
             if span and index.ranges == "served":
                 status, headers = 206, {"content_range": f"{span[0].replace('=', ' ')}/{length}"}
-                length = int(span[2]) + 1 - file.seek(int(span[1]))
+                first, last = int(span[1]), int(span[2])
+                file.seek(first)
+                length = last - first + 1
             content = file.read(length)
         size, middle = len(content), len(content) // 2
         if fault == "altered":

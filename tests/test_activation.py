@@ -2,7 +2,7 @@
 
 import lab
 import pytest
-from machine import QUICKER, SYSTEM_PATH, finding
+from machine import QUICKER, finding
 
 slow = pytest.mark.slow
 TORCHES = [
@@ -170,8 +170,7 @@ def test_fallback_none_changes_nothing(no_cxx):
 def test_on_the_cpu_inductor_is_tested_and_an_inherited_fallback_is_lifted(no_cxx):
     inherited = no_cxx.ensure()["env"]
     assert set(inherited) == {"TCPROV_GUARD", "PYTHONPATH", "TCPROV_MANAGED"}
-    with_gxx = f"{no_cxx.gxx.parent}:{SYSTEM_PATH}"
-    report = no_cxx.ensure(env={**inherited, **QUICKER, "PATH": with_gxx})
+    report = no_cxx.ensure(env={**inherited, **QUICKER, "PATH": no_cxx.path_with_gxx})
     assert (report["status"], report["backend"], report["proof"]) == ("ready", "inductor", "ran")
     assert report["env"] == dict.fromkeys(inherited)
     released = {"TORCHDYNAMO_DISABLE": "1", "TCPROV_MANAGED": '{"TORCHDYNAMO_DISABLE":[null,"1"]}'}

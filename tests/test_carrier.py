@@ -5,7 +5,7 @@ from pathlib import Path
 
 import lab
 import pytest
-from machine import QUICKER, SYSTEM_PATH, codes
+from machine import QUICKER, codes
 
 from tcprov.activation import CARRIER_FOLDER
 
@@ -52,8 +52,7 @@ def test_orders_that_have_travelled_to_a_healthy_machine_divert_nothing(no_cxx):
     inherited = no_cxx.ensure()["env"]
     orders = inherited["TCPROV_GUARD"].replace('"is_fatal":false', '"is_fatal":true')
     source = f"{COMPILE}; print(torch._inductor.metrics.generated_kernel_count)"
-    with_gxx = f"{no_cxx.gxx.parent}:{SYSTEM_PATH}"
-    here = {**inherited, **QUICKER, "TCPROV_GUARD": orders, "PATH": with_gxx}
+    here = {**inherited, **QUICKER, "TCPROV_GUARD": orders, "PATH": no_cxx.path_with_gxx}
     assert no_cxx.program(source, env=here).stdout == "2.0\n0\n"
     assert no_cxx.program(source, env={**here, "CUDA_VISIBLE_DEVICES": "1"}).stdout == "2.0\n1\n"
 

@@ -18,7 +18,7 @@ def test_with_an_empty_path_one_activate_trains_through_inductor(machine, torch)
     expected = ways.healthy(machine, torch)
     expected["cases"] = {"batch_norm": expected["cases"]["batch_norm"]}
     machine.env.update(PATH="", TCPROV_CONDA_CHANNEL=machine.index.channel)
-    if torch == "2.14.1":  # the slow cases also have the new g++ pass Inductor's trial builds
+    if torch == "2.14.1":  # Inductor's trial builds take long, so only the slow cases run them
         machine.env["TORCHINDUCTOR_VEC_ISA_OK"] = "1"
     machine.run(machine.python, ways.TRAINING, "cpu", "batch_norm", code=1)
     run = ways.start(machine, "activate", ways.TRAINING, "cpu", "batch_norm")

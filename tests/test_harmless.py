@@ -121,7 +121,7 @@ def install_torch_with_a_name_moved(machine, name):
     needs_compilers()
     layer = lab.kept(f"layers/{lab.OWN_PYTHON}/torch-2.14.1-with-{after}", rename)
     machine.python = str(lab.environment(machine.folder / "env", [layer], with_tcprov=True))
-    machine.env.update(QUICKER, PATH=f"{machine.gxx.parent}:{machine.env['PATH']}")
+    machine.env.update(QUICKER, PATH=machine.path_with_gxx)
 
 
 @pytest.mark.parametrize("name", ["wrapper", pytest.param("config", marks=slow)])

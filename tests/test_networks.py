@@ -1,4 +1,4 @@
-"""Settings under which pip or uv gets a package. Each is checked against that tool, then tcprov."""
+"""Settings under which pip or uv gets a package. Most are tried with that tool, then tcprov."""
 
 import base64
 import os

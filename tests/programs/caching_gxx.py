@@ -1,6 +1,6 @@
 """Run the system's g++, but build each of Inductor's sources only once for all tests.
 
-    python caching_gxx.py CACHE_FOLDER FOLDER_OF_THE_TESTS G++_ARGUMENT...
+    python caching_gxx.py CACHE_FOLDER TEMPORARY_FOLDER G++_ARGUMENT...
 
 Every test starts with empty caches, so that it meets the faults which it sets up. Most tests then
 build the same few kernels, and each takes g++ several seconds. Only builds that succeed are kept,
@@ -40,14 +40,14 @@ def settings_of(arguments, source, output):
     return repr((words, variables, hidden, sorted(features), os.stat(GXX).st_mtime))
 
 
-def main(cache, tests_folder, *arguments):
+def main(cache, temporary_folder, *arguments):
     sources = [word for word in arguments if word.endswith((".cpp", ".h"))]
     is_inductors = any("C10_USING_CUSTOM_GENERATED_MACROS" in word for word in arguments)
     if not (is_inductors and sources and "-o" in arguments) or "-E" in arguments:
         os.execv(GXX, [GXX, *arguments])
     output = arguments[arguments.index("-o") + 1]
     settings = settings_of(arguments, sources[0], output)
-    if tests_folder in settings:
+    if temporary_folder in settings:  # it uses one test's own files, so no other can reuse it
         os.execv(GXX, [GXX, *arguments])
     key = hashlib.sha256(settings.encode() + Path(sources[0]).read_bytes())
     kept = Path(cache, key.hexdigest())
