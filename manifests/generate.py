@@ -25,7 +25,7 @@ import requests
 from conda_package_streaming.package_streaming import stream_conda_component
 from packaging.version import Version
 
-from tcprov.supply.index_pages import JSON_TYPE, default_index
+from tcprov.download.index_pages import JSON_TYPE, default_index
 
 HERE = Path(__file__).parent
 MACHINES = ("x86_64", "aarch64")

@@ -19,7 +19,7 @@ import filelock
 import requests
 import tomli
 
-from tcprov.supply import index_pages
+from tcprov.download import index_pages
 
 ROOT = Path(__file__).resolve().parent.parent
 KEPT = Path(os.environ.get("TCPROV_TEST_CACHE") or Path.home() / ".cache/tcprov-tests")
@@ -223,7 +223,7 @@ def conda_package(path):
     """A package that the manifest names, such as noarch/NAME.conda, from conda-forge."""
 
     def download(destination):
-        from tcprov.supply.conda import default_channel
+        from tcprov.download.conda import default_channel
 
         _save(f"{default_channel()}/{path}", destination)
 

@@ -108,8 +108,8 @@ def test_doctor_finds_nothing_to_repair_in_an_advisory(machine):
 
 def test_a_check_that_crashes_is_a_result_and_the_others_go_on(spark):
     source = """
-        import tcprov.cli, tcprov.survey.compilers
-        tcprov.survey.compilers.Build.fault = lambda *arguments: 1 / 0
+        import tcprov.cli, tcprov.detect.compilers
+        tcprov.detect.compilers.Build.fault = lambda *arguments: 1 / 0
         tcprov.cli.main(["doctor", "--json"])
     """
     report = json.loads(spark.program(source, code=1).stdout)

@@ -6,8 +6,9 @@ import lab
 import pytest
 from machine import TCPROV, codes, finding, script
 
+from tcprov.cache import search_paths
+from tcprov.options import parsing
 from tcprov.report import OptionError
-from tcprov.warm import parsing, search_paths
 
 COLD = "Testing the compiler"
 PROGRAM = "import tcprov, witness; tcprov.activate(); print(witness.check(121))"

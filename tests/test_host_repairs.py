@@ -86,8 +86,8 @@ def test_after_the_compiler_check_crashes_the_headers_and_libcuda_are_still_chec
     machine.install("3.4.0")
     machine.add_gpus(80, link_name=False)
     source = """
-        import tcprov, tcprov.survey.compilers
-        tcprov.survey.compilers.tritons_choice = lambda *arguments: 1 / 0
+        import tcprov, tcprov.detect.compilers
+        tcprov.detect.compilers.tritons_choice = lambda *arguments: 1 / 0
         print(*(finding.code for finding in tcprov.activate().findings))
     """
     assert machine.program(source).stdout == "check-crashed libcuda-not-found\n"

@@ -10,7 +10,7 @@ from machine import script
 
 import tcprov
 from tcprov import manifest
-from tcprov.warm import parsing
+from tcprov.options import parsing
 
 pytestmark = pytest.mark.essential
 
@@ -101,7 +101,7 @@ def test_the_shipped_manifest_holds_the_current_rules():
 
 
 def test_an_argument_beats_its_variable(monkeypatch):
-    from tcprov.warm import settings
+    from tcprov import settings
 
     monkeypatch.setenv("TCPROV_FALLBACK", " AOT-Eager ")
     monkeypatch.setenv("TCPROV_STRICT", "Yes")

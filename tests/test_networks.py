@@ -105,7 +105,7 @@ def test_a_faulty_cert_costs_a_local_install_nothing(site):
 def test_a_slow_mirror_gets_the_time_that_it_is_allowed(site, tool, variable):
     # tcprov's own limit is shortened, so that the test need not wait for it.
     impatient = (
-        "import tcprov.cli, tcprov.supply.http as h; h.STALL_SECONDS = 0.2; tcprov.cli.main()"
+        "import tcprov.cli, tcprov.download.http as h; h.STALL_SECONDS = 0.2; tcprov.cli.main()"
     )
     install = [site.python, "-c", impatient, "install", "ninja"]
     site.index.delay = 1

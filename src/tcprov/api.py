@@ -5,21 +5,23 @@ from __future__ import annotations
 import os
 import sys
 
+from tcprov import settings
+from tcprov.cache import keys, plans
+from tcprov.environment.changes import Result, fit_to_process
 from tcprov.system import native
 
 from . import activation
 from .report import Finding, OptionError, Report, ToolchainError, info, warning
-from .warm import fingerprint, receipts, settings
-from .warm.result import Result, fit_to_process
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
     from typing import Any
 
-    from .activation import Answer, Question
-    from .warm.choices import Choices
-    from .warm.settings import Settings
+    from tcprov.options.choices import Choices
+    from tcprov.settings import Settings
+
+    from .activation import ClientRequest, Response
 
 _choices: Choices = {}  # made by earlier calls of `activate` in this process
 
@@ -46,7 +48,7 @@ def ensure(
     An option left out defers to its TCPROV_* variable. Raises OptionError, a ValueError, for a bad
     option, and ToolchainError only under `strict` or `require_gpu`.
     """
-    from .warm import choices
+    from tcprov.options import choices
 
     if settings.is_disabled():
         return disabled_report()
@@ -106,7 +108,7 @@ def activate(
         if settings.is_disabled():
             return disabled_report()
         if given or _choices or "TCPROV_CHOICES" in os.environ or "_tcprov_hook" in sys.modules:
-            from .warm.choices import settle
+            from tcprov.options.choices import settle
 
             asked = settle(given, caller, _choices)
         else:
@@ -115,10 +117,10 @@ def activate(
             from .activation import driver
 
             asked = asked.replace(loaded_libcuda=driver.loaded())
-        quick = fingerprint.allows_quick_proof(asked)
+        quick = keys.allows_quick_proof(asked)
         result = _resolve_aloud(asked.replace(path=settings.own_path(), quick=quick))
         _choices = asked.choices or {}
-        activation.apply(result.report.env, result.orders, answer)
+        activation.apply(result.report.env, result.guard_config, answer)
     return result.report
 
 
@@ -126,9 +128,9 @@ def _given(**options: object) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
-def answer(question: Question, python: str | None = None) -> Answer:
+def answer(question: ClientRequest, python: str | None = None) -> Response:
     """Check the toolchain as a running program has it, for its hook or its guard."""
-    from .warm import choices
+    from tcprov.options import choices
 
     earlier = {**choices.inherited(question["options"]), **_choices}
     options: dict[str, Any] = {name: text for name, (text, _) in earlier.items()}
@@ -145,16 +147,16 @@ def answer(question: Question, python: str | None = None) -> Answer:
         failed_ptxas=() if asked.ptxas else tuple(question.get("failed_ptxas", ())),
     )
     if not question["fallback"]:
-        asked = asked.replace(quick=fingerprint.allows_quick_proof(asked))
+        asked = asked.replace(quick=keys.allows_quick_proof(asked))
     if question["only_recall"]:
-        result = _recalled(asked, fingerprint.hardware(asked.environ)[0]) or Result(
+        result = _recalled(asked, keys.hardware(asked.environ)[0]) or Result(
             Report("unchecked", None)
         )
     elif question["fallback"]:
         result = resolve(asked)
     else:
         result = _resolve_aloud(asked)
-    return {"report": result.report.to_dict(), "orders": result.orders}
+    return {"report": result.report.to_dict(), "orders": result.guard_config}
 
 
 def disabled_report() -> Report:
@@ -204,11 +206,11 @@ def unserved(asked: Settings) -> Report | None:
 
 
 def _recalled(asked: Settings, hardware: object) -> Result | None:
-    receipt = receipts.recall(asked, fingerprint.key(asked, hardware))
+    receipt = plans.recall(asked, keys.key(asked, hardware))
     if not receipt and not asked.python:
         # A command that is installed elsewhere may have served this interpreter.
         named = asked.replace(python=asked.interpreter, path=asked.path or settings.own_path())
-        receipt = receipts.recall(named, fingerprint.key(named, hardware))
+        receipt = plans.recall(named, keys.key(named, hardware))
     return fit_to_process(receipt, asked, is_new=False) if receipt else None
 
 
@@ -227,7 +229,7 @@ def _found(asked: Settings) -> Result:
     if report:
         return Result(report)
     try:
-        hardware, is_exact = fingerprint.hardware(asked.environ)
+        hardware, is_exact = keys.hardware(asked.environ)
         result = None if asked.refresh or asked.dry_run else _recalled(asked, hardware)
         if result:
             return result

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
+from tcprov.options import parsing
+from tcprov.options.parsing import dotted
+
 from .report import OptionError
-from .warm import parsing
-from .warm.parsing import dotted
 
 FORMAT = 1
 MAX_BYTES = 8 << 20

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from tcprov.capabilities import is_broken
+from tcprov.environment.changes import Result
+
 from .log import logger
 from .report import Finding, Report, warning
-from .warm.abilities import has_lost
-from .warm.result import Result
 
 _DIRECT_TRITON = "Code that launches Triton kernels itself has no fallback, and will still fail."
 _FLEX_ATTENTION = "Flex attention needs far more memory on a fallback."
@@ -34,7 +35,7 @@ def finding_lines(finding: Finding) -> list[str]:
 
 
 def _fallback_summary(result: Result, fallback: str, lines: list[str]) -> list[str]:
-    last = [_DIRECT_TRITON] if has_lost(result.losses, "triton") else []
+    last = [_DIRECT_TRITON] if is_broken(result.losses, "triton") else []
     if fallback == "none":
         return ["Inductor cannot work here, and torch.compile is left as it is.", *lines, *last]
     backend = result.report.backend

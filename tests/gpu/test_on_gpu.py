@@ -160,7 +160,7 @@ def test_a_first_start_runs_the_kernels_with_no_torch_and_leaves_nothing_behind(
     run = gpu.program(QUICK)
     assert run.stdout == "repaired True\n" and "try_torch" not in run.stderr, run.stderr
     assert all(f'"{name}", "wrong": 0' in run.stderr for name in PACKED_ADDS)
-    assert "try_helper" in run.stderr
+    assert "try_cuda_utils" in run.stderr
     assert not processes_of(gpu)
     report = gpu.ensure("--require-gpu", code=0)
     assert report["is_cold"] and not gpu.ensure("--require-gpu", code=0)["is_cold"]

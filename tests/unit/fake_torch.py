@@ -112,20 +112,25 @@ class Program:
 
         return compile_graph
 
-    def _orders(self, faults=(), fallback="aot_eager", ptxas="/first", env=None):
-        where = self.module("recheck")._whereabouts({})
-        orders = {"fallback": fallback, "backend": fallback, "faults": list(faults), "where": where}
-        return {**orders, "tools": [], "expires": None, "is_quick": False, "ptxas": [ptxas]}
+    def _guard_config(self, faults=(), fallback="aot_eager", ptxas="/first", env=None):
+        where = self.module("recheck")._host_fingerprint({})
+        guard_config = {
+            "fallback": fallback,
+            "backend": fallback,
+            "faults": list(faults),
+            "where": where,
+        }
+        return {**guard_config, "tools": [], "expires": None, "is_quick": False, "ptxas": [ptxas]}
 
     def _ask(self, question):
         self.questions.append(copy.deepcopy(question))
         found = dict(self.answers.pop(0)) if self.answers else {}
         report = {"status": found.pop("status", "ready"), "env": found.get("env", {})}
-        orders = self._orders(fallback=question["fallback"], **found)
-        return {"report": {**report, "findings": []}, "orders": orders}
+        guard_config = self._guard_config(fallback=question["fallback"], **found)
+        return {"report": {**report, "findings": []}, "orders": guard_config}
 
     def activate(self, *faults, fallback="aot_eager"):
-        self.activation.apply({}, self._orders(faults, fallback), self._ask)
+        self.activation.apply({}, self._guard_config(faults, fallback), self._ask)
 
     def compile(self, graph=None, **options):
         return self.torch._TorchCompileInductorWrapper(**options)(graph or Graph(), [])

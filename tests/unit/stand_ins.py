@@ -7,14 +7,14 @@ import lab
 from machine import script
 
 from tcprov import manifest
-from tcprov.parts.context import Context
+from tcprov.checks.context import Context
+from tcprov.detect.facts import Driver, Gpu, Machine, Python, Torch, Triton
+from tcprov.download.downloader import Downloader
+from tcprov.download.store import Store
 from tcprov.process.children import Result, Runner
-from tcprov.smoke.helper import HelperBuilds
+from tcprov.settings import Settings
+from tcprov.smoke.cuda_utils import CudaUtilsBuilds
 from tcprov.smoke.torch_runs import TorchBuildProbe
-from tcprov.supply.store import Store
-from tcprov.supply.tools import Supplier
-from tcprov.survey.facts import Driver, Gpu, Machine, Python, Torch, Triton
-from tcprov.warm.settings import Settings
 
 KNOWN = manifest.load(str(lab.MANIFEST))
 H100 = Gpu(90, "H100", 0)
@@ -42,7 +42,7 @@ def _torch(request, env):
 HEALTHY = {
     "try_kernels": _kernels,
     "try_torch": _torch,
-    "try_helper": lambda request, env: passed("helper", name=None),
+    "try_cuda_utils": lambda request, env: passed("cuda_utils", name=None),
 }
 
 
@@ -104,12 +104,12 @@ class World:
             "python", self.env, f"{self.folder}/scratch", 60, answers=self.answers
         )
         machine = replace(self.machine, torch=self.torch, triton=self.triton)
-        supplier = Supplier(settings, Store.of(settings), str(self.folder))
-        probes = TorchBuildProbe(runner, {}), HelperBuilds(runner)
-        return Context(settings, KNOWN, runner, supplier, machine, *probes)
+        downloader = Downloader(settings, Store.of(settings), str(self.folder))
+        probes = TorchBuildProbe(runner, {}), CudaUtilsBuilds(runner)
+        return Context(settings, KNOWN, runner, downloader, machine, *probes)
 
 
-def summary(outcome):
+def summary(result):
     """The findings as `severity code`, and the abilities lost."""
-    findings = [f"{finding.severity} {finding.code}" for finding in outcome.findings]
-    return findings, {loss.ability for loss in outcome.losses}
+    findings = [f"{finding.severity} {finding.code}" for finding in result.findings]
+    return findings, {loss.ability for loss in result.losses}

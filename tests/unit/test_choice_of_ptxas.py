@@ -6,13 +6,13 @@ import lab
 import pytest
 
 from tcprov import manifest
-from tcprov.parts.ptxas import choose, explain
-from tcprov.parts.ptxas.choose import Download, Keep
-from tcprov.parts.ptxas.fit import Demand
+from tcprov.checks.ptxas import choose, explain
+from tcprov.checks.ptxas.choose import Download, Keep
+from tcprov.checks.ptxas.fit import Requirement
+from tcprov.detect.facts import FIRST_VARIABLE, Gpu, Ptxas, Slot, Triton
+from tcprov.options.parsing import dotted
 from tcprov.smoke import error_text
 from tcprov.smoke.torch_runs import TorchBuild
-from tcprov.survey.facts import FIRST_VARIABLE, Gpu, Ptxas, Slot, Triton
-from tcprov.warm.parsing import dotted
 
 KNOWN = manifest.load(str(lab.MANIFEST))
 RELEASES = KNOWN.releases("ptxas", "x86_64")
@@ -26,7 +26,7 @@ def demand_for(rules, capability, driver, default, advisories=()):
     target = f"sm_{capability}" + "a" * (capability >= 90)
     slot = Slot(FIRST_VARIABLE, (Gpu(capability),), (target,), rules.bundled, default)
     triton = Triton("/triton", "x", rules.release)
-    return Demand(slot, triton, rules, driver, advisories, can_compile=False)
+    return Requirement(slot, triton, rules, driver, advisories, can_compile=False)
 
 
 def machines():
@@ -35,43 +35,46 @@ def machines():
         capability = rng.choice([70, 75, 80, 86, 89, 90, 100, 103, 107, 110, 120, 121])
         default = installed(rng.choice(RELEASES), "triton")
         driver = (rng.choice([11, 12, 13]), rng.randrange(9))
-        demand = demand_for(rng.choice(KNOWN.triton), capability, driver, default)
+        requirement = demand_for(rng.choice(KNOWN.triton), capability, driver, default)
         found = [installed(tool, "PATH") for tool in rng.sample(RELEASES, rng.randrange(4))]
-        yield demand, found, choose.choose(demand, found, RELEASES)
+        yield requirement, found, choose.choose(requirement, found, RELEASES)
 
 
-def fits(demand, ptxas):
-    low, high = demand.rules.accepts
+def fits(requirement, ptxas):
+    low, high = requirement.rules.accepts
     is_accepted = low <= ptxas.version[:2] <= (high or (99,))
     return (
         is_accepted
-        and demand.slot.targets[0] in ptxas.targets
-        and ptxas.version[0] <= demand.driver[0]
+        and requirement.slot.targets[0] in ptxas.targets
+        and ptxas.version[0] <= requirement.driver[0]
     )
 
 
 def test_every_choice_fits_the_gpu_triton_and_the_driver():
-    chosen = [(demand, choice) for demand, _, choice in machines() if choice]
+    chosen = [(requirement, choice) for requirement, _, choice in machines() if choice]
     assert len(chosen) > 1000
-    assert all(fits(demand, choose.candidate_of(choice, demand)) for demand, choice in chosen)
+    assert all(
+        fits(requirement, choose.candidate_of(choice, requirement))
+        for requirement, choice in chosen
+    )
 
 
 def test_nothing_is_downloaded_when_something_here_fits():
-    for demand, found, choice in machines():
-        if any(fits(demand, ptxas) for ptxas in [demand.slot.default, *found]):
+    for requirement, found, choice in machines():
+        if any(fits(requirement, ptxas) for ptxas in [requirement.slot.default, *found]):
             assert choice and not isinstance(choice, Download)
 
 
 def test_a_healthy_machine_gets_an_empty_plan():
-    for demand, _, choice in machines():
-        assert (choice == Keep()) == fits(demand, demand.slot.default)
+    for requirement, _, choice in machines():
+        assert (choice == Keep()) == fits(requirement, requirement.slot.default)
 
 
 def test_no_choice_means_that_no_release_fits_and_has_a_named_cause():
-    for demand, found, choice in machines():
+    for requirement, found, choice in machines():
         if choice is None:
-            assert not any(fits(demand, tool) for tool in RELEASES)
-            cause = explain.incurable(demand, found, KNOWN, RELEASES, str)
+            assert not any(fits(requirement, tool) for tool in RELEASES)
+            cause = explain.incurable(requirement, found, KNOWN, RELEASES, str)
             assert cause.code in ("driver-too-old", "triton-too-old-for-gpu")
 
 

@@ -6,9 +6,9 @@ import re
 import lab
 
 from tcprov import cli
-from tcprov.warm import parsing
+from tcprov.options import parsing
 
-MAKERS = {"error", "warning", "info", "fixed", "Objection", "severity"}
+MAKERS = {"error", "warning", "info", "fixed", "RejectionReason", "severity"}
 CODE = re.compile(r"[a-z]+(-[a-z]+)*")
 
 

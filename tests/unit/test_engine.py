@@ -5,16 +5,15 @@ import time
 import pytest
 from stand_ins import summary
 
-from tcprov import api
+from tcprov import api, capabilities
+from tcprov.capabilities import BrokenCapability
+from tcprov.checks.context import CheckResult, Lifetime, broken_by, unchecked
 from tcprov.engine import conclusion, loop
+from tcprov.environment.changes import Result
 from tcprov.frozen import Frozen
-from tcprov.parts.context import Memory, Outcome, lost, unchecked
-from tcprov.process.children import NoAnswer
+from tcprov.process.children import ProcessAborted
 from tcprov.report import error, warning
 from tcprov.smoke import error_text, variables
-from tcprov.warm import abilities
-from tcprov.warm.abilities import Loss
-from tcprov.warm.result import Result
 
 FAULT = error("a-code", "A fault.")
 
@@ -33,9 +32,9 @@ FAULT = error("a-code", "A fault.")
 )
 def test_the_status_follows_from_the_ability_lost(ability, on_gpu, on_cpu):
     facts = {"has_torch": True, "is_checked": True, "changes": False}
-    losses = (Loss(ability, FAULT),)
-    assert abilities.status(losses, serves_gpu=True, **facts) == on_gpu
-    assert abilities.status(losses, serves_gpu=False, **facts) == on_cpu
+    losses = (BrokenCapability(ability, FAULT),)
+    assert capabilities.status(losses, serves_gpu=True, **facts) == on_gpu
+    assert capabilities.status(losses, serves_gpu=False, **facts) == on_cpu
 
 
 @pytest.mark.parametrize(
@@ -44,49 +43,49 @@ def test_the_status_follows_from_the_ability_lost(ability, on_gpu, on_cpu):
         ((), {"changes": True}, "repaired"),
         ((), {"changes": True, "is_checked": False}, "unchecked"),
         ((), {"has_torch": False}, "ready"),
-        ((Loss("triton", FAULT),), {"has_torch": False}, "unusable"),
-        ((Loss("triton", FAULT),), {"is_checked": False}, "fallback"),
+        ((BrokenCapability("triton", FAULT),), {"has_torch": False}, "unusable"),
+        ((BrokenCapability("triton", FAULT),), {"is_checked": False}, "fallback"),
     ],
 )
 def test_the_other_status_rules(losses, facts, status):
     usual = {"serves_gpu": True, "has_torch": True, "is_checked": True, "changes": False}
-    assert abilities.status(losses, **{**usual, **facts}) == status
+    assert capabilities.status(losses, **{**usual, **facts}) == status
 
 
 @pytest.mark.parametrize(
     ("ability", "passes"), [("right-results", False), ("extensions", False), ("inductor-cpu", True)]
 )
 def test_strict(world, ability, passes):
-    receipt = conclusion.receipt_of(world.context().after(lost(FAULT, ability)))
+    receipt = conclusion.receipt_of(world.context().after(broken_by(FAULT, ability)))
     assert Result(receipt.report, receipt.losses).passes_strict == passes
 
 
 @pytest.mark.parametrize(
-    ("outcome", "reach", "minutes"),
+    ("result", "reach", "minutes"),
     [
-        (Outcome(), "everywhere", None),
-        (lost(FAULT, "triton", is_certain=True), "circumstances", None),
-        (lost(FAULT, "triton"), "circumstances", 5),
+        (CheckResult(), "everywhere", None),
+        (broken_by(FAULT, "triton", is_certain=True), "circumstances", None),
+        (broken_by(FAULT, "triton"), "circumstances", 5),
         (unchecked(FAULT), "node", 5),
-        (unchecked(FAULT, Memory.NONE), "node", 0),
+        (unchecked(FAULT, Lifetime.NONE), "node", 0),
     ],
 )
-def test_how_a_result_is_remembered(world, outcome, reach, minutes):
-    receipt = conclusion.receipt_of(world.context().after(outcome))
+def test_how_a_result_is_remembered(world, result, reach, minutes):
+    receipt = conclusion.receipt_of(world.context().after(result))
     left = receipt.expires and round((receipt.expires - time.time()) / 60)
     assert (receipt.reach, left) == (reach, minutes)
 
 
 def test_a_part_that_crashes_or_gets_no_answer_stops_no_other(world):
     def killed(context):
-        raise NoAnswer("it was killed")
+        raise ProcessAborted("it was killed")
 
     parts = (
         ("first", lambda context: 1 / 0),
         ("second", killed),
-        ("third", lambda context: Outcome(env={"A": "1"})),
-        ("fourth", lambda context: Outcome(env={"B": context.env["A"]}, ends_run=True)),
-        ("fifth", lambda context: Outcome(env={"C": "1"})),
+        ("third", lambda context: CheckResult(env={"A": "1"})),
+        ("fourth", lambda context: CheckResult(env={"B": context.env["A"]}, ends_run=True)),
+        ("fifth", lambda context: CheckResult(env={"C": "1"})),
     )
     found = loop.run(parts, world.context()).so_far
     assert summary(found)[0] == ["warning check-crashed", "warning probe-killed"]
@@ -96,10 +95,11 @@ def test_a_part_that_crashes_or_gets_no_answer_stops_no_other(world):
 @pytest.mark.parametrize(("evidence", "severity"), [(None, "warning"), ("KeyError", "error")])
 def test_a_suspect_is_blamed_only_for_an_unexplained_failure(world, evidence, severity):
     suspect = warning("triton-mismatch", "Another Triton.")
-    outcome = Outcome((suspect,), suspects=(suspect,)) + lost(FAULT, "triton", evidence=evidence)
+    result = CheckResult((suspect,), suspects=(suspect,)) + broken_by(
+        FAULT, "triton", evidence=evidence
+    )
     assert (
-        conclusion.receipt_of(world.context().after(outcome)).report.findings[0].severity
-        == severity
+        conclusion.receipt_of(world.context().after(result)).report.findings[0].severity == severity
     )
 
 

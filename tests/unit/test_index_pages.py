@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from tcprov.supply.index_pages import JSON_TYPE, links
+from tcprov.download.index_pages import JSON_TYPE, links
 
 PAGE = "https://mirror.test/simple/a/"
 NOISE = random.Random(0).randbytes(99)

@@ -6,10 +6,10 @@ import pytest
 from machine import script
 from stand_ins import HEALTHY, KNOWN, failed, passed, ptxas, summary
 
+from tcprov.checks import ptxas as ptxas_part
+from tcprov.checks.ptxas.routes import ptx_version
+from tcprov.detect.facts import Gpu
 from tcprov.engine import conclusion, loop, parts_list
-from tcprov.parts import ptxas as ptxas_part
-from tcprov.parts.ptxas.routes import ptx_version
-from tcprov.survey.facts import Gpu
 
 
 @pytest.fixture
@@ -64,9 +64,9 @@ def test_another_target_is_taken_where_it_cures_tl_dot(world):
         return events[: 2 * request["kernels"].index("dot")] + failed("dot", "RuntimeError: no")
 
     world.answers["try_kernels"] = kernels
-    outcome = ptxas_part.check(world.context())
-    assert summary(outcome) == (["fixed dot-fails", "info other-target"], {"own-target"})
-    assert outcome.ptxas[0].compiled_as == "sm_89"
+    result = ptxas_part.check(world.context())
+    assert summary(result) == (["fixed dot-fails", "info other-target"], {"own-target"})
+    assert result.ptxas[0].compiled_as == "sm_89"
 
 
 def test_a_real_ptxas_comes_before_an_adapted_one(world):

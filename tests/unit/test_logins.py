@@ -2,7 +2,7 @@
 
 import pytest
 
-from tcprov.supply.errors import split_login
+from tcprov.download.errors import split_login
 
 
 @pytest.mark.parametrize(

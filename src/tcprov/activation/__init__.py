@@ -30,7 +30,7 @@ if TYPE_CHECKING:
         is_told: bool
         is_doubtful: bool
 
-    class Orders(TypedDict):
+    class GuardConfig(TypedDict):
         """What the guard is told beforehand."""
 
         format: int
@@ -45,7 +45,7 @@ if TYPE_CHECKING:
         python: str  # an interpreter that can import tcprov
         is_quick: bool  # Inductor itself has not been tried
 
-    class Question(TypedDict):
+    class ClientRequest(TypedDict):
         """What a running program asks of tcprov."""
 
         options: Mapping[str, str]  # stored with the hook
@@ -59,21 +59,21 @@ if TYPE_CHECKING:
         only_recall: bool
         failed_ptxas: Sequence[str]  # the paths of those that fail on the program's own kernels
 
-    class Answer(TypedDict):
+    class Response(TypedDict):
         report: dict[str, Any]
-        orders: Orders | None
+        orders: GuardConfig | None
 
-    Asker = Callable[[Question], Answer]
+    Client = Callable[[ClientRequest], Response]
 
-ORDERS_VARIABLE = "TCPROV_GUARD"
-ORDERS_FORMAT = 1
+GUARD_VARIABLE = "TCPROV_GUARD"
+GUARD_FORMAT = 1
 TARGETS_VARIABLE = "TCPROV_TARGETS"
 SPLIT_VARIABLE = "TCPROV_SPLIT_PACKED_ADDS"  # asks for the patch; it is never part of a cache key
 PTXAS_TAG_VARIABLE = "TCPROV_PTXAS_TAG"
 # The sitecustomize shim acts on these, so it must be on the path wherever one of them is set.
-SHIM_VARIABLES = (ORDERS_VARIABLE, TARGETS_VARIABLE, SPLIT_VARIABLE, PTXAS_TAG_VARIABLE)
+SHIM_VARIABLES = (GUARD_VARIABLE, TARGETS_VARIABLE, SPLIT_VARIABLE, PTXAS_TAG_VARIABLE)
 FIRST_GPU_WITH_PACKED_ADDS = 90
-CARRIER_FOLDER = os.path.join(os.path.dirname(__file__), "carrier")
+SHIM_FOLDER = os.path.join(os.path.dirname(__file__), "carrier")
 
 _lock = _thread.RLock()
 _held_folders: dict[str, int] = {}
@@ -81,8 +81,8 @@ has_run = False
 
 
 class InForce:
-    orders: Orders | None = None
-    ask: Asker | None = None
+    guard_config: GuardConfig | None = None
+    send: Client | None = None
 
 
 def lock() -> _thread.RLock:
@@ -109,7 +109,7 @@ def host_name() -> str:
     return os.uname().nodename
 
 
-def whereabouts(triton_parent: str | None, environ: Mapping[str, str]) -> str:
+def host_fingerprint(triton_parent: str | None, environ: Mapping[str, str]) -> str:
     """The node, GPU, driver, Triton and tools. A fault found elsewhere must be found again."""
     try:
         with open("/proc/driver/nvidia/version") as file:
@@ -131,16 +131,19 @@ def whereabouts(triton_parent: str | None, environ: Mapping[str, str]) -> str:
 
 def fallback_in_force() -> str | None:
     """The fallback of an earlier activation, in this process or in one that started it."""
-    earlier = InForce.orders
-    if not earlier and ORDERS_VARIABLE in os.environ:
-        from .carried import read_orders
+    earlier = InForce.guard_config
+    if not earlier and GUARD_VARIABLE in os.environ:
+        from .shim import read_guard_config
 
-        earlier = read_orders()
+        earlier = read_guard_config()
     return earlier["fallback"] if earlier and earlier["fallback"] != "none" else None
 
 
 def apply(
-    env: Mapping[str, str | None], new_orders: Orders | None, asker: Asker, in_compile: bool = False
+    env: Mapping[str, str | None],
+    new_config: GuardConfig | None,
+    client: Client,
+    in_compile: bool = False,
 ) -> set[str]:
     """Set the variables and arm the guard. Returns the names of the variables that changed."""
     global has_run
@@ -153,7 +156,7 @@ def apply(
         else:
             os.environ[name] = value
     if any(env.get(name) for name in SHIM_VARIABLES):
-        _add_carrier_to_path()
+        _add_shim_to_path()
     patch_on_import(env)
     changed = {name for name in changed if name == SPLIT_VARIABLE or not name.startswith("TCPROV_")}
     is_in_use = "torch" in sys.modules or "triton" in sys.modules
@@ -162,10 +165,10 @@ def apply(
 
         after_change({name: former[name] for name in changed}, in_compile)
     has_run = True
-    if new_orders:
-        is_first = InForce.orders is None
-        InForce.orders, InForce.ask = new_orders, asker
-        _hold_tools(new_orders["tools"])
+    if new_config:
+        is_first = InForce.guard_config is None
+        InForce.guard_config, InForce.send = new_config, client
+        _hold_tools(new_config["tools"])
         if is_first or "torch" in sys.modules:
             imports.watch()
             imports.after("torch", _install_guard)
@@ -202,12 +205,12 @@ def _install_guard(torch: Any) -> None:
     guard.install(torch)
 
 
-def _add_carrier_to_path() -> None:
+def _add_shim_to_path() -> None:
     """Inductor's workers get sys.path for their PYTHONPATH."""
-    if CARRIER_FOLDER not in sys.path:
+    if SHIM_FOLDER not in sys.path:
         # Programs take sys.path[0] for their own folder, so it gives way only if it must.
-        hides_carrier = sys.path and os.path.exists(f"{sys.path[0] or '.'}/sitecustomize.py")
-        sys.path.insert(0 if hides_carrier else 1, CARRIER_FOLDER)
+        hides_shim = sys.path and os.path.exists(f"{sys.path[0] or '.'}/sitecustomize.py")
+        sys.path.insert(0 if hides_shim else 1, SHIM_FOLDER)
 
 
 def _hold_tools(tools: list[str]) -> None:

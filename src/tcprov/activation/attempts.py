@@ -88,7 +88,7 @@ class GuardedCompile:
             else:
                 # A forward graph with no kernel shows nothing of the tools that its backward needs.
                 may_hide_fault = self._has_backward and not graphs.any_kernel_made()
-                if may_hide_fault and recheck.finish_proof(self._patches):
+                if may_hide_fault and recheck.run_full_test(self._patches):
                     continue
                 return compiled
             return self._fall_back(fault)
@@ -98,7 +98,7 @@ class GuardedCompile:
         if self._fails_too_late and graphs.computes_on(self._graph, "cpu"):
             recheck.fetch_cpp_compiler(self._patches)
         if self._has_one_try or graphs.has_several_ranks():
-            recheck.finish_proof(self._patches)
+            recheck.run_full_test(self._patches)
         self._known_beforehand = {fault["ability"] for fault in recheck.known_faults()}
 
     def _own_faults(self) -> list[Fault]:
@@ -174,7 +174,7 @@ class GuardedCompile:
         if graphs.dynamo_falls_back():
             _tell(fault, _LEFT_TO_DYNAMO)
             raise ToolchainError(f"tcprov: Inductor cannot work here. {_explained(fault)}")
-        if InForce.orders and InForce.orders["backend"] == "cudagraphs":
+        if InForce.guard_config and InForce.guard_config["backend"] == "cudagraphs":
             messages.warn_once(messages.CUDAGRAPHS_RETIRED)
         outcome = f"torch.compile will run on {_backend()} where Inductor cannot compile a graph."
         if graphs.has_flex_attention(self._graph):
@@ -185,7 +185,7 @@ class GuardedCompile:
 
 
 def _backend() -> str:
-    backend = InForce.orders["backend"] if InForce.orders else "none"
+    backend = InForce.guard_config["backend"] if InForce.guard_config else "none"
     return "aot_eager" if backend == "cudagraphs" else backend  # saved variables may still name it
 
 

@@ -42,8 +42,8 @@ def install(torch: Any, before_compiling: Callable[[dict[str, str]], None] | Non
         cause = "torch._TorchCompileInductorWrapper is missing"
         imports.after("torch._inductor.compile_fx", lambda _: fail_open.report(cause))
         return
-    orders = InForce.orders
-    faults = orders["faults"] if orders and orders["backend"] != "none" else []
+    guard_config = InForce.guard_config
+    faults = guard_config["faults"] if guard_config and guard_config["backend"] != "none" else []
     if any(fault["ability"] == "dynamo" for fault in faults):
         from .fallback import skip_compile
 
@@ -137,7 +137,7 @@ def _compile(
     if len(arguments) != 2 or not hasattr(arguments[0], "graph"):
         return call_torch(inductor, *arguments, **named)  # not as Dynamo calls it
     _prepare(patches)
-    if not InForce.orders:
+    if not InForce.guard_config:
         return call_torch(inductor, *arguments, **named)
     from .attempts import GuardedCompile
 

@@ -8,11 +8,11 @@ import os
 import time
 from typing import Any
 
-from . import InForce, apply, graphs, lock, messages, refresh, service, whereabouts
+from . import InForce, apply, client, graphs, host_fingerprint, lock, messages, refresh
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from . import Answer, Fault, Orders
+    from . import Fault, GuardConfig, Response
     from .blame import Blame
 
 # Only a change to one of these variables can give a check another result.
@@ -41,57 +41,59 @@ def inductors_variables(patches: dict[str, Any]) -> dict[str, str]:
     return {} if is_default else {"CXX": str(named[-1])}
 
 
-def _whereabouts(patches: dict[str, Any]) -> str:
+def _host_fingerprint(patches: dict[str, Any]) -> str:
     spec = importlib.util.find_spec("triton")
     origin = spec and spec.origin
     parent = os.path.dirname(os.path.dirname(origin)) if origin else None
-    return whereabouts(parent, {**os.environ, **inductors_variables(patches)})
+    return host_fingerprint(parent, {**os.environ, **inductors_variables(patches)})
 
 
-def _ask(orders: Orders, patches: dict[str, Any], **details: Any) -> Answer | None:
-    question: Any = service.question(inductors_variables(patches))
-    question.update({"fallback": orders["fallback"], "failed_ptxas": _passed_over, **details})
+def _send(guard_config: GuardConfig, patches: dict[str, Any], **details: Any) -> Response | None:
+    request: Any = client.new_request(inductors_variables(patches))
+    request.update({"fallback": guard_config["fallback"], "failed_ptxas": _passed_over, **details})
     try:
-        return InForce.ask(question) if InForce.ask else None
+        return InForce.send(request) if InForce.send else None
     except Exception:
         messages.logger.debug("tcprov could not be asked", exc_info=True)
         return None
 
 
-def _adopt(orders: Orders, answer: Answer, patches: dict[str, Any]) -> bool:
+def _adopt(guard_config: GuardConfig, response: Response, patches: dict[str, Any]) -> bool:
     """Put an answer in force in place of `orders`. Returns whether a compile may now end better."""
-    report, new_orders = answer["report"], answer["orders"]
-    assert new_orders and InForce.ask
-    told = {fault["message"] for fault in orders["faults"] if fault["is_told"]}
-    for fault in new_orders["faults"]:
+    report, new_config = response["report"], response["orders"]
+    assert new_config and InForce.send
+    told = {fault["message"] for fault in guard_config["faults"] if fault["is_told"]}
+    for fault in new_config["faults"]:
         fault["is_told"] = fault["message"] in told
-    changed = apply(report["env"], new_orders, InForce.ask, in_compile=True)
-    new_orders["where"] = _whereabouts(patches)
+    changed = apply(report["env"], new_config, InForce.send, in_compile=True)
+    new_config["where"] = _host_fingerprint(patches)
     return bool(changed - refresh.NEED_NO_RECOMPILE)
 
 
-def _announce_repairs(answer: Answer) -> None:
-    repairs = [f["message"] for f in answer["report"]["findings"] if f["severity"] == "fixed"]
+def _announce_repairs(response: Response) -> None:
+    repairs = [f["message"] for f in response["report"]["findings"] if f["severity"] == "fixed"]
     if repairs:
         messages.announce("\n".join(repairs))
 
 
-def _check(orders: Orders, patches: dict[str, Any], **details: Any) -> Verdict:
+def _check(guard_config: GuardConfig, patches: dict[str, Any], **details: Any) -> Verdict:
     """Have the toolchain checked, and apply the repairs."""
-    was_missing = [path for path in orders["tools"] if not os.path.exists(path)]
-    answer = _ask(orders, patches, **details)
-    if not answer or not answer["orders"]:
+    was_missing = [path for path in guard_config["tools"] if not os.path.exists(path)]
+    response = _send(guard_config, patches, **details)
+    if not response or not response["orders"]:
         return Verdict.INCONCLUSIVE
-    report, new_orders = answer["report"], answer["orders"]
+    report, new_config = response["report"], response["orders"]
     is_inconclusive = report["status"] == "unchecked"
     if is_inconclusive:
         # An inconclusive check keeps the known faults and repairs, but may add variables.
         if None in report["env"].values():
             return Verdict.INCONCLUSIVE
-        doubtful = [fault for fault in new_orders["faults"] if fault.get("is_doubtful")]
-        new_orders["faults"] = orders["faults"] + [f for f in doubtful if f not in orders["faults"]]
-    if _adopt(orders, answer, patches) or any(map(os.path.exists, was_missing)):
-        _announce_repairs(answer)
+        doubtful = [fault for fault in new_config["faults"] if fault.get("is_doubtful")]
+        new_config["faults"] = guard_config["faults"] + [
+            f for f in doubtful if f not in guard_config["faults"]
+        ]
+    if _adopt(guard_config, response, patches) or any(map(os.path.exists, was_missing)):
+        _announce_repairs(response)
         refresh.forget_attempts()
         return Verdict.REPAIRED
     return Verdict.INCONCLUSIVE if is_inconclusive else Verdict.NOTHING_TO_REPAIR
@@ -109,9 +111,9 @@ def _once(
         variables = {name: os.environ.get(name) for name in names}
         return ascii((purpose, variables, inductors_variables(patches)))
 
-    if not InForce.orders or situation() in _fruitless:
+    if not InForce.guard_config or situation() in _fruitless:
         return Verdict.NOT_CHECKED
-    verdict = _check(InForce.orders, patches, **details)
+    verdict = _check(InForce.guard_config, patches, **details)
     if verdict is not Verdict.REPAIRED:
         _fruitless.add(situation())
     return verdict
@@ -121,23 +123,25 @@ def before_compiling(patches: dict[str, Any]) -> None:
     """Renew orders that were made elsewhere or long ago, and tools that have been deleted."""
     global _has_confirmed
     with lock():
-        orders = InForce.orders
-        if not orders:
+        guard_config = InForce.guard_config
+        if not guard_config:
             return
         # Only at the start: ranks that saw a failure expire at different graphs would part ways.
-        is_old = not _has_confirmed and (orders["expires"] or float("inf")) < time.time()
+        is_old = not _has_confirmed and (guard_config["expires"] or float("inf")) < time.time()
         _has_confirmed = True
-        has_moved = bool(orders["faults"]) and orders["where"] != _whereabouts(patches)
+        has_moved = bool(guard_config["faults"]) and guard_config["where"] != _host_fingerprint(
+            patches
+        )
         # Triton passes over a ptxas that is missing, and would take the faulty one again.
-        lacks_tools = not all(map(os.path.exists, orders["tools"]))
-        if has_moved or lacks_tools or (is_old and orders["faults"]):
+        lacks_tools = not all(map(os.path.exists, guard_config["tools"]))
+        if has_moved or lacks_tools or (is_old and guard_config["faults"]):
             _once("renewal", patches)
 
 
-def finish_proof(patches: dict[str, Any]) -> bool:
+def run_full_test(patches: dict[str, Any]) -> bool:
     """Follow a quick proof with the full one. Returns whether that found anything."""
     with lock():
-        if not InForce.orders or not InForce.orders.get("is_quick"):
+        if not InForce.guard_config or not InForce.guard_config.get("is_quick"):
             return False
         known = len(known_faults())
         return _once("proof", patches) is Verdict.REPAIRED or len(known_faults()) > known
@@ -150,7 +154,7 @@ def fetch_cpp_compiler(patches: dict[str, Any]) -> None:
 
 
 def known_faults() -> list[Fault]:
-    return InForce.orders["faults"] if InForce.orders else []
+    return InForce.guard_config["faults"] if InForce.guard_config else []
 
 
 def after_error(blame: Blame, devices: set[str], patches: dict[str, Any]) -> Verdict:
@@ -182,34 +186,36 @@ class PtxasSubstitutes:
     def try_next(self) -> bool:
         """Put the next one that passes the smoke test in force. Returns False if none is left."""
         with lock():
-            in_force = InForce.orders.get("ptxas", []) if InForce.orders else []
+            in_force = InForce.guard_config.get("ptxas", []) if InForce.guard_config else []
             if not in_force:
                 return False
             self.failed += in_force
-            answer = self._answer_without(self.failed)
-            offered = answer["orders"]["ptxas"] if answer and answer["orders"] else []
-            if not answer or not offered or set(offered) & set(self.failed):
+            response = self._response_without(self.failed)
+            offered = response["orders"]["ptxas"] if response and response["orders"] else []
+            if not response or not offered or set(offered) & set(self.failed):
                 return False
-            self._switch(answer, self.failed)
-            _announce_repairs(answer)
+            self._switch(response, self.failed)
+            _announce_repairs(response)
             return True
 
     def restore(self) -> None:
         """Go back to the ptxas that was in force before this graph, since no other did better."""
         with lock():
-            answer = self._answer_without(self._before) if self._has_switched() else None
-            if answer:
-                self._switch(answer, self._before)
+            response = self._response_without(self._before) if self._has_switched() else None
+            if response:
+                self._switch(response, self._before)
 
     def _has_switched(self) -> bool:
         return bool(self.failed) and _passed_over != self._before
 
-    def _answer_without(self, failed: list[str]) -> Answer | None:
-        assert InForce.orders
-        answer = _ask(InForce.orders, self._patches, failed_ptxas=failed)
-        return answer if answer and answer["report"]["status"] in ("ready", "repaired") else None
+    def _response_without(self, failed: list[str]) -> Response | None:
+        assert InForce.guard_config
+        response = _send(InForce.guard_config, self._patches, failed_ptxas=failed)
+        return (
+            response if response and response["report"]["status"] in ("ready", "repaired") else None
+        )
 
-    def _switch(self, answer: Answer, passed_over: list[str]) -> None:
-        assert InForce.orders
+    def _switch(self, response: Response, passed_over: list[str]) -> None:
+        assert InForce.guard_config
         _passed_over[:] = passed_over
-        _adopt(InForce.orders, answer, self._patches)
+        _adopt(InForce.guard_config, response, self._patches)

@@ -17,7 +17,7 @@ from .patching import wrap_once
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from . import Answer, Asker, Question
+    from . import Client, ClientRequest, Response
 
 # These look for a toolkit as they are imported, or soon after, and remember the answer.
 _RUN_NVCC = (
@@ -58,13 +58,13 @@ def _load_remembered_driver() -> None:
     may_have_driver = os.path.exists("/proc/driver/nvidia") or "LD_LIBRARY_PATH" in os.environ
     if not may_have_driver or not _config or _config.get("has_recalled") or _has_activated():
         return
-    from . import driver, service
+    from . import client, driver
 
     _config["has_recalled"] = True
     with suppress(Exception), lock():
-        answer = _ask({**service.question({}), "only_recall": True})
-        if driver.wanted_folder(answer["report"]["env"].get("LD_LIBRARY_PATH")):
-            apply(answer["report"]["env"], answer["orders"], _ask)
+        response = _send({**client.new_request({}), "only_recall": True})
+        if driver.wanted_folder(response["report"]["env"].get("LD_LIBRARY_PATH")):
+            apply(response["report"]["env"], response["orders"], _send)
 
 
 def _make_inductors_folder() -> None:
@@ -145,17 +145,17 @@ def _fire(variables: dict[str, str]) -> None:
                     setattr(owner, name, original)
 
 
-def _ask(question: Question) -> Answer:
-    from . import service
+def _send(request: ClientRequest) -> Response:
+    from . import client
 
-    ask: Asker = service.asker(_config["python"])
+    send: Client = client.for_interpreter(_config["python"])
     if _config["is_own"]:
-        ask = importlib.import_module("tcprov.api").answer
-    return ask({**question, "options": _config["options"]})
+        send = importlib.import_module("tcprov.api").response
+    return send({**request, "options": _config["options"]})
 
 
 def _activate(variables: dict[str, str]) -> None:
-    from . import service
+    from . import client
 
-    answer = _ask(service.question(variables))
-    apply(answer["report"]["env"], answer["orders"], _ask, in_compile=True)
+    response = _send(client.new_request(variables))
+    apply(response["report"]["env"], response["orders"], _send, in_compile=True)

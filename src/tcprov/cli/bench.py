@@ -9,8 +9,8 @@ from typing import Any
 import click
 
 from tcprov import api, wording
-from tcprov.warm.result import Result
-from tcprov.warm.settings import is_disabled
+from tcprov.environment.changes import Result
+from tcprov.settings import is_disabled
 
 from . import options
 

@@ -7,22 +7,22 @@ from pathlib import Path
 import click
 
 from tcprov import log
+from tcprov.cache import location
+from tcprov.download import cleanup
 from tcprov.process import scratch
-from tcprov.supply import cleanup
-from tcprov.warm import own_cache
 from tcprov.wording import megabytes
 
 from . import options
 
 
 def _roots() -> list[Path]:
-    return [Path(root) for root in own_cache.cache_roots(options.read({}))]
+    return [Path(root) for root in location.cache_roots(options.read({}))]
 
 
 def _free(everything: bool) -> None:
     count = size = 0
     # A read-only cache, such as one baked into an image, is not this user's to free. A full one is.
-    for root in filter(lambda root: own_cache.may_write(str(root)), _roots()):
+    for root in filter(lambda root: location.may_write(str(root)), _roots()):
         jobs = cleanup.running_jobs(root) if everything else {}
         if jobs:
             log.to_stderr(

@@ -13,7 +13,7 @@ import click
 from tcprov import api, wording
 from tcprov.log import logger
 from tcprov.report import __version__
-from tcprov.warm.settings import is_disabled
+from tcprov.settings import is_disabled
 
 from . import options
 

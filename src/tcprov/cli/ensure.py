@@ -9,13 +9,13 @@ from typing import Any
 
 import click
 
-from tcprov import api, log, wording
+from tcprov import api, log, undo_record, wording
 from tcprov.activation import SPLIT_VARIABLE, TARGETS_VARIABLE
 from tcprov.activation.driver import COMPAT_PREFIX
+from tcprov.environment.changes import Result
+from tcprov.options import choices
+from tcprov.settings import Settings, is_disabled, package_folders
 from tcprov.system import native
-from tcprov.warm import choices, undo_record
-from tcprov.warm.result import Result
-from tcprov.warm.settings import Settings, is_disabled, package_folders
 
 from . import options, shells
 
@@ -27,7 +27,7 @@ _THIS_NODE_ALONE = (
     "warning: these variables are for this node alone. They name a forward-compatibility driver, "
     "which breaks CUDA on a node with a newer one. In a job, use `tcprov run -- ...` there."
 )
-_CARRIER_LIMITS = (
+_SHIM_LIMITS = (
     "This travels on PYTHONPATH. Under `python -I`, -E or -S, an embedded Python, or a script that "
     "overwrites that variable, use `tcprov hook install` or tcprov.activate()."
 )
@@ -86,7 +86,7 @@ def _for_another_program(settings: Settings) -> Result:
     falls_back = result.report.status == "fallback" and settings.fallback != "none"
     patches_triton = any(result.report.env.get(name) for name in (TARGETS_VARIABLE, SPLIT_VARIABLE))
     if falls_back or (result.is_new and patches_triton):
-        log.to_stderr(_CARRIER_LIMITS)
+        log.to_stderr(_SHIM_LIMITS)
     return result
 
 
@@ -161,10 +161,10 @@ def env(shell: str | None, undo: bool, if_needed: bool, **chosen: Any) -> None:
         changes = dict(result.report.env)
     shell = shell or native.default_shell(os.environ)
     for name, value in changes.items():
-        objection = shells.objection(shell, name, value)
-        if objection and value is not None and not undo:
-            log.to_stderr(f"{objection}; start the program with `tcprov run -- ...` instead.")
+        export_problem = shells.export_problem(shell, name, value)
+        if export_problem and value is not None and not undo:
+            log.to_stderr(f"{export_problem}; start the program with `tcprov run -- ...` instead.")
             sys.exit(1)
-        if objection and shell == "dotenv":
-            log.to_stderr(f"{objection}, so it is left out.")
+        if export_problem and shell == "dotenv":
+            log.to_stderr(f"{export_problem}, so it is left out.")
     click.echo(shells.script(shell, changes), nl=False)

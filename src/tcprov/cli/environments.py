@@ -8,10 +8,9 @@ import shlex
 import shutil
 from collections.abc import Iterator, Sequence
 
-from tcprov import system
+from tcprov import settings, system
+from tcprov.settings import Served
 from tcprov.system import native
-from tcprov.warm import settings
-from tcprov.warm.settings import Served
 
 _PYTHON = re.compile(r"python[\d.]*t?w?(\.exe)?", re.I)
 _WRAPPERS = (

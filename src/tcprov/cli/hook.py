@@ -12,12 +12,12 @@ from tcprov import api, log
 from tcprov import hook as files
 from tcprov.hook import lasting_copy
 from tcprov.report import OptionError, ToolchainError
-from tcprov.warm.settings import Settings, is_disabled
+from tcprov.settings import Settings, is_disabled
 
 from . import environments, options
 
 if TYPE_CHECKING:
-    from tcprov.activation import Question
+    from tcprov.activation import ClientRequest
 
 _STORED = (
     "arch",
@@ -112,17 +112,17 @@ def serve(python: str) -> None:
     """Answer the hook of an interpreter that cannot import tcprov."""
     import json
 
-    from tcprov.activation import service
+    from tcprov.activation import client
 
     # A program that was started before an upgrade sends no question, and reads "fallback".
     question = {
-        **service.question({}),
+        **client.new_request({}),
         "path": [],
         "libcuda": None,
         **json.loads(sys.stdin.read() or "{}"),
     }
     try:
-        answer = {**api.answer(cast("Question", question), python), "refusal": None}
+        answer = {**api.answer(cast("ClientRequest", question), python), "refusal": None}
     except ToolchainError as error:
         answer = {"report": error.report.to_dict(), "orders": None, "refusal": str(error)}
     options.print_json({**answer, "fallback": options.read({}).fallback})

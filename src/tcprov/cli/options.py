@@ -8,9 +8,10 @@ from typing import Any, TypeVar
 
 import click
 
+from tcprov import settings
+from tcprov.options import choices
 from tcprov.report import Report, warning
-from tcprov.warm import choices, settings
-from tcprov.warm.settings import Settings
+from tcprov.settings import Settings
 
 F = TypeVar("F", bound=Callable[..., Any])
 

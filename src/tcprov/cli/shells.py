@@ -19,7 +19,7 @@ FAILURES = {
 _LONGEST_CMD_LINE = 8191
 
 
-def objection(shell: str, name: str, value: str | None) -> str | None:
+def export_problem(shell: str, name: str, value: str | None) -> str | None:
     """Why this change cannot be written for that shell."""
     if shell == "powershell":
         return None
@@ -73,5 +73,5 @@ def _encoded(shell: str, line: str) -> bytes:
 
 
 def script(shell: str, changes: Mapping[str, str | None]) -> bytes:
-    writable = (change for change in changes.items() if not objection(shell, *change))
+    writable = (change for change in changes.items() if not export_problem(shell, *change))
     return b"".join(_encoded(shell, _line(shell, *change)) for change in writable)

@@ -11,16 +11,16 @@ from typing import Any
 import click
 
 from tcprov import manifest
+from tcprov.download.downloader import Downloader
+from tcprov.download.errors import DownloadError
+from tcprov.download.recipe import Recipe
+from tcprov.download.store import KEPT, Store
 from tcprov.engine.parts_list import RECIPES
 from tcprov.manifest import Tool
+from tcprov.options import parsing
 from tcprov.report import OptionError
-from tcprov.supply.errors import SupplyError
-from tcprov.supply.recipe import Recipe
-from tcprov.supply.store import KEPT, Store
-from tcprov.supply.tools import Supplier
+from tcprov.settings import Settings
 from tcprov.system import native
-from tcprov.warm import parsing
-from tcprov.warm.settings import Settings
 
 from . import options
 
@@ -35,10 +35,10 @@ def _tools(settings: Settings, specs: tuple[str, ...], machine: str) -> list[tup
 
 
 @contextmanager
-def _supplier(settings: Settings) -> Iterator[Supplier]:
+def _downloader(settings: Settings) -> Iterator[Downloader]:
     try:
-        yield Supplier(settings, Store.of(settings), sys.prefix)
-    except SupplyError as error:
+        yield Downloader(settings, Store.of(settings), sys.prefix)
+    except DownloadError as error:
         click.echo(f"tcprov: {error}.", err=True)
         sys.exit(1)
 
@@ -50,9 +50,9 @@ def _supplier(settings: Settings) -> Iterator[Supplier]:
 def install(specs: tuple[str, ...], **chosen: Any) -> None:
     """Put a tool in the cache and print its path: ptxas==12.9, nvcc==13.0, cc or c++."""
     settings = options.read(chosen)
-    with _supplier(settings) as supplier:
+    with _downloader(settings) as downloader:
         for recipe, tool in _tools(settings, specs, native.machine()):
-            path = supplier.install(recipe, tool)
+            path = downloader.install(recipe, tool)
             with suppress(OSError):  # a read-only cache is never pruned
                 (path.parent.parent / KEPT).touch()
             click.echo(path)
@@ -71,6 +71,6 @@ def download(dest: Path, platform: str | None, specs: tuple[str, ...]) -> None:
     )
     dest = dest.expanduser()
     dest.mkdir(parents=True, exist_ok=True)
-    with _supplier(settings) as supplier:
+    with _downloader(settings) as downloader:
         for recipe, tool in tools:
-            click.echo("\n".join(map(str, supplier.download(recipe, tool, dest))))
+            click.echo("\n".join(map(str, downloader.download(recipe, tool, dest))))

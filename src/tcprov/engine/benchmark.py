@@ -10,10 +10,10 @@ from typing import Any
 
 from tcprov.log import announce
 from tcprov.process import scratch
-from tcprov.process.children import NoAnswer, Runner
+from tcprov.process.children import ProcessAborted, Runner
 from tcprov.report import OptionError, Report
+from tcprov.settings import Settings
 from tcprov.smoke.failure import first_failure
-from tcprov.warm.settings import Settings
 
 BACKENDS = ("eager", "aot_eager", "cudagraphs", "inductor", "reduce-overhead")
 WORKLOADS = ("matmuls", "pointwise", "transformer", "tf32")
@@ -60,7 +60,7 @@ def _measure(runner: Runner, report: Report, work: str, backend: str) -> Row:
     request = {"work": work, "backend": backend, "folder": os.getcwd()}
     try:
         result = runner.probe("time_backend", request, env).result()
-    except NoAnswer as silence:
+    except ProcessAborted as silence:
         return {"reason": str(silence)}
     failure = first_failure(result)
     if (

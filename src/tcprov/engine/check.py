@@ -6,15 +6,15 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from tcprov import log
-from tcprov.parts.context import Context, lost
+from tcprov.cache.plans import Receipt
+from tcprov.checks.context import Context, broken_by
+from tcprov.detect.facts import Driver
+from tcprov.detect.gpus import find_driver
 from tcprov.process import scratch
 from tcprov.process.children import Runner
 from tcprov.report import OptionError
-from tcprov.smoke.helper import HelperBuilds
-from tcprov.survey.facts import Driver
-from tcprov.survey.gpus import find_driver
-from tcprov.warm.receipts import Receipt
-from tcprov.warm.settings import Settings
+from tcprov.settings import Settings
+from tcprov.smoke.cuda_utils import CudaUtilsBuilds
 
 from . import conclusion, head_start, loop, parts_list
 
@@ -28,21 +28,23 @@ def with_driver(settings: Settings, work: Callable[[Runner, Driver], Receipt]) -
     except OptionError:
         raise
     except scratch.NoScratch as error:
-        outcome = lost(error.finding, "triton", "inductor-cpu")
+        result = broken_by(error.finding, "triton", "inductor-cpu")
     except Exception as error:
-        outcome = loop.outcome_of_crash("the packages", error)
-    return conclusion.receipt_without_survey(outcome, settings)
+        result = loop.result_of_crash("the packages", error)
+    return conclusion.receipt_without_survey(result, settings)
 
 
 def run_parts(parts: parts_list.Parts, first: Context) -> Context:
     """A second time, if `cache clean` took a tool from under the first."""
     try:
         context = loop.run(parts, first)
-        if first.supplier.store.has_lost_entries():
-            context = loop.run(parts, replace(first, helper_builds=HelperBuilds(first.runner)))
+        if first.downloader.store.has_lost_entries():
+            context = loop.run(
+                parts, replace(first, cuda_utils_builds=CudaUtilsBuilds(first.runner))
+            )
         return context
     finally:
-        first.supplier.close()
+        first.downloader.close()
 
 
 def toolchain(settings: Settings, runner: Runner, driver: Driver) -> Receipt:

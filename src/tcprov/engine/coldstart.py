@@ -13,14 +13,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tcprov import log, system
+from tcprov.cache import keys, location, plans
+from tcprov.cache.plans import Receipt
 from tcprov.process import locks
-from tcprov.warm import fingerprint, own_cache, receipts
-from tcprov.warm.receipts import Receipt
-from tcprov.warm.settings import Settings
+from tcprov.settings import Settings
 
 if TYPE_CHECKING:
+    from tcprov.detect.facts import Driver
     from tcprov.process.children import Runner
-    from tcprov.survey.facts import Driver
 
 
 class _Terminated(BaseException):
@@ -83,7 +83,7 @@ def _checked(settings: Settings, hardware: object, is_exact: bool) -> Receipt:
         def shared(runner: Runner, driver: Driver) -> Receipt:
             # Ranks with different CUDA_VISIBLE_DEVICES meet here, once their models are known.
             models = sorted({(gpu.capability, gpu.name, gpu.index == 0) for gpu in driver.gpus})
-            exact = (fingerprint.kernel_driver(), driver.cuda, driver.status, models)
+            exact = (keys.kernel_driver(), driver.cuda, driver.status, models)
             return _once(settings, exact, partial(work, runner, driver))
 
         return check.with_driver(settings, work if is_exact else shared)
@@ -92,14 +92,14 @@ def _checked(settings: Settings, hardware: object, is_exact: bool) -> Receipt:
 
 
 def _once(settings: Settings, hardware: object, work: Callable[[], Receipt]) -> Receipt:
-    roots = list(own_cache.cache_roots(settings))
-    if not roots or not own_cache.is_writable(roots[-1]):
+    roots = list(location.cache_roots(settings))
+    if not roots or not location.is_writable(roots[-1]):
         return work()
-    root, key = roots[-1], fingerprint.key(settings, hardware)
-    earlier = {receipt.made for _, receipt in receipts.stored(settings, key)}
+    root, key = roots[-1], keys.key(settings, hardware)
+    earlier = {receipt.made for _, receipt in plans.stored(settings, key)}
 
     def recall() -> Receipt | None:
-        for _, receipt in receipts.stored(settings, key):
+        for _, receipt in plans.stored(settings, key):
             # What was found while this call waited is as good as its own check would be.
             if receipt.made not in earlier or not (settings.refresh or receipt.is_expired):
                 return receipt
@@ -108,13 +108,13 @@ def _once(settings: Settings, hardware: object, work: Callable[[], Receipt]) -> 
     if not settings.cache_dir:
         system.make_private(os.path.dirname(root))
     task = "testing the compiler toolchain"
-    with locks.held(root, receipts.name_of(key), task, recall, settings.timeout):
+    with locks.held(root, plans.name_of(key), task, recall, settings.timeout):
         return recall() or _remembered(settings, key, root, work)
 
 
 def _remembered(settings: Settings, key: str, root: str, work: Callable[[], Receipt]) -> Receipt:
+    from tcprov.download import cleanup
     from tcprov.process import scratch
-    from tcprov.supply import cleanup
 
     start = time.monotonic()
     scratch.remove_abandoned(settings)
@@ -122,7 +122,7 @@ def _remembered(settings: Settings, key: str, root: str, work: Callable[[], Rece
     log.logger.debug("the check took %.1f s", time.monotonic() - start)
     receipt = receipt.replace(made=time.time(), seen_from=cleanup.view_of(receipt.python))
     try:
-        receipts.remember(settings, key, root, receipt)
+        plans.remember(settings, key, root, receipt)
         cleanup.clear_old_receipts(Path(root))
     except OSError as error:
         log.announce(f"The result cannot be remembered in {root} ({error.strerror}).")

@@ -5,17 +5,17 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 from tcprov import wording
-from tcprov.parts import nvcc, ptxas
-from tcprov.parts.context import Context
+from tcprov.cache import keys
+from tcprov.cache.plans import Receipt
+from tcprov.checks import nvcc, ptxas
+from tcprov.checks.context import Context
+from tcprov.detect import toolkits
+from tcprov.detect.facts import Driver, Machine, Ptxas, Toolkit
+from tcprov.environment.changes import fit_to_process
+from tcprov.options.parsing import dotted
 from tcprov.process.children import Runner
 from tcprov.report import Report
-from tcprov.survey import toolkits
-from tcprov.survey.facts import Driver, Machine, Ptxas, Toolkit
-from tcprov.warm import fingerprint
-from tcprov.warm.parsing import dotted
-from tcprov.warm.receipts import Receipt
-from tcprov.warm.result import fit_to_process
-from tcprov.warm.settings import Settings
+from tcprov.settings import Settings
 
 from . import check, conclusion, gpu_gate, preflight
 
@@ -81,7 +81,7 @@ def _describe(context: Context, report: Report) -> Diagnosis:
 
 def _driver_text(machine: Machine) -> str | None:
     driver = machine.target_driver or machine.driver.cuda
-    own = fingerprint.kernel_driver() if driver == machine.driver.cuda else None
+    own = keys.kernel_driver() if driver == machine.driver.cuda else None
     if not driver:
         return None
     return f"CUDA {dotted(driver)} ({own})" if own else f"CUDA {dotted(driver)}"

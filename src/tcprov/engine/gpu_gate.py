@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from tcprov.detect import gpus
+from tcprov.environment.changes import Result
 from tcprov.process import scratch
-from tcprov.process.children import NoAnswer
+from tcprov.process.children import ProcessAborted
 from tcprov.report import error
+from tcprov.settings import Settings
 from tcprov.smoke.failure import first_failure
-from tcprov.survey import gpus
-from tcprov.warm.result import Result
-from tcprov.warm.settings import Settings
 
 
 def _fault(result: Result, settings: Settings) -> str | None:
@@ -25,7 +25,7 @@ def _fault(result: Result, settings: Settings) -> str | None:
                 return f"the driver shows none now ({gpus.why_it_fails(driver)})"
             request = {"devices": [gpu.index for gpu in driver.gpus]}
             failure = first_failure(runner.probe("try_driver", request, env).result())
-    except (scratch.NoScratch, NoAnswer):
+    except (scratch.NoScratch, ProcessAborted):
         return "it could not be tried"
     return f"one of them runs no kernel now ({failure.cause})" if failure else None
 

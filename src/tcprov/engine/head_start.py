@@ -5,14 +5,14 @@ A part that asks for the same child gets the one that is under way. The others a
 
 from __future__ import annotations
 
-from tcprov.parts import cxx_compiler, ptxas
+from tcprov.checks import cxx_compiler, ptxas
+from tcprov.detect import gpus
+from tcprov.detect.facts import Driver
+from tcprov.detect.packages import find_machine
 from tcprov.process.children import Runner
-from tcprov.smoke import helper
-from tcprov.survey import gpus
-from tcprov.survey.facts import Driver
-from tcprov.survey.packages import find_machine
+from tcprov.settings import Settings, package_folders
+from tcprov.smoke import cuda_utils
 from tcprov.system import native
-from tcprov.warm.settings import Settings, package_folders
 
 
 def take(settings: Settings, runner: Runner) -> None:
@@ -22,7 +22,7 @@ def take(settings: Settings, runner: Runner) -> None:
     ahead = runner.ahead()
     gpus.start_asking(ahead, gpus.SONAME)
     ptxas.start_quick_tests(ahead, settings, f"{folders['torch']}/torch")
-    helper.start(ahead, {}, with_driver=True)
+    cuda_utils.start(ahead, {}, with_driver=True)
     # With no GPU named, this survey imports nothing, and so answers well before the driver.
     torch = find_machine(runner, Driver(), (), ()).torch
     if torch:

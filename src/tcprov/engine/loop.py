@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from tcprov import manifest, wording
-from tcprov.parts import hints
-from tcprov.parts.context import Context, Memory, Outcome, unchecked
-from tcprov.process.children import NoAnswer, Runner
-from tcprov.smoke.helper import HelperBuilds
+from tcprov.checks import hints
+from tcprov.checks.context import CheckResult, Context, Lifetime, unchecked
+from tcprov.detect import gpus
+from tcprov.detect.facts import FIRST_VARIABLE, Driver
+from tcprov.detect.packages import DetectionTimedOut, find_machine
+from tcprov.download.downloader import Downloader
+from tcprov.download.store import Store
+from tcprov.process.children import ProcessAborted, Runner
+from tcprov.settings import Settings
+from tcprov.smoke.cuda_utils import CudaUtilsBuilds
 from tcprov.smoke.torch_runs import TorchBuildProbe
-from tcprov.supply.store import Store
-from tcprov.supply.tools import Supplier
-from tcprov.survey import gpus
-from tcprov.survey.facts import FIRST_VARIABLE, Driver
-from tcprov.survey.packages import SurveyTimedOut, find_machine
-from tcprov.warm.settings import Settings
 
 from .parts_list import Parts
 
@@ -25,14 +25,16 @@ def first_context(settings: Settings, runner: Runner, driver: Driver) -> Context
         torch_build.start()
     variables = {FIRST_VARIABLE, *(rules.second.variable for rules in known.triton if rules.second)}
     machine = find_machine(runner, driver, gpus.to_serve(driver, settings.arch), sorted(variables))
-    supplier = Supplier(settings, Store.of(settings), machine.python.prefix)
-    return Context(settings, known, runner, supplier, machine, torch_build, HelperBuilds(runner))
+    downloader = Downloader(settings, Store.of(settings), machine.python.prefix)
+    return Context(
+        settings, known, runner, downloader, machine, torch_build, CudaUtilsBuilds(runner)
+    )
 
 
-def outcome_of_crash(subject: str, error: Exception) -> Outcome:
-    if isinstance(error, NoAnswer):
-        return unchecked(wording.no_answer(str(error)), Memory.NONE)
-    if isinstance(error, SurveyTimedOut):
+def result_of_crash(subject: str, error: Exception) -> CheckResult:
+    if isinstance(error, ProcessAborted):
+        return unchecked(wording.no_answer(str(error)), Lifetime.NONE)
+    if isinstance(error, DetectionTimedOut):
         return hints.timed_out("Listing the packages")
     return unchecked(wording.crashed(subject, error))
 
@@ -43,8 +45,8 @@ def run(parts: Parts, context: Context) -> Context:
         if context.so_far.ends_run:
             break
         try:
-            outcome = part(context)
+            result = part(context)
         except Exception as error:
-            outcome = outcome_of_crash(subject, error)
-        context = context.after(outcome)
+            result = result_of_crash(subject, error)
+        context = context.after(result)
     return context

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tcprov.parts import (
+from tcprov.checks import (
     bundled_tools,
     c_compiler,
     compat_driver,
@@ -22,16 +22,16 @@ from tcprov.parts import (
     platform,
     ptxas,
     python_headers,
+    quick_test,
     torch_code,
     torch_install,
     triton_install,
-    usual,
     windows_limits,
 )
-from tcprov.parts.context import Part
+from tcprov.checks.context import Check
 from tcprov.system import native
 
-Parts = tuple[tuple[str, Part], ...]  # each with the name by which a crash is reported
+Parts = tuple[tuple[str, Check], ...]  # each with the name by which a crash is reported
 
 # What is to be served. These are quick, and run again before the extras.
 _TARGETS: Parts = (
@@ -43,19 +43,19 @@ _TARGETS: Parts = (
 )
 _TOOLCHAIN: Parts = (
     ("Triton", triton_install.check),
-    ("torch's build", usual.check),
+    ("torch's build", quick_test.check),
     ("the cache folders", folders.check),
     ("ptxas", ptxas.rule_out),
     ("the C++ compiler", cxx_compiler.check),
     ("the C compiler", c_compiler.check),
     ("Python's headers", python_headers.check),
     ("cuda.h", cuda_header.check),
-    ("the C compiler under Triton", c_compiler.prove),
+    ("the C compiler under Triton", c_compiler.test_with_triton),
     ("libcuda", libcuda.check),
     ("libdevice", libdevice.check),
     ("torch's kernels", torch_code.check),
     ("ptxas and the test kernels", ptxas.check),
-    ("the C++ compiler under Inductor", cxx_compiler.prove_on_cpu),
+    ("the C++ compiler under Inductor", cxx_compiler.test_with_inductor),
     ("Inductor", inductor.check),
     ("the kernel caches", folders.leave_damaged_caches),
     ("the fallback", fallback.check),
@@ -82,7 +82,7 @@ _WINDOWS_TOOLCHAIN: Parts = (
     ("libdevice", libdevice.check),
     ("torch's kernels", torch_code.check),
     ("ptxas and the test kernels", ptxas.check),
-    ("the C++ compiler under Inductor", msvc.prove_on_cpu),
+    ("the C++ compiler under Inductor", msvc.test_with_inductor),
     ("Inductor", inductor.check),
     ("the failed tests", windows_limits.doubt_failed_tests),
     ("the kernel caches", folders.leave_damaged_caches),

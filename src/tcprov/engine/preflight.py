@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 
 from tcprov import manifest
+from tcprov.detect import ptxas
+from tcprov.options import parsing
 from tcprov.process import scratch
-from tcprov.process.children import NoAnswer
+from tcprov.process.children import ProcessAborted
 from tcprov.report import OptionError
-from tcprov.survey import ptxas
+from tcprov.settings import Settings
 from tcprov.system import native
-from tcprov.warm import parsing
-from tcprov.warm.settings import Settings
 
 _ASK_VERSION = "import sys; print('python', sys.version_info >= (3, 8))"
 
@@ -39,5 +39,5 @@ def check(settings: Settings) -> None:
                     f"ptxas {settings.ptxas!r} {fault}: give a version (such as 12.9), "
                     "the path of a ptxas, or 'bundled'"
                 )
-    except (scratch.NoScratch, NoAnswer):
+    except (scratch.NoScratch, ProcessAborted):
         return  # the check itself will report that

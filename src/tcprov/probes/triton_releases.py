@@ -117,7 +117,7 @@ def compile_for(
         triton.compile(kernel, signature=by_index, cc=capability, num_warps=warps)
 
 
-def build_helper(libcuda_folder: str | None) -> None:
+def build_cuda_utils(libcuda_folder: str | None) -> None:
     """With a folder, Triton takes libcuda from there."""
     if release() >= (3, 0):
         finding = building = _nvidia_backend().driver.__init__.__globals__

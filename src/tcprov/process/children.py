@@ -19,7 +19,7 @@ from typing import IO, Any, Literal
 from tcprov import system
 from tcprov.log import logger
 from tcprov.system import native
-from tcprov.warm.undo_record import overlay
+from tcprov.undo_record import overlay
 
 PROBES = Path(__file__).parent.parent / "probes"
 KEPT_OUTPUT_BYTES = 64 << 10
@@ -36,7 +36,7 @@ Event = dict[str, Any]
 Stop = Literal["timeout", "flood"]
 
 
-class NoAnswer(Exception):
+class ProcessAborted(Exception):
     """A child was killed, or lacked memory, disk or processes. That says nothing of the tools."""
 
 
@@ -101,7 +101,7 @@ class Child:
             self._in_thread(self._watch)
         except RuntimeError as error:
             self.cancel()
-            raise NoAnswer(str(error)) from None
+            raise ProcessAborted(str(error)) from None
 
     def _in_thread(self, work: Callable[..., None], *arguments: object) -> None:
         thread = threading.Thread(target=work, args=arguments, daemon=True)
@@ -147,12 +147,12 @@ class Child:
             return result
         name = os.path.basename(self._argv[0])
         if native.was_killed_from_outside(result.code):
-            raise NoAnswer(f"{name} {result.ending}")
+            raise ProcessAborted(f"{name} {result.ending}")
         starved = _STARVED.search("\n".join([*errors, result.output]))
         if starved:
-            raise NoAnswer(f"{name} failed with {starved[0]!r}")
+            raise ProcessAborted(f"{name} failed with {starved[0]!r}")
         if system.folder_fault(self._cwd) == system.FULL:
-            raise NoAnswer(f"the temporary folder {os.path.dirname(self._cwd)} is full")
+            raise ProcessAborted(f"the temporary folder {os.path.dirname(self._cwd)} is full")
         return result
 
     def _wait(self) -> Result:
@@ -176,7 +176,7 @@ def _quick_question(*argv: str) -> Result:
     """Of a program as the user would start it here, before there is a Runner."""
     try:
         return Child(argv, {**os.environ, "TCPROV_DISABLE": "1"}, os.curdir, 60).result()
-    except NoAnswer:
+    except ProcessAborted:
         return Result(1, "")
 
 

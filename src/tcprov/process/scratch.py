@@ -14,10 +14,10 @@ from contextlib import contextmanager, suppress
 
 from tcprov import system
 from tcprov.activation import host_name
+from tcprov.cache import location
 from tcprov.report import error
+from tcprov.settings import Settings
 from tcprov.system import native
-from tcprov.warm import own_cache
-from tcprov.warm.settings import Settings
 
 from .children import Runner
 
@@ -43,7 +43,7 @@ class NoScratch(Exception):
 
 
 def _parents(settings: Settings) -> list[str]:
-    return [*system.spare_places(settings.environ), *list(own_cache.cache_roots(settings))[-1:]]
+    return [*system.spare_places(settings.environ), *list(location.cache_roots(settings))[-1:]]
 
 
 def _prefix() -> str:

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from tcprov.detect.facts import Gpu
 from tcprov.process.children import Child, Runner
-from tcprov.survey.facts import Gpu
 
 from .failure import Failure, first_failure, wrong_values
 

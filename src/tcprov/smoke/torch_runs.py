@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from tcprov.detect.facts import Gpu, Machine
 from tcprov.log import announce
 from tcprov.manifest import Version
 from tcprov.process.children import Child, Runner
 from tcprov.report import Backend
-from tcprov.survey.facts import Gpu, Machine
 
 from .failure import Failure, first_failure, wrong_values
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
-from tcprov.warm import fingerprint
+from tcprov.cache import keys
 
 Changes = Mapping[str, str | None]
 
@@ -23,7 +23,7 @@ _PLACES = (
 
 def culprit(environ: Mapping[str, str], passes_with: Callable[[Changes], bool]) -> str | None:
     """One name, or several joined by "and". It takes no test where no such variable is set."""
-    names = [n for n in fingerprint.steering_variables(environ) if not n.startswith(_PLACES)]
+    names = [n for n in keys.steering_variables(environ) if not n.startswith(_PLACES)]
     if not names or not passes_with(dict.fromkeys(names)):
         return None
     while len(names) > 1:

@@ -56,7 +56,7 @@ def has_gpu_device() -> bool:
 
 
 def adapters() -> object:
-    return None  # /proc/driver/nvidia tells more: see warm/fingerprint.py
+    return None  # /proc/driver/nvidia tells more: see warm/keys.py
 
 
 def driver_folders(environ: Mapping[str, str]) -> list[str]:

@@ -15,7 +15,7 @@ if is_on and sys.hexversion >= 0x03080000 and "_tcprov_carried" not in sys.modul
         # Under a name of its own, since this interpreter may have another tcprov, or none.
         package = sys.modules["_tcprov_carried"] = type(sys)("_tcprov_carried")
         package.__path__ = [os.path.dirname(os.path.dirname(folder))]
-        __import__("_tcprov_carried.activation.carried").activation.carried.start()
+        __import__("_tcprov_carried.activation.shim").activation.shim.start()
     except Exception:
         pass  # tcprov is damaged; the program goes on without it
 

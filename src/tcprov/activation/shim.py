@@ -1,0 +1,60 @@
+"""What the sitecustomize shim does: apply the patches and the guard that the variables name."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from . import (
+    GUARD_FORMAT,
+    GUARD_VARIABLE,
+    SPLIT_VARIABLE,
+    InForce,
+    imports,
+    is_switched_on,
+    patch_on_import,
+)
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from . import GuardConfig
+
+
+def start() -> None:
+    variables = set(os.environ)
+    if is_switched_on(os.environ.get("TCPROV_NO_WORKAROUNDS")):
+        variables.discard(SPLIT_VARIABLE)  # the user has turned it off since it was exported
+    patch_on_import(variables)
+    if GUARD_VARIABLE in os.environ:
+        imports.watch()
+        imports.after("torch", _guard)
+
+
+def read_guard_config() -> GuardConfig | None:
+    import json
+
+    try:
+        guard_config: GuardConfig = json.loads(os.environ[GUARD_VARIABLE])
+        return guard_config if guard_config["format"] == GUARD_FORMAT else None
+    except (ValueError, TypeError, LookupError):
+        return None
+
+
+def _guard(torch: Any) -> None:
+    from . import client, guard
+
+    guard_config = read_guard_config()
+    if not guard_config or not guard_config["torch"] or guard.is_installed(torch):
+        return
+    if getattr(sys.modules.get("tcprov.activation"), "has_run", False):
+        return
+    parent = os.path.dirname(os.path.dirname(getattr(torch, "__file__", None) or "/"))
+    if os.path.realpath(parent) != os.path.realpath(guard_config["torch"]):
+        return  # the variables have travelled to another environment
+    InForce.guard_config, InForce.send = (
+        guard_config,
+        client.for_interpreter(guard_config["python"]),
+    )
+    guard.install(torch)

@@ -1,0 +1,54 @@
+"""The backend to fall back to. One that fails its own test gives way to a plainer one."""
+
+from __future__ import annotations
+
+from tcprov.report import Backend, error, warning
+from tcprov.smoke.torch_runs import TorchTest
+
+from . import hints
+from .context import CheckResult, Context, broken_by, with_findings
+
+
+def check(context: Context) -> CheckResult:
+    torch = context.machine.torch
+    if not torch or not context.is_blocked or context.is_broken("eager"):
+        return CheckResult()
+    if context.is_broken("dynamo"):
+        return CheckResult(fallback="eager")
+    if context.machine.gpus and not torch.cuda:
+        return CheckResult()
+    wanted = context.settings.fallback
+    result = _tested(context, "aot_eager" if wanted == "none" else wanted)
+    if context.is_broken("triton") and torch.sends_eager_to_triton:
+        result += CheckResult(env={"TORCH_DISABLE_NATIVE_JIT": "1"})
+    return result
+
+
+def _tested(context: Context, backend: Backend) -> CheckResult:
+    # Dynamo would import what hides Triton, and that may be the user's own program.
+    is_hidden = context.machine.hides_triton and not context.machine.triton
+    if not context.so_far.is_checked or is_hidden:
+        return CheckResult(fallback=backend)
+    if not context.settings.smoke:
+        return CheckResult(fallback=backend) + _without_guard(
+            context, context.torch_build.answer().unguardable
+        )
+    env = {**context.probe_env, "TORCH_DISABLE_NATIVE_JIT": "1"}
+    failure = TorchTest(context.runner, context.machine, backend, env).result().failure
+    if failure and failure.step == "guard":
+        cause = None if failure.is_inconclusive else failure.cause
+        return CheckResult(fallback=backend) + _without_guard(context, cause)
+    result = hints.torch_cannot_run(failure) if failure else CheckResult()
+    if result or backend == "eager" or not failure:
+        return (result or CheckResult()) + CheckResult(fallback=backend)
+    message = f"{backend} gives way to eager: {failure.cause}."
+    return with_findings(warning("fallback-failed", message)) + _tested(context, "eager")
+
+
+def _without_guard(context: Context, cause: str | None) -> CheckResult:
+    """Report that the guard cannot be installed, if there is a cause and a fallback is wanted."""
+    if not cause or context.settings.fallback == "none":
+        return CheckResult()
+    message = f"There is no fallback, because tcprov cannot guard this torch's compiles: {cause}."
+    hint = "pass backend='aot_eager' to torch.compile yourself, or upgrade tcprov."
+    return broken_by(error("fallback-unavailable", message, hint), "guard")

@@ -1,0 +1,76 @@
+"""The folders that the program will write to, and damage in the caches there.
+
+This only names them. They are checked and moved on every call, in warm/program_folders.py.
+"""
+
+from __future__ import annotations
+
+import glob
+import os
+
+from packaging.version import Version
+
+from tcprov.cache import keys
+from tcprov.detect.kernel_caches import first_damaged_file
+from tcprov.environment import program_folders
+from tcprov.environment.program_folders import INDUCTOR, TEMPORARY, TRITON
+from tcprov.system import native
+
+from .context import CheckResult, Context
+
+MAX_MOVES = 10
+# Below a cache folder. Triton has a hash, a temporary folder, and a kernel's name of 80 letters.
+INDUCTORS_PATHS, TRITONS_PATHS = 110, 195
+
+
+def check(context: Context) -> CheckResult:
+    torch = context.machine.torch
+    needs = program_folders.also_using(context.folders, TEMPORARY, context.env)
+    if torch:
+        needs = program_folders.also_using(needs, INDUCTOR, context.env)
+        # Such a torch asks for the name even where a variable names the folder.
+        needs = needs.replace(user_name=torch.needs_user_name)
+    if context.machine.gpus:
+        triton = context.machine.triton
+        needs = needs.replace(
+            ignores_triton_home=bool(triton and triton.release < (3, 2)),
+            only_plain=bool(triton and triton.misreads_variables),
+        )
+        needs = program_folders.also_using(needs, TRITON, context.env)
+    return CheckResult(folders=needs.replace(longest=_longest_folder(context)))
+
+
+def _longest_folder(context: Context) -> int | None:
+    limit, triton = native.path_limit(), context.machine.serves_triton
+    if not limit:
+        return None
+    passes_limit = not triton or Version(triton.version) >= Version("3.6.0.post26")
+    return limit - (INDUCTORS_PATHS if passes_limit else TRITONS_PATHS)
+
+
+def _damage(context: Context, folder: str) -> str | None:
+    """Triton's helper is looked up by its name, so it is found among any number of entries."""
+    machine = context.machine
+    name = context.cuda_utils().name if machine.serves_triton and machine.c_compiler else None
+    if name:
+        # Where TRITON_CACHE_DIR is unset, Inductor gives Triton a folder for each device.
+        for path in [f"{folder}/{name}", *glob.glob(f"{glob.escape(folder)}/triton/*/{name}")]:
+            if os.path.exists(path) and not context.cuda_utils_builds.loads(
+                path, context.probe_env
+            ):
+                return path
+    return first_damaged_file(folder, context.settings.suspects)
+
+
+def leave_damaged_caches(context: Context) -> CheckResult:
+    """Last of all, since earlier parts decide which folders the program will use."""
+    needs = context.folders
+    for variable in (name for name in (TRITON, INDUCTOR) if name in needs.used):
+        for _move in range(MAX_MOVES):  # a clean folder of an earlier move may be damaged by now
+            moved, _ = program_folders.repair(needs, context.settings)
+            folder = program_folders.folder_of(variable, {**context.env, **moved}, needs)
+            damaged = folder and _damage(context, folder)
+            if not damaged:
+                break
+            needs = needs.replace(damaged=[*needs.damaged, (damaged, keys.stamp("file", damaged))])
+    return CheckResult(folders=needs)

@@ -1,0 +1,190 @@
+"""Cures, findings and stamps that several parts have in common."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import TYPE_CHECKING, Literal
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from tcprov.detect import host
+from tcprov.detect.compilers import on_path
+from tcprov.detect.facts import Torch
+from tcprov.manifest import Manifest, Tool
+from tcprov.options.parsing import dotted
+from tcprov.report import Finding, error, warning
+from tcprov.smoke.failure import Failure
+from tcprov.system import native
+
+from .context import CheckResult, Context, FileSignature, Lifetime, broken_by, stamps, unchecked
+
+if TYPE_CHECKING:
+    from tcprov.cache.keys import SignatureKind
+
+SEE_OUTPUT = "`tcprov ensure --refresh -v` shows its whole output."
+RETRY_SOON = CheckResult(lifetime=Lifetime.BRIEF)
+_FIRST_DRIVER = {11: 450, 12: 525, 13: 580}
+_LAST_TORCH = {11: "2.7"}  # the last release with builds for this CUDA major
+_SYSTEM_PARTS = ("c", "c++", "headers")
+_SYSTEM_PACKAGES = {
+    "debian": ("apt-get install", "gcc libc6-dev", "g++", "libpython{version}-dev"),
+    "fedora": ("dnf install", "gcc glibc-devel", "gcc-c++", "python{version}-devel"),
+    "rhel": ("dnf install", "gcc glibc-devel", "gcc-c++", "python{version}-devel"),
+    "suse": ("zypper install", "gcc glibc-devel", "gcc-c++", "python{digits}-devel"),
+    "alpine": ("apk add", "gcc musl-dev", "g++", "python3-dev"),
+    "arch": ("pacman -S", "gcc", "gcc", "python"),
+    None: ("conda install", "c-compiler", "cxx-compiler", "python={version}"),
+}
+
+
+def install_from_system(part: Literal["c", "c++", "headers"], python: str = "") -> str:
+    command, *packages = _SYSTEM_PACKAGES[host.distribution_family()]
+    package = packages[_SYSTEM_PARTS.index(part)]
+    return f"{command} {package.format(version=python, digits=python.replace('.', ''))}"
+
+
+def program_signatures(
+    context: Context, program: str, kind: SignatureKind = "file"
+) -> tuple[FileSignature, ...]:
+    """The program that PATH leads to. Another that comes before it changes the receipt's key."""
+    return stamps(program if os.sep in program else on_path(program, context.env), kind=kind)
+
+
+def air_gap(tool: Tool, spec: str) -> str:
+    platform = "" if tool.machine == "x86_64" else f"--platform {tool.machine} "
+    return (
+        f"on a machine with a network, run `tcprov download --dest DIR {platform}{spec}`; "
+        "here, set TCPROV_FIND_LINKS=DIR."
+    )
+
+
+def update_driver(cuda_major: int) -> str:
+    if cuda_major not in _FIRST_DRIVER:
+        return f"update the NVIDIA driver to CUDA {cuda_major}"
+    return (
+        f"update the NVIDIA driver to {_FIRST_DRIVER[cuda_major]} or later, for CUDA {cuda_major}"
+    )
+
+
+def torch_for_cuda(cuda_major: int) -> str:
+    hint = f"install a torch built for CUDA {cuda_major}"
+    if cuda_major in _LAST_TORCH:
+        hint += f" (torch {_LAST_TORCH[cuda_major]} or older)"
+    return hint
+
+
+def wanted_triton(torch: Torch | None, manifest: Manifest) -> tuple[str, str] | None:
+    """A distribution's name and a specifier: from torch's own metadata, else from the table."""
+    if not torch:
+        return None
+    paired = [rules for rules in manifest.triton if torch.release in rules.torch]
+    listed = (native.TRITON_PACKAGE, f"=={dotted(paired[0].release)}.*") if paired else None
+    # torch's metadata speaks for Linux alone.
+    return (torch.wants_triton if native.TRITON_PACKAGE == "triton" else None) or listed
+
+
+def is_pair(context: Context) -> bool | None:
+    """Whether this Triton is the one that torch is made for; None where that is not known."""
+    wanted, triton = wanted_triton(context.machine.torch, context.manifest), context.machine.triton
+    if not wanted or not triton:
+        return None
+    try:
+        versions = SpecifierSet(wanted[1].split("+")[0])
+        return versions.contains(triton.version.split("+")[0], prereleases=True)
+    except (InvalidSpecifier, ValueError):
+        return None
+
+
+def pip(context: Context) -> str:
+    return native.pip_command(context.settings.interpreter)
+
+
+def install_triton(context: Context, again: bool = False) -> str:
+    wanted = wanted_triton(context.machine.torch, context.manifest) or (native.TRITON_PACKAGE,)
+    flag = "--force-reinstall " if again else ""
+    return f"{pip(context)} install {flag}{native.quoted(''.join(wanted))}"
+
+
+def install_torch(context: Context, requirement: str = "torch", again: bool = False) -> str:
+    """A command for a build that suits this driver and these GPUs. PyPI's is for CUDA 13."""
+    machine = context.machine
+    driver = machine.target_driver or context.settings.driver_cuda or machine.driver.cuda or (13,)
+    capabilities = [gpu.capability for gpu in machine.gpus or machine.driver.gpus] or [80]
+    install = f"pip install {'--force-reinstall' if again else '-U'} {native.quoted(requirement)}"
+    suits_newest = driver[0] >= 13 and min(capabilities) >= 75
+    if suits_newest and machine.kind != "windows":  # there, PyPI's is for the CPU
+        return install
+    if suits_newest:
+        build = "cu130"
+    elif driver[0] < 12:
+        build = "cu118"
+    elif max(capabilities) < 100:
+        build = "cu126"  # the last with code for GPUs before sm_75
+    else:
+        build = "cu128" if set(capabilities) <= {100, 120} else "cu129"
+    uv = "uv"
+    if pip(context) != "pip":
+        uv = f"{pip(context)} install uv, then {pip(context).removesuffix('pip')}uv"
+    return (
+        f"{uv} {install} --torch-backend={build} "
+        f"(with pip, give PyTorch's {build} index as --index-url)"
+    )
+
+
+def outside_cause(cause: str) -> str | None:
+    """The cure for a failed import whose cause lies in another package or library."""
+    outdated = re.search(r"(\S+\.so[.\d]*): version `([\w.]+)' not found", cause)
+    if outdated:
+        library, version = outdated.groups()
+        return (
+            f"{library} is too old: it lacks {version}. Take its folder out of LD_LIBRARY_PATH, "
+            "or put a newer copy before it."
+        )
+    module = re.search(r"No module named '(?!torch\b|triton\b)(\w+)", cause)
+    if module:
+        return f"pip install {module[1]}"
+    library = re.search(
+        r"(lib(?!torch|c10|triton|cu[a-z]|nv|nccl)[\w+-]+\.so[.\d]*): cannot open", cause
+    )
+    return (
+        library
+        and f"install the system's package for {library[1]}, or add its folder to LD_LIBRARY_PATH."
+    )
+
+
+def torch_broken(context: Context, cause: str, variable: str | None = None) -> Finding:
+    hint = outside_cause(cause) or unset(variable)
+    if not hint and re.search(r"torch|c10|lib(cu|nv|nccl)", cause):
+        hint = install_torch(context, again=True)
+    return error("torch-broken", f"torch cannot be imported: {cause}", hint or SEE_OUTPUT)
+
+
+def unset(variable: str | None) -> str | None:
+    return variable and f"unset or correct {variable}: the same test passes without it."
+
+
+def timed_out(what: str) -> CheckResult:
+    hint = "allow more seconds with TCPROV_TIMEOUT, then run `tcprov ensure --refresh`."
+    return unchecked(warning("probe-timeout", f"{what} did not finish in time.", hint))
+
+
+def inconclusive(failure: Failure) -> CheckResult | None:
+    """The outcome, if this failure says nothing about the toolchain."""
+    if failure.timed_out:
+        return timed_out("The smoke test")
+    if failure.gpu_is_busy:
+        message = f"The GPU is busy, so the smoke test could not run ({failure.cause})."
+        return unchecked(
+            warning("gpu-busy", message, "run `tcprov ensure --refresh` when it is free.")
+        )
+    return None
+
+
+def torch_cannot_run(failure: Failure) -> CheckResult | None:
+    """The outcome, if a test of torch.compile ended before it could show anything of its own."""
+    result = inconclusive(failure)
+    if result or failure.step not in ("start", "eager"):
+        return result
+    message = f"torch fails here even in eager mode: {failure.cause}."
+    return broken_by(error("eager-fails", message, "check the GPU with `nvidia-smi`."), "eager")

@@ -1,0 +1,180 @@
+"""A whole CUDA toolkit for extensions: one that is here, completed if need be, or a download."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from tcprov.checks import hints
+from tcprov.checks.context import CheckResult, Context, broken_by, depending_on
+from tcprov.detect import compilers, toolkits
+from tcprov.detect.facts import Toolkit
+from tcprov.download.errors import DownloadError
+from tcprov.options.parsing import dotted
+from tcprov.report import OptionError, error, fixed
+
+from . import complete, hosts, layout, needs, smoke_test
+from .needs import Needs
+from .recipes import NVCC, RECIPES
+from .review import review
+
+__all__ = ["RECIPES", "check", "review"]
+
+
+class _Unfit(Exception):
+    """This toolkit does not pass the proof."""
+
+
+class _Tested(NamedTuple):
+    home: str
+    result: CheckResult
+    has_run: bool = False
+
+
+def check(context: Context) -> CheckResult:
+    if not context.settings.nvcc:
+        return CheckResult()
+    wanted = needs.find(context)
+    result = _provide(context, wanted)
+    if "CUDA_HOME" in result.env or not result.losses:
+        result += complete.ninja(context.after(result), wanted)
+    if context.settings.arch and "TORCH_CUDA_ARCH_LIST" not in context.env and not result.losses:
+        archs = (f"{gpu // 10}.{gpu % 10}" for gpu in context.settings.arch)
+        result += CheckResult(env={"TORCH_CUDA_ARCH_LIST": ";".join(archs)})
+    return result
+
+
+def _provide(context: Context, wanted: Needs) -> CheckResult:
+    faults: list[str] = []
+    lacks_host = False
+    for toolkit in _candidates(context, wanted, faults):
+        try:
+            return _adopt(context, wanted, toolkit, _tested(context, wanted, toolkit))
+        except hosts.NoHostCompiler as failure:
+            faults, lacks_host = [str(failure)], True
+        except (_Unfit, DownloadError, OptionError) as failure:
+            faults.append(f"nvcc {dotted(toolkit.version)} in {toolkit.home} fails: {failure}")
+    if lacks_host:
+        message = f"nvcc has no C++ compiler for the host's code: {faults[0]}."
+        return broken_by(error("nvcc-host-compiler", message, hosts.hint(context)), "extensions")
+    release = f" for CUDA {dotted(wanted.cuda)}" if wanted.cuda else ""
+    message = f"No working nvcc{release} is here, and none can be had: {'; '.join(faults)}."
+    return broken_by(error("nvcc-unavailable", message, _air_gap(context, wanted)), "extensions")
+
+
+def _air_gap(context: Context, wanted: Needs) -> str | None:
+    try:
+        tool = needs.releases(context, wanted)[0]
+    except OptionError:
+        return None
+    return hints.air_gap(tool, f"nvcc=={dotted(tool.version[:2])}")
+
+
+def _candidates(context: Context, wanted: Needs, faults: list[str]) -> Iterator[Toolkit]:
+    """Those here, then a download, and last those here that some library would refuse."""
+    machine, downloader = context.machine, context.downloader
+    current = toolkits.chosen_home(context.env)
+    here = [
+        toolkit
+        for toolkit in toolkits.find_toolkits(
+            context.runner, machine.python, context.settings.no_system
+        )
+        if wanted.is_of_its_major(toolkit.version)
+        and not needs.unknown_gpus(context, toolkit.version)
+    ]
+    here.sort(key=lambda t: (t.home != current, t.version[: len(wanted.cuda)] != wanted.cuda))
+    try:
+        releases = needs.releases(context, wanted)
+    except OptionError as failure:
+        faults.append(str(failure))
+        releases = []
+    fewest = len(wanted.rejection_reasons(releases[0].version)) if releases else 0
+    best = [toolkit for toolkit in here if len(wanted.rejection_reasons(toolkit.version)) <= fewest]
+    yield from best
+    cached = [tool for tool in releases[1:] if downloader.find(NVCC, tool)]
+    for tool in [*releases[:1], *cached]:
+        try:
+            home = downloader.install(NVCC, tool).parent.parent
+        except DownloadError as failure:
+            faults.append(str(failure))
+        else:
+            yield Toolkit(str(home), tool.version, "cache")
+    yield from (toolkit for toolkit in here if toolkit not in best)
+
+
+def _can_stay_as_it_is(context: Context, toolkit: Toolkit) -> bool:
+    if toolkit.home == "/usr":
+        return True  # a distribution's, whose files lie among the system's own
+    would_change_ptxas = complete.takes_ptxas_from_path(context) and not _is_on_path(
+        context, toolkit.home
+    )
+    return layout.is_whole(toolkit) and not would_change_ptxas
+
+
+def _tested(context: Context, wanted: Needs, toolkit: Toolkit) -> _Tested:
+    contents, result = None, CheckResult()
+    if not _can_stay_as_it_is(context, toolkit):
+        contents, result = complete.gather(context, wanted, toolkit)
+    others = hosts.candidates(context)
+    working = next(others)
+    default = context.env.get("CC")  # libraries pass it on to nvcc
+    ccbins = itertools.chain([working], others)
+    ccbin, first_fault = None, None
+    while True:
+        home = str(layout.build(context, contents, working)) if contents else toolkit.home
+        test = smoke_test.TestResult()
+        if not context.downloader.has_planned:
+            test = smoke_test.attempt(context, home, toolkit.version, ccbin or default)
+        if not test.fault:
+            result += hosts.use(context, f"nvcc {dotted(toolkit.version)}", ccbin, working)
+            return _Tested(home, result, test.has_run)
+        first_fault = first_fault or test.fault
+        if test.clashes and toolkit.home != "/usr" and not (contents and contents.not_throwing):
+            if not contents:
+                contents, result = complete.gather(context, wanted, toolkit)
+            contents = replace(contents, not_throwing=test.clashes)
+            continue
+        if contents and contents.not_throwing:
+            contents = replace(
+                contents, not_throwing=()
+            )  # the next compiler may have another glibc
+        try:
+            ccbin = next(ccbins, None) if test.is_hosts_fault else None
+        except hosts.NoHostCompiler as failure:
+            raise hosts.NoHostCompiler(f"those here fail ({first_fault}), and {failure}") from None
+        if not ccbin:
+            raise _Unfit(test.fault)
+
+
+def _is_on_path(context: Context, home: str) -> bool:
+    found = compilers.on_path("nvcc", context.env)
+    return bool(found) and os.path.realpath(os.path.dirname(str(found))) == os.path.realpath(
+        f"{home}/bin"
+    )
+
+
+def _adopt(context: Context, wanted: Needs, toolkit: Toolkit, tested: _Tested) -> CheckResult:
+    nvcc, home = f"nvcc {dotted(toolkit.version)}", tested.home
+    result = tested.result + depending_on(f"{toolkit.home}/bin/nvcc", f"{home}/bin/nvcc")
+    env = {} if _is_on_path(context, home) else context.prepending("PATH", f"{home}/bin")
+    if os.path.realpath(home) != os.path.realpath(toolkits.chosen_home(context.env)):
+        env["CUDA_HOME"] = home
+    if env:
+        release = f" for CUDA {dotted(wanted.cuda)}" if wanted.cuda else ""
+        problem = f"Extensions would find no whole, working toolkit{release}."
+        if "CUDA_HOME" not in env:
+            problem = "The CUDA toolkit's programs are not on PATH."
+        remedy = f"{nvcc} in {home}"
+        if not context.downloader.has_planned:
+            remedy += f"; its test program {'ran' if tested.has_run else 'linked, and was not run'}"
+        result += CheckResult((fixed("nvcc-missing", problem, remedy),), env)
+    rejection_reasons = wanted.rejection_reasons(toolkit.version)
+    if rejection_reasons:
+        message = f"{'; '.join(rejection_reasons)}, and only {nvcc} can be had for this torch."
+        result += broken_by(
+            error("nvcc-unsuited", message, _air_gap(context, wanted)), "extensions"
+        )
+    return result

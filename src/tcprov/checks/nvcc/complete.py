@@ -1,0 +1,167 @@
+"""Gather what a toolkit lacks: from this machine where it is here, else by download."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tcprov.checks import hints
+from tcprov.checks.context import CheckResult, Context, broken_by, depending_on, with_findings
+from tcprov.detect import compilers, toolkits
+from tcprov.detect.facts import Toolkit
+from tcprov.download.errors import DownloadError
+from tcprov.download.recipe import Recipe
+from tcprov.download.store import short_hash
+from tcprov.manifest import Tool
+from tcprov.options.parsing import dotted
+from tcprov.report import Finding, OptionError, fixed, warning
+
+from . import layout, recipes
+from .layout import DISASSEMBLERS, PIECES, Contents
+from .needs import Needs
+
+
+def _shortfall(needs: Needs, piece: str, finding: Finding) -> CheckResult:
+    """An error only where an installed library cannot do without the piece."""
+    users = needs.users_of(piece)
+    if not users:
+        return with_findings(finding) + hints.RETRY_SOON
+    message = f"{finding.message} {' and '.join(users)} cannot build without it."
+    return broken_by(finding.replace(severity="error", message=message), "extensions")
+
+
+@dataclass
+class _Gatherer:
+    context: Context
+    needs: Needs
+    toolkit: Toolkit
+    result: CheckResult = field(default_factory=CheckResult)
+
+    def release(self, recipe: Recipe) -> Tool:
+        """The first that is as new as nvcc and of its major, else the last of that major."""
+        version = self.toolkit.version[:2]
+        if recipe is recipes.CUOBJDUMP:
+            version = max(version, (12, 0))  # it reads CUDA 11's code too
+        known = self.context.manifest.releases(recipe.tool, self.context.machine.kind)
+        later = (tool for tool in known if version <= tool.version < (version[0] + 1,))
+        return next(later, None) or self.context.manifest.find(
+            recipe.tool, self.context.machine.kind, version[:1]
+        )
+
+    def fetch(self, piece: str, recipe: Recipe) -> list[str]:
+        """The download's folder, or nothing."""
+        tool = None
+        try:
+            tool = self.release(recipe)
+            program = self.context.downloader.install(recipe, tool)
+        except (DownloadError, OptionError) as failure:
+            problem = f"The CUDA toolkit lacks {PIECES[piece]}, and none can be had: {failure}."
+            hint = hints.air_gap(tool, f"{tool.name}=={dotted(tool.version[:2])}") if tool else None
+            self.result += _shortfall(self.needs, piece, warning("nvcc-incomplete", problem, hint))
+            return []
+        self.result += depending_on(program)
+        return [str(program.parent.parent)]
+
+    def own_headers(self) -> list[str]:
+        """Without these nvcc is of no use, so a failure passes it over."""
+        if self.toolkit.origin == "cache" or layout.has_own_headers(self.toolkit):
+            return []
+        kind, minor = self.context.machine.kind, self.toolkit.version[:2]
+        tool = recipes.headers_of(self.context.manifest.find("nvcc", kind, minor))
+        header = self.context.downloader.install(recipes.NVCC_HEADERS, tool)
+        self.result += depending_on(header)
+        return [str(header.parent.parent)]
+
+    def libraries(self, roots: list[str]) -> list[str]:
+        added = []
+        if not layout.find(roots, "include", "cublas_v2.h"):
+            added += self.fetch("cublas", recipes.LIBRARY_HEADERS)
+        if not layout.find(roots, "include", "cuda_profiler_api.h"):
+            added += self.fetch("profiler-headers", recipes.PROFILER_HEADERS)
+        if self.needs.users_of("curand") and not layout.find(roots, "lib", "libcurand.so*"):
+            curand = self.fetch("curand", recipes.CURAND)
+            # torch has not loaded this one, so what links against it must be able to find it.
+            for root in curand:
+                self.result += CheckResult(
+                    env=_appending(self.context, "LD_LIBRARY_PATH", f"{root}/lib")
+                )
+            added += curand
+        elif not layout.find(roots, "include", "curand.h"):
+            added += self.fetch("curand-headers", recipes.CURAND_HEADERS)
+        return added
+
+    def disassemblers(self) -> list[str]:
+        triton = self.context.machine.triton
+        for root in [self.toolkit.home, *([f"{triton.folder}/backends/nvidia"] if triton else [])]:
+            programs = [f"{root}/bin/{name}" for name in DISASSEMBLERS]
+            if all(map(self.reads_nvccs_code, programs)):
+                self.result += depending_on(*programs)
+                return programs
+        roots = self.fetch("cuobjdump", recipes.CUOBJDUMP)
+        return [f"{root}/bin/{name}" for root in roots for name in DISASSEMBLERS]
+
+    def reads_nvccs_code(self, program: str) -> bool:
+        if not os.path.isfile(program):
+            return False
+        answer = self.context.runner.run(program, "--version", limit=toolkits.ANSWER_SECONDS)
+        version, nvccs = toolkits.reported_version(answer.output), self.toolkit.version
+        return version[:1] == nvccs[:1] and version[:2] >= nvccs[:2]
+
+
+def _appending(context: Context, variable: str, folder: str) -> dict[str, str]:
+    return {variable: os.pathsep.join(filter(None, [context.env.get(variable), folder]))}
+
+
+def gather(context: Context, needs: Needs, toolkit: Toolkit) -> tuple[Contents, CheckResult]:
+    gatherer = _Gatherer(context, needs, toolkit)
+    roots = [*gatherer.own_headers(), toolkit.home]
+    roots += layout.library_roots(context, toolkit.version[0])
+    roots = list(dict.fromkeys([*roots, *gatherer.libraries(roots)]))
+    programs = gatherer.disassemblers()
+    folders = (
+        f for root in roots for kind in ("include", "lib") for f in layout.folders(root, kind)
+    )
+    whole = Contents(toolkit, tuple(roots), tuple(programs), takes_ptxas_from_path(context))
+    return whole, gatherer.result + depending_on(*folders)
+
+
+def takes_ptxas_from_path(context: Context) -> bool:
+    """conda-forge's Triton does, and must keep the one that was proved."""
+    on_path = compilers.on_path("ptxas", context.env)
+    return on_path is not None and any(
+        use.origin != "variable" and os.path.realpath(use.path) == os.path.realpath(on_path)
+        for use in context.so_far.ptxas or ()
+    )
+
+
+def ninja(context: Context, needs: Needs) -> CheckResult:
+    """On PATH, in a folder that holds nothing else."""
+    if not context.machine.torch and not needs.users_of("ninja"):
+        return CheckResult()
+    result = CheckResult(depends_on=hints.program_signatures(context, "ninja", "exists"))
+    if compilers.on_path("ninja", context.env):
+        return result
+    python = context.machine.python
+    places = (f"{folder}/bin/ninja" for folder in (python.prefix, *python.path))
+    installed = next(filter(os.path.isfile, places), None)
+    problem = "Extensions are built with ninja, which is not on PATH"
+
+    def link(folder: Path) -> None:
+        (folder / "bin").mkdir()
+        (folder / "bin/ninja").symlink_to(str(installed))
+
+    try:
+        if installed:
+            name = f"link-to-ninja-{short_hash(installed)}"
+            program = context.downloader.store.build(name, link) / "bin/ninja"
+        else:
+            tool = context.manifest.find("ninja", context.machine.kind)
+            program = context.downloader.install(recipes.NINJA, tool)
+    except (DownloadError, OptionError) as failure:
+        problem = f"{problem}, and none can be had: {failure}."
+        missing = warning("nvcc-ninja-missing", problem, "pip install ninja")
+        return result + _shortfall(needs, "ninja", missing)
+    repair = fixed("nvcc-ninja-missing", f"{problem}.", installed or str(program))
+    env = _appending(context, "PATH", str(program.parent))
+    return result + CheckResult((repair,), env) + depending_on(program)

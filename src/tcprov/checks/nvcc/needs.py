@@ -1,0 +1,101 @@
+"""What torch, the GPUs and the installed libraries ask of nvcc."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+
+from tcprov.checks.context import Context
+from tcprov.manifest import Tool, Version
+from tcprov.options.parsing import dotted
+from tcprov.report import OptionError
+
+
+@dataclass(frozen=True)
+class Library:
+    module: str
+    name: str
+    uses: tuple[str, ...] = ()  # the keys of layout.PIECES that it cannot do without
+    oldest_nvcc: Version = ()
+    wants_torchs_minor_from: int | None = None  # on this CUDA major and later
+
+
+LIBRARIES = (
+    Library("flashinfer", "FlashInfer", ("ninja", "curand-headers", "cublas")),
+    Library("vllm", "vLLM", ("ninja", "curand-headers", "cublas"), (12, 9)),  # it holds DeepGEMM
+    Library("deep_gemm", "DeepGEMM", ("cuobjdump",), (12, 9)),
+    Library(
+        "deepspeed",
+        "DeepSpeed",
+        ("ninja", "curand", "cublas", "profiler-headers"),
+        wants_torchs_minor_from=13,
+    ),
+    Library("tilelang", "TileLang"),
+)
+
+
+@dataclass(frozen=True)
+class Needs:
+    cuda: Version  # torch's, else the driver's; it may be a major alone, or nothing
+    libraries: tuple[Library, ...]
+
+    def is_of_its_major(self, version: Version) -> bool:
+        return not self.cuda or version[0] == self.cuda[0]
+
+    def rejection_reason(self, library: Library, version: Version) -> str | None:
+        """Why this library would refuse that nvcc, as the rest of a sentence."""
+        if version < library.oldest_nvcc:
+            return f"needs nvcc {dotted(library.oldest_nvcc)} or later"
+        first = library.wants_torchs_minor_from
+        if first and self.cuda >= (first, 0) and version[:2] != self.cuda:
+            return f"needs the nvcc of torch's own CUDA, {dotted(self.cuda)}"
+        return None
+
+    def rejection_reasons(self, version: Version) -> list[str]:
+        found = (
+            (library.name, self.rejection_reason(library, version)) for library in self.libraries
+        )
+        return [
+            f"{name} {rejection_reason}" for name, rejection_reason in found if rejection_reason
+        ]
+
+    def users_of(self, piece: str) -> list[str]:
+        return [library.name for library in self.libraries if piece in library.uses]
+
+
+def find(context: Context) -> Needs:
+    machine = context.machine
+    torchs = machine.torch.cuda if machine.torch else None
+    cuda = torchs or (machine.target_driver or context.settings.driver_cuda or ())[:2]
+    installed = (
+        library
+        for library in LIBRARIES
+        if any(os.path.isfile(f"{f}/{library.module}/__init__.py") for f in machine.python.path)
+    )
+    return Needs(cuda, tuple(installed))
+
+
+def unknown_gpus(context: Context, version: Version) -> list[str]:
+    """Those that this release is known not to compile for. Its ptxas has the same targets."""
+    releases = context.manifest.releases("ptxas", context.machine.kind)
+    targets = next((tool.targets for tool in releases if tool.version[:2] == version[:2]), None)
+    return [gpu.arch for gpu in context.machine.gpus if targets and gpu.arch not in targets]
+
+
+def releases(context: Context, needs: Needs) -> list[Tool]:
+    """Those to download, best first: torch's own minor, else the nearest later one."""
+    known = context.manifest.releases("nvcc", context.machine.kind)
+    fitting = [
+        tool
+        for tool in reversed(known)
+        if needs.is_of_its_major(tool.version) and not unknown_gpus(context, tool.version)
+    ]
+    if not fitting:
+        archs = " and ".join(gpu.arch for gpu in context.machine.gpus)
+        raise OptionError(f"no release of that major compiles for {archs or 'this machine'}")
+
+    def rank(tool: Tool) -> tuple[int, bool, int]:
+        distance = tool.version[1] - needs.cuda[1] if len(needs.cuda) > 1 else 0
+        return len(needs.rejection_reasons(tool.version)), distance < 0, abs(distance)
+
+    return sorted(fitting, key=rank)

@@ -1,0 +1,75 @@
+"""What a real ptxas and an adapted one share: the kernels that test them, and their own caches."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+
+from tcprov.activation import PTXAS_TAG_VARIABLE
+from tcprov.checks.context import CheckResult, Context
+from tcprov.detect.facts import FIRST_VARIABLE, Gpu
+from tcprov.environment import program_folders
+from tcprov.process.children import Runner
+from tcprov.settings import Settings
+from tcprov.smoke.kernels import PACKED_ADDS, REQUIRED, KernelResults, KernelTest
+
+from .search import Search
+
+CACHE_KEY_TAG = "TORCH_COMPILE_CACHE_KEY_TAG"
+FIRST_TORCH_WITH_TAG = (2, 6)
+
+
+def _kernels(settings: Settings) -> list[str]:
+    """The packed adds come last, so that a Triton which cannot be patched fails only those."""
+    return [*REQUIRED, "dot", *(() if settings.no_workarounds else PACKED_ADDS)]
+
+
+def start(search: Search, gpu: Gpu, env: Mapping[str, str | None]) -> KernelTest:
+    context, kernels = search.context, _kernels(search.context.settings)
+    if not context.can_launch or gpu.index is None:
+        return KernelTest(context.runner, gpu, kernels, env)
+    return KernelTest(
+        context.runner, gpu, kernels, env, "torch" if context.machine.torch_gpus else "libcuda"
+    )
+
+
+def start_quick(
+    runner: Runner, settings: Settings, gpu: Gpu, env: Mapping[str, str | None]
+) -> KernelTest:
+    """Start the kernels without torch. This needs to know neither the GPU's model nor Triton."""
+    return KernelTest(runner, gpu, _kernels(settings), env, "libcuda")
+
+
+def start_quick_tests(runner: Runner, settings: Settings, torch_folder: str) -> None:
+    """Those that a healthy machine's first GPU will get."""
+    first, torchs = Gpu(0, index=0), f"{torch_folder}/bin/ptxas"
+    start_quick(runner, settings, first, {})
+    if os.path.exists(torchs):
+        start_quick(runner, settings, first, {FIRST_VARIABLE: torchs})
+
+
+def split_failure(gpu: Gpu, results: KernelResults) -> CheckResult:
+    """Pass a failure of the kernels with packed adds on to the check that reports it."""
+    failures = [results.failures[name] for name in PACKED_ADDS if name in results.failures]
+    return CheckResult(split_failures={gpu: failures[0]} if failures else {})
+
+
+def wants_inductor(context: Context) -> bool:
+    torch = context.machine.torch
+    return bool(torch and torch.cuda) and not context.is_blocked
+
+
+def separate_caches(search: Search, tag: str) -> CheckResult:
+    """Inductor's cache, and Triton 2.0's, would hand out kernels made by the former ptxas."""
+    context, torch = search.context, search.context.machine.torch
+    split = [program_folders.TRITON] if "cache-ignores-ptxas" in search.rules.quirks else []
+    env = {}
+    if torch and torch.release >= FIRST_TORCH_WITH_TAG:
+        former = context.env.get(CACHE_KEY_TAG)
+        # torch reads the first variable even where tcprov is not loaded. The second still keeps
+        # the caches apart once the program has set a tag of its own.
+        env[CACHE_KEY_TAG] = f"{former}-{tag}" if former else tag
+        env[PTXAS_TAG_VARIABLE] = tag
+    elif torch:
+        split.append(program_folders.INDUCTOR)
+    return CheckResult(env=env, folders=context.folders.replace(split=split, subfolder=tag))

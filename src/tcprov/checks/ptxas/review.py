@@ -1,0 +1,64 @@
+"""For `doctor`: every ptxas on the machine, and what speaks against each."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tcprov.checks.context import Context
+from tcprov.detect.facts import Ptxas
+from tcprov.options.parsing import dotted
+from tcprov.report import Finding, info
+
+from . import find, fit
+from .fit import Requirement
+
+
+@dataclass(frozen=True)
+class Review:
+    in_use: list[Ptxas]
+    candidates: list[dict[str, object]]
+    advisories: list[Finding]
+
+
+def review(context: Context) -> Review:
+    triton = None if context.so_far.ends_run else context.machine.serves_triton
+    requirements = find.requirements(context, triton) if triton else []
+    in_use = [ptxas for requirement in requirements for ptxas in requirement.slot.in_use]
+    distinct = {ptxas.path: ptxas for ptxas in [*find.everywhere(context), *in_use]}
+    return Review(
+        [ptxas for ptxas in in_use if ptxas.version],
+        [_candidate(requirements, ptxas) for ptxas in distinct.values()],
+        list(
+            dict.fromkeys(
+                f for requirement in requirements for f in _advisories(context, requirement)
+            )
+        ),
+    )
+
+
+def _candidate(requirements: list[Requirement], ptxas: Ptxas) -> dict[str, object]:
+    rejection_reasons = (fit.anything_against(requirement, ptxas) for requirement in requirements)
+    against = (
+        "; ".join(dict.fromkeys(why.reason for why in rejection_reasons if why)) or ptxas.fault
+    )
+    return {
+        "path": ptxas.path,
+        "origin": ptxas.origin,
+        "version": dotted(ptxas.version) or None,
+        "fits": not against if requirements else None,
+        "reason": against or ("fits" if requirements else "is not needed here"),
+    }
+
+
+def _advisories(context: Context, requirement: Requirement) -> list[Finding]:
+    findings = []
+    for use in context.so_far.ptxas or ():
+        if use.arch in (gpu.arch for gpu in requirement.slot.gpus):
+            ptxas = Ptxas(use.path, use.origin, tuple(map(int, use.version.split("."))))
+            for advisory in fit.advisories(requirement, ptxas, reproduced=False):
+                message = (
+                    f"Reported for ptxas {use.version}, and not reproduced: "
+                    f"{advisory.summary} ({advisory.source})."
+                )
+                findings.append(info("advisory", message))
+    return findings

@@ -1,0 +1,64 @@
+"""Whether there is a torch, and whether it is built for this GPU's driver."""
+
+from __future__ import annotations
+
+import shlex
+from dataclasses import replace
+
+from tcprov.detect.facts import Torch, these_gpus
+from tcprov.options.parsing import dotted
+from tcprov.report import error, warning
+from tcprov.smoke import error_text
+
+from . import hints
+from .context import CheckResult, Context, broken_by, depending_on, with_findings
+
+
+def check(context: Context) -> CheckResult:
+    machine, torch = context.machine, context.machine.torch
+    if machine.torch_error:
+        broken = hints.torch_broken(
+            context, error_text.cause(machine.torch_error, machine.torch_error)
+        )
+        return broken_by(broken, "eager") + CheckResult(ends_run=True)
+    if not torch and (machine.triton or machine.hides_triton) and machine.gpus:
+        return CheckResult()  # Triton is served by itself
+    if not torch:
+        missing = "torch is not" if machine.triton else "Neither torch nor Triton is"
+        message = f"{missing} installed for {context.settings.interpreter}."
+        hint = f"{hints.install_torch(context)}, or name another environment with --python."
+        absent = broken_by(error("torch-missing", message, hint), "eager", is_certain=True)
+        return absent + CheckResult(ends_run=True)
+    result = depending_on(f"{torch.folder}/version.py", torch.own_ptxas)
+    if not torch.has_bytecode:
+        message = (
+            "torch has no bytecode and cannot write any, which triples the time of a first compile."
+        )
+        hint = (
+            f"run `python -m compileall {shlex.quote(torch.folder)}` as its owner, "
+            "or set PYTHONPYCACHEPREFIX to a writable folder (and unset PYTHONDONTWRITEBYTECODE)."
+        )
+        result += with_findings(warning("torch-no-bytecode", message, hint))
+    return result + _suits_driver(context, torch) if machine.gpus else result
+
+
+def _suits_driver(context: Context, torch: Torch) -> CheckResult:
+    machine, driver = context.machine, context.machine.target_driver
+    if not torch.cuda:
+        gpus = these_gpus(machine.gpus)
+        message = f"torch {torch.version} is a CPU-only build, so it cannot use {gpus}."
+        hint = f"{hints.torch_for_cuda(driver[0])}: {hints.install_torch(context, again=True)}"
+        # With --arch the GPU is still served, for Triton's own sake.
+        on_cpu = None if context.settings.arch else replace(machine, gpus=())
+        return CheckResult((warning("torch-cpu-only", message, hint),), machine=on_cpu)
+    if torch.cuda[0] > driver[0]:
+        message = (
+            f"torch {torch.version} is built for CUDA {dotted(torch.cuda)}, "
+            f"and the driver supports only CUDA {dotted(driver)}."
+        )
+        hint = (
+            f"{hints.update_driver(torch.cuda[0])}, or {hints.torch_for_cuda(driver[0])}: "
+            f"{hints.install_torch(context, again=True)}"
+        )
+        return broken_by(error("torch-too-new-for-driver", message, hint), "eager", is_certain=True)
+    return CheckResult()

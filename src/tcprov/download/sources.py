@@ -1,0 +1,155 @@
+"""Where a pinned file can be had.
+
+Sources named by TCPROV_* variables are exclusive. Otherwise: pip's and uv's folders and indexes,
+the default index unless they replace it, NVIDIA's archives, and conda-forge or the user's mirror.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+from tcprov.manifest import Artifact
+from tcprov.settings import Settings
+
+from . import index_pages, installers
+from .errors import DownloadError, public
+from .http import Client, retrying
+from .logins import Logins
+
+NVIDIA_ARCHIVES = "https://developer.download.nvidia.com/compute/cuda/redist"
+MAX_PAGE_BYTES = 32 << 20
+
+Location = str | Path  # a URL, or a file on this machine
+
+
+def _location(text: str) -> Location:
+    if text.startswith("file:"):
+        return Path(url2pathname(urlsplit(text).path))
+    return text if "://" in text else Path(text).expanduser()
+
+
+def _join(base: Location, path: str) -> Location:
+    return base / path if isinstance(base, Path) else f"{base.rstrip('/')}/{path}"
+
+
+class Sources:
+    def __init__(self, settings: Settings, prefix: str) -> None:
+        self._settings, self._prefix = settings, prefix
+        self.config = config = installers.read(settings.environ, prefix)
+        self.client = Client(config, settings.timeout, Logins(settings.environ))
+        self._clients = [self.client]
+        self._pages: dict[Location, dict[str, str] | DownloadError] = {}
+        named = (settings.find_links, settings.index_url, settings.redist_url)
+        is_named = any(named) or bool(settings.conda_channel)
+        self.offline = settings.offline or (config.offline and not is_named)
+        self._uses_conda_settings = not is_named and not config.no_index
+        self._uses_default = self._uses_conda_settings and not (
+            config.main_indexes or config.no_default_index
+        )
+        if is_named:
+            folders, indexes, archives = ([text] if text else [] for text in named)
+        elif config.no_index:
+            folders, indexes, archives = config.find_links, [], []
+        else:
+            folders, archives = config.find_links, [NVIDIA_ARCHIVES]
+            indexes = config.main_indexes + config.extra_indexes
+        self._folders, self._indexes, self._archives = (
+            self._usable(self.client, texts) for texts in (folders, indexes, archives)
+        )
+
+    def _usable(self, client: Client, texts: list[str]) -> list[Location]:
+        places = (_location(client.logins.take_from(text)) for text in dict.fromkeys(texts))
+        return [place for place in places if isinstance(place, Path) or not self.offline]
+
+    @cached_property
+    def _conda(self) -> tuple[Client, list[Location]]:
+        """A client of its own, since conda's proxy and certificates may not be pip's."""
+        from .conda import CondaConfig
+
+        config = CondaConfig.of(self._settings.environ, self._prefix)
+        urls = [self._settings.conda_channel] if self._settings.conda_channel else []
+        if self._uses_conda_settings:
+            urls = [
+                url for url in config.channels() if not config.is_offline or "http" not in url[:4]
+            ]
+        hosts = [public(url).split("/")[2] for url in urls if "://" in url]
+        network, logins = config.network(self.config, hosts), Logins(self._settings.environ)
+        client = Client(network, self._settings.timeout, logins)
+        self._clients.append(client)
+        return client, self._usable(client, urls)
+
+    def client_for(self, artifact: Artifact, source: Location) -> Client:
+        if artifact.kind != "conda":
+            return self.client
+        client, channels = self._conda
+        return client if any(source == _join(c, artifact.file) for c in channels) else self.client
+
+    @property
+    def received_bytes(self) -> int:
+        return sum(client.received_bytes for client in self._clients)
+
+    def close(self) -> None:
+        for client in self._clients:
+            client.close()
+
+    def _pages_for(self, artifact: Artifact) -> Iterator[Location]:
+        yield from self._folders
+        if artifact.kind == "wheel":
+            yield from (_join(index, f"{artifact.package}/") for index in self._indexes)
+            if self._uses_default and not self.offline:
+                yield _join(index_pages.default_index(), f"{artifact.package}/")
+
+    def locate(self, artifact: Artifact, errors: list[DownloadError]) -> Iterator[Location]:
+        """Each place that has the file. Why the others do not is added to `errors`."""
+        for page in self._pages_for(artifact):
+            try:
+                yield self._look_up(page, artifact)
+            except DownloadError as error:
+                errors.append(error)
+        if artifact.kind != "wheel":
+            bases = self._conda[1] if artifact.kind == "conda" else self._archives
+            yield from (_join(base, artifact.file) for base in bases)
+
+    def _look_up(self, page: Location, artifact: Artifact) -> Location:
+        if isinstance(page, Path) and (page / artifact.filename).is_file():
+            return page / artifact.filename
+        if page not in self._pages:
+            try:
+                self._pages[page] = retrying(lambda: self._read(page))
+            except DownloadError as error:
+                self._pages[page] = error
+        links = self._pages[page]
+        if isinstance(links, DownloadError):
+            raise links
+        if artifact.filename not in links:
+            raise DownloadError(f"{public(str(page))} has no {artifact.filename}", is_absent=True)
+        url = self.client.logins.take_from(links[artifact.filename])
+        self.client.logins.hand_on(str(page), url)
+        return _location(url)
+
+    def _read(self, page: Location) -> dict[str, str]:
+        if isinstance(page, Path):
+            index = page / "index.html" if os.path.isdir(page) else page
+            if os.path.isfile(index) and index.stat().st_size < MAX_PAGE_BYTES:
+                return index_pages.links(index.absolute().as_uri(), index.read_bytes(), "text/html")
+            if os.path.isdir(page):
+                return {}
+            raise DownloadError(f"the folder {page} does not exist", is_absent=True)
+        response = self.client.get(page, {"Accept": f"{index_pages.JSON_TYPE}, text/html;q=0.1"})
+        content = bytearray()
+        for chunk in self.client.body(response):
+            content += chunk
+            if len(content) > MAX_PAGE_BYTES:
+                raise DownloadError(f"{public(page)} is too large to be an index page")
+        kind = response.headers.get("Content-Type", "")
+        links = index_pages.links(response.url, bytes(content), kind)
+        lists_files = any(name.endswith((".whl", ".tar.gz", ".tar.xz", ".conda")) for name in links)
+        if not lists_files and (b"<form" in content.lower() or links or "json" not in kind):
+            message = f"{public(page)} sent a page that lists no packages: is it a sign-in page?"
+            raise DownloadError(message, attempts=2, is_absent=not links)
+        return links

@@ -1,0 +1,1 @@
+"""Work out the changes that a plan makes to the variables of one process."""

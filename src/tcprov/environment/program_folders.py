@@ -1,0 +1,177 @@
+"""The cache and temporary folders of Triton, Inductor and the driver.
+
+They differ by node, job and user, and fill up, so they are checked on every call instead of being
+remembered. That costs a few stat calls.
+"""
+
+from __future__ import annotations
+
+import os
+import zlib
+
+from tcprov import system
+from tcprov.cache import keys, location
+from tcprov.frozen import Frozen
+from tcprov.report import Finding, error, fixed
+from tcprov.system import native
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Collection, Iterator, Mapping, Sequence
+    from typing import Any
+
+    from tcprov.settings import Settings
+
+TEMPORARY = "TMPDIR"
+TRITON = "TRITON_CACHE_DIR"
+INDUCTOR = "TORCHINDUCTOR_CACHE_DIR"
+DRIVER_JIT = "CUDA_CACHE_PATH"
+SUBFOLDER_PREFIX = "tcprov-"
+_TITLES = {
+    TEMPORARY: "The temporary folder",
+    TRITON: "Triton's cache folder",
+    INDUCTOR: "Inductor's cache folder",
+    DRIVER_JIT: "The driver's JIT cache folder",
+}
+
+
+class FolderNeeds(Frozen):
+    used: Collection[str] = ()  # the variables whose folders this machine will write to
+    split: Collection[str] = ()  # those whose cache keys ignore ptxas: they get a subfolder
+    subfolder: str = ""
+    refusing: Collection[str] = ()  # folders that looked usable but refused a real write
+    user_name: bool = False
+    ignores_triton_home: bool = False  # Triton before 3.2
+    damaged: Collection[Sequence[Any]] = ()  # (path, stamp) of each damaged file in a cache
+    only_plain: bool = False  # Triton cannot read any other path from a variable
+    longest: int | None = None  # of a folder whose files must stay within the limit on paths
+
+
+def _user_name(environ: Mapping[str, str]) -> str | None:
+    for variable in ("LOGNAME", "USER", "LNAME", "USERNAME"):
+        if environ.get(variable):
+            return environ[variable]
+    return native.account_name()
+
+
+def folder_of(variable: str, environ: Mapping[str, str], needs: FolderNeeds) -> str | None:
+    """The folder in effect; None where its default needs a home, and there is none."""
+    if variable == TEMPORARY:
+        candidates = system.temporary_folders(environ)
+        writable = (path for path in candidates if os.path.isdir(path) and os.access(path, os.W_OK))
+        return next(writable, candidates[0])
+    if environ.get(variable):
+        return next(iter(system.absolute([environ[variable]])), None)
+    if variable == INDUCTOR:
+        name = _user_name(environ) or f"uid_{native.user_id()}"
+        for letter in '\\/:*?"<>|':  # as torch does, for names such as DOMAIN\user
+            name = name.replace(letter, "_")
+        return os.path.join(str(folder_of(TEMPORARY, environ, needs)), f"torchinductor_{name}")
+    home = system.home(environ)
+    if variable == TRITON:
+        if not needs.ignores_triton_home:
+            home = environ.get("TRITON_HOME") or home
+        return home and os.path.join(home, ".triton", "cache")
+    return home and os.path.join(home, ".nv", "ComputeCache")
+
+
+def also_using(needs: FolderNeeds, variable: str, environ: Mapping[str, str]) -> FolderNeeds:
+    """Have every later call check this variable's folder."""
+    folder, refusing = folder_of(variable, environ, needs), list(needs.refusing)
+    if folder and system.refuses_writes(folder):
+        refusing.append(folder)
+    return needs.replace(used=[*needs.used, variable], refusing=refusing)
+
+
+def _fault(variable: str, folder: str | None, needs: FolderNeeds) -> str | None:
+    if folder is None:
+        return "needs a home, and there is none"
+    fault = system.folder_fault(folder)
+    if not fault and folder in needs.refusing and system.refuses_writes(folder):
+        fault = "refuses writes (a quota, perhaps)"
+    if not fault and needs.longest and len(folder) > needs.longest and variable != TEMPORARY:
+        fault = "has so long a path that its files would pass Windows' limit"
+    if variable == DRIVER_JIT and fault == system.NOEXEC:
+        return None  # the driver only reads its cache
+    return fault and f"({folder}) {fault}"
+
+
+def _is_misread(variable: str, folder: str, environ: Mapping[str, str]) -> bool:
+    """Inductor hands its own folder to Triton, in the variable, where that is unset."""
+    reaches_triton = {
+        TRITON: TRITON in environ or "TRITON_HOME" in environ,
+        INDUCTOR: TRITON not in environ,
+    }
+    return reaches_triton.get(variable, False) and not native.is_plain(folder)
+
+
+def _destinations(variable: str, settings: Settings) -> Iterator[str]:
+    cache = list(location.cache_roots(settings))[-1:]
+    spare = [os.path.join(f, location.LAYOUT) for f in location.spare_folders(settings.environ)]
+    # Temporary files belong on this node; kernels are worth keeping.
+    roots = spare + cache if variable == TEMPORARY else cache + spare
+    parents = [os.path.join(root, "work", str(native.user_id())) for root in roots]
+    for parent in [*native.short_folders(settings.environ), *parents]:
+        folder = os.path.join(parent, variable.split("_")[0].lower())
+        if not system.folder_fault(folder) and not system.refuses_writes(folder):
+            yield folder
+
+
+def usable_place(variable: str, settings: Settings) -> str | None:
+    """A folder of tcprov's for this variable, with a plain path if there is one."""
+    places = sorted(_destinations(variable, settings), key=native.is_plain, reverse=True)
+    if places and not settings.dry_run:
+        system.make_folder(os.path.dirname(os.path.dirname(places[0])))
+        system.make_folder(os.path.dirname(places[0]), 0o700)
+        system.make_folder(places[0])
+    return places[0] if places else None
+
+
+def _damage_in(folder: str, needs: FolderNeeds) -> tuple[str, int] | None:
+    for path, stamp in needs.damaged:
+        is_inside = path.startswith(folder + os.sep)
+        is_in_subfolder = path.startswith(os.path.join(folder, SUBFOLDER_PREFIX))
+        if is_inside and not is_in_subfolder and keys.is_current("file", path, stamp):
+            return path, stamp[-1]
+    return None
+
+
+def repair(needs: FolderNeeds, settings: Settings) -> tuple[dict[str, str], list[Finding]]:
+    env: dict[str, str] = {}
+    findings = []
+    if needs.user_name and not _user_name(settings.environ):
+        env["LOGNAME"] = f"uid{native.user_id()}"
+        problem, remedy = f"{_TITLES[INDUCTOR]} needs a user name.", f"LOGNAME={env['LOGNAME']}"
+        findings.append(fixed("folder-unusable", problem, remedy))
+    for variable in needs.used:
+        folder = folder_of(
+            variable, {**settings.environ, **env} if env else settings.environ, needs
+        )
+        fault = _fault(variable, folder, needs)
+        if needs.only_plain and not fault and _is_misread(variable, str(folder), settings.environ):
+            fault = f"({folder}) has a letter outside ASCII, which Triton cannot read"
+        if fault:
+            problem = f"{_TITLES[variable]} {fault}."
+            folder = usable_place(variable, settings)
+            if folder:
+                env[variable] = folder
+                remedy = f"{variable}={folder}"
+                findings.append(fixed("folder-unusable", problem, remedy))
+            else:
+                hint = f"set {variable} to a folder where you can write and run programs."
+                findings.append(error("folder-unusable", problem, hint))
+        elif folder and variable in (TRITON, INDUCTOR) and settings.environ.get(variable) == "":
+            env[variable] = folder
+            findings.append(fixed("folder-unusable", f"{variable} is set, but is empty.", folder))
+        if folder and variable in needs.split:
+            env[variable] = folder = os.path.join(folder, needs.subfolder)
+        damage = folder and _damage_in(folder, needs)
+        while folder and damage:
+            # Named after the damage, so that all ranks agree and later damage moves on again.
+            name = f"{SUBFOLDER_PREFIX}clean-{zlib.crc32(ascii(damage).encode()):08x}"
+            env[variable] = folder = os.path.join(folder, name)
+            problem = f"{_TITLES[variable]} holds a damaged file, {damage[0]}."
+            remedy = f"a clean folder, {variable}={folder}"
+            findings.append(fixed("cache-corrupt", problem, remedy))
+            damage = _damage_in(folder, needs)
+    return env, findings

@@ -1,0 +1,1 @@
+"""Options: how their values are parsed, and who may change them."""

@@ -1,0 +1,35 @@
+"""Build Triton's own C module as Triton does, and import it. Every first launch does the same."""
+
+from __future__ import annotations
+
+import glob
+import importlib.util
+import os
+from typing import Any
+
+import probe_io
+import this_system
+import triton_releases
+
+request = probe_io.request
+
+
+def build() -> dict[str, Any]:
+    try:
+        triton_releases.build_cuda_utils(
+            None if request["with_driver"] else this_system.folder_to_link_with()
+        )
+    except ImportError as error:
+        if request["with_driver"] or this_system.DRIVER_IS_MISSING not in str(error):
+            raise
+    cache = os.environ["TRITON_CACHE_DIR"]
+    built = glob.glob(f"{glob.escape(cache)}/*/*.so")
+    return {"name": os.path.relpath(built[0], cache) if built else None}
+
+
+def load() -> None:
+    spec: Any = importlib.util.spec_from_file_location("cuda_utils", request["load"])
+    spec.loader.exec_module(importlib.util.module_from_spec(spec))
+
+
+probe_io.run(lambda: probe_io.step("cuda_utils", load if request.get("load") else build))

@@ -1,0 +1,59 @@
+"""Triton's own C module, the judge of the C compiler, the headers and libcuda."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from tcprov.process.children import Child, Runner
+
+from .failure import Failure, first_failure
+
+
+@dataclass(frozen=True)
+class CudaUtilsBuild:
+    compiling: Failure | None = None  # against a stand-in for libcuda
+    linking: Failure | None = None  # against the driver's own, and then importing
+    name: str | None = None  # its path within Triton's cache, where it was imported
+
+    @property
+    def blames_compiler(self) -> bool:
+        """It failed, wrote nothing, or wrote a library that does not load."""
+        return bool(self.compiling and re.search(r"CalledProcessError|\.so\b", self.compiling.text))
+
+    def lacks(self, header: str) -> bool:
+        pattern = rf"{re.escape(header)}(: No such file|' (file )?not found)"
+        return bool(self.compiling and re.search(pattern, self.compiling.text))
+
+
+def start(runner: Runner, env: Mapping[str, str | None], with_driver: bool) -> Child:
+    fresh = {**env, **runner.empty_caches()}
+    return runner.probe("try_cuda_utils", {"with_driver": with_driver}, fresh)
+
+
+class CudaUtilsBuilds:
+    """Several parts ask, and on a healthy machine one build answers them all."""
+
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+        self._known: dict[object, CudaUtilsBuild] = {}
+
+    def build(self, env: Mapping[str, str | None], with_driver: bool) -> CudaUtilsBuild:
+        key = (frozenset(env.items()), with_driver)
+        if key not in self._known:
+            self._known[key] = self._build(env, with_driver)
+        return self._known[key]
+
+    def _build(self, env: Mapping[str, str | None], with_driver: bool) -> CudaUtilsBuild:
+        result = start(self._runner, env, with_driver).result()
+        failure = first_failure(result)
+        if not with_driver:
+            return CudaUtilsBuild(compiling=failure)
+        if not failure:
+            return CudaUtilsBuild(name=(result.event("cuda_utils") or {})["name"])
+        compiling = self.build(env, with_driver=False).compiling
+        return CudaUtilsBuild(compiling, linking=None if compiling else failure)
+
+    def loads(self, path: str, env: Mapping[str, str | None]) -> bool:
+        return not first_failure(self._runner.probe("try_cuda_utils", {"load": path}, env).result())
