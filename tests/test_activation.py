@@ -63,13 +63,13 @@ def test_ensure_leaves_the_process_alone_and_strict_raises(spark):
         import logging, os, tcprov
 
         logging.basicConfig(format="%(name)s %(levelname)s")
-        before = dict(os.environ)
         tcprov.activate(offline=True)
         try:
             tcprov.activate(offline=True, strict=True)
         except tcprov.ToolchainError as error:
             print(error.report.status)
-        print(tcprov.ensure().status, before == os.environ)
+        before = dict(os.environ)
+        print(tcprov.ensure(offline=False).status, before == os.environ)
     """)
     assert run.stdout == "unusable\nrepaired True\n" and "tcprov WARNING" in run.stderr
 

@@ -21,7 +21,7 @@ ADDITIONS = lab.ROOT / "tests/formats/1-additions"
 
 @pytest.mark.essential
 def test_a_receipt_an_entry_and_a_manifest_open():
-    _, receipt = plans.load(str(STORED / "receipt.json"))
+    _, receipt = plans.read(str(STORED / "receipt.json"))
     assert receipt.report.ptxas[0].version == "12.9.86" and receipt.folders.used == ["TMPDIR"]
     assert store.is_whole(STORED / "entry")
     assert manifest.load(str(STORED / "manifest.json")).find("ptxas", "x86_64").size > 10**7
@@ -63,7 +63,7 @@ def test_the_released_hook_repairs_with_its_stored_options(machine, is_own):
 
 def test_the_cache_of_0_3_opens_whole(machine):
     cache = ADDITIONS / "cache/tcprov-v1"
-    reports = [plans.load(str(path))[1].report for path in cache.glob("receipts/*.json")]
+    reports = [plans.read(str(path))[1].report for path in cache.glob("receipts/*.json")]
     assert [report.status for report in reports] == ["repaired"] * 3
     assert [store.is_whole(entry) for entry in cache.glob("tools/*")] == [True, True]
     shutil.copytree(ADDITIONS / "cache", machine.cache)

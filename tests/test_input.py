@@ -9,8 +9,8 @@ import pytest
 from machine import script
 
 import tcprov
-from tcprov import manifest
-from tcprov.options import parsing
+from tcprov import manifest, parsing
+from tcprov.options import resolve_options
 
 pytestmark = pytest.mark.essential
 
@@ -101,18 +101,19 @@ def test_the_shipped_manifest_holds_the_current_rules():
 
 
 def test_an_argument_beats_its_variable(monkeypatch):
-    from tcprov import settings
-
     monkeypatch.setenv("TCPROV_FALLBACK", " AOT-Eager ")
     monkeypatch.setenv("TCPROV_STRICT", "Yes")
-    assert (settings.read().fallback, settings.read().strict) == ("aot_eager", True)
-    assert settings.read(fallback="none", strict=False).strict is False
+    options = resolve_options({})
+    assert (options.fallback, options.strict) == ("aot_eager", True)
+    assert resolve_options({"fallback": "none", "strict": False}).strict is False
 
 
 def test_a_report_is_frozen_and_can_be_pickled():
     report = tcprov.Report("ready", None, findings=(tcprov.Finding("a", "info", "b"),))
-    with pytest.raises(AttributeError):
-        report.status = "unusable"
+    for change in (lambda: report.env.update(A="1"), lambda: setattr(report, "status", "unusable")):
+        with pytest.raises(AttributeError):
+            change()
+    assert len({report, tcprov.Report.from_dict(report.to_dict())}) == 1
     assert pickle.loads(pickle.dumps(tcprov.ToolchainError("why", report))).report == report
 
 

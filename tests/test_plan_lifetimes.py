@@ -81,8 +81,8 @@ def test_a_card_that_does_not_start_is_remembered_for_this_node_alone(machine):
     machine.install("3.4.0")
     machine.add_gpus(80, init=f'if (!access("{machine.folder}/no-instance", F_OK)) return 100')
     source = """
-        import os, sys, tcprov.cache.keys as keys
-        keys.cards = lambda *_: [{"Model": "A100"}]
+        import os, sys, tcprov.cache.hardware as hardware
+        hardware.cards = lambda *_: [{"Model": "A100"}]
         uname = os.uname()
         os.uname = lambda: type(uname)((uname[0], sys.argv[1], *uname[2:]))
         report = __import__("tcprov").activate()
@@ -91,7 +91,7 @@ def test_a_card_that_does_not_start_is_remembered_for_this_node_alone(machine):
     (machine.folder / "no-instance").touch()
     assert "no-gpu" in machine.program(source, "sick").stdout
     [path] = machine.cache.glob("*/receipts/*")
-    assert plans.load(str(path))[1].expires < time.time() + 301
+    assert plans.read(str(path))[1].expires < time.time() + 301
     (machine.folder / "no-instance").unlink()
     assert machine.program(source, "healthy").stdout == "ready\n"
 
@@ -107,11 +107,11 @@ def test_a_failure_that_follows_from_stamped_facts_is_kept_and_says_so(machine):
 def test_a_failure_that_the_first_release_stored_is_not_brought_back(healthy):
     healthy.ensure()
     [path] = healthy.cache.glob("*/receipts/*")
-    key, _ = plans.load(str(path))
+    key, _ = plans.read(str(path))
     _, body = (lab.ROOT / "tests/formats/1/failure.json").read_text().split("\n", 1)
     body = body.replace('"key": "key"', f'"key": {json.dumps(key)}')
     path.write_text(plans._header(body) + body)
-    assert plans.load(str(path))[1].report.status == "fallback"
+    assert plans.read(str(path))[1].report.status == "fallback"
     assert healthy.ensure()["status"] == "ready"
 
 

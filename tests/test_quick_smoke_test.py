@@ -1,15 +1,15 @@
 """activate() and the hook leave torch out of the proof, where nothing is unusual."""
 
 import json
+from dataclasses import replace
 
 import lab
 import pytest
 from machine import QUICKER, script
 
-from tcprov.cache import keys
 from tcprov.checks import quick_test
 from tcprov.detect.facts import Torch
-from tcprov.settings import Settings
+from tcprov.model import Options, Request
 
 ACTIVATE = """
 import logging, sys, tcprov
@@ -50,19 +50,19 @@ def test_the_quick_proof_imports_no_torch_and_never_serves_ensure(cpu):
 @pytest.mark.parametrize(
     "unusual",
     [
-        {"strict": True},
-        {"fallback": "none"},
+        {"options": Options(strict=True)},
+        {"options": Options(fallback="none")},
         {"refresh": True},
-        {"arch": (90,)},
+        {"options": Options(arch=(90,))},
         {"environ": {"WORLD_SIZE": "2"}},
         {"environ": {"SLURM_STEP_NUM_TASKS": "8"}},
         {"environ": {"TORCHINDUCTOR_FREEZING": "1"}},
     ],
 )
 def test_options_and_variables_that_call_for_the_full_proof(unusual):
-    plain = Settings({"WORLD_SIZE": "1", "TRITON_CACHE_DIR": "/x", "TORCH_HOME": "/y"})
-    assert keys.allows_quick_proof(plain)
-    assert not keys.allows_quick_proof(plain.replace(**unusual))
+    environ = {"WORLD_SIZE": "1", "TRITON_CACHE_DIR": "/x", "TORCH_HOME": "/y"}
+    plain = Request(Options(), environ, accepts_quick_test=True)
+    assert plain.allows_quick_test and not replace(plain, **unusual).allows_quick_test
 
 
 @pytest.mark.parametrize("release", ["2.14.1", "2.8.0"])

@@ -1,5 +1,5 @@
-"""The `tcprov` logger. Warm calls import this only when they have something to say."""
+"""Messages for the user. They are defined in the activation package, which needs them too."""
 
-from .activation.messages import announce, logger, to_stderr, warn
+from .activation.messages import announce, logger, to_stderr, warn, warn_once
 
-__all__ = ["announce", "logger", "to_stderr", "warn"]
+__all__ = ["announce", "logger", "to_stderr", "warn", "warn_once"]

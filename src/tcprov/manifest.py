@@ -9,15 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from tcprov.options import parsing
-from tcprov.options.parsing import dotted
+from tcprov.versions import dotted, parse_version
 
 from .report import OptionError
+from .versions import Version
 
 FORMAT = 1
 MAX_BYTES = 8 << 20
 
-Version = tuple[int, ...]
 T = TypeVar("T")
 
 
@@ -188,7 +187,7 @@ def load(path: str) -> Manifest:
 
 
 def _version(text: str) -> Version:
-    version = parsing.version(text)
+    version = parse_version(text)
     if version is None:
         raise ValueError(f"{text!r} is not a version")
     return version

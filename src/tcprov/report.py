@@ -1,37 +1,45 @@
-"""What tcprov answers, as plain data."""
+"""The public values and errors. docs/reference.md explains each field."""
 
 from __future__ import annotations
 
-from .frozen import Frozen, FrozenDict
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Mapping
-    from typing import Any, Literal
-
-    Status = Literal["ready", "repaired", "fallback", "unusable", "unchecked"]
-    Severity = Literal["error", "fixed", "warning", "info"]
-    Proof = Literal["ran", "compiled", "assembled", "none"]
-    Backend = Literal["inductor", "aot_eager", "eager"]
-    Fallback = Literal["aot_eager", "eager", "none"]
-    Origin = Literal[
-        "triton", "torch", "variable", "option", "wheel", "conda", "cache", "CUDA_HOME", "PATH",
-        "toolkit", "download",
-    ]  # fmt: skip
-else:  # a warm call cannot afford to import typing
-    Status = Severity = Proof = Backend = Fallback = Origin = str
+import dataclasses
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, NoReturn
 
 __version__ = "0.4.0"
+
+Status = Literal["ready", "repaired", "fallback", "unusable", "unchecked"]
+Severity = Literal["error", "fixed", "warning", "info"]
+Proof = Literal["ran", "compiled", "assembled", "none"]
+Backend = Literal["inductor", "aot_eager", "eager"]
+Fallback = Literal["aot_eager", "eager", "none"]
+Origin = Literal[
+    "triton", "torch", "variable", "option", "wheel", "conda", "cache", "CUDA_HOME", "PATH",
+    "toolkit", "download",
+]  # fmt: skip
+
 SCHEMA = 1
 WRONG_RESULTS = "wrong-results"
-_NOW_USING = " Now using "
 
 
-class Finding(Frozen):
+@dataclass(frozen=True)
+class Finding:
     code: str
     severity: Severity
     message: str
     hint: str | None = None
+
+    def replace(self, **changes: Any) -> Finding:
+        return dataclasses.replace(self, **changes)
+
+
+@dataclass(frozen=True)
+class Repair(Finding):
+    """A finding that keeps its problem and remedy apart, so that a dry run can reword it."""
+
+    problem: str = ""
+    remedy: str = ""
 
 
 def error(code: str, message: str, hint: str | None = None) -> Finding:
@@ -47,19 +55,24 @@ def info(code: str, message: str, hint: str | None = None) -> Finding:
 
 
 def fixed(code: str, problem: str, remedy: str) -> Finding:
-    """A problem and what is used in its place; `remedy` is a noun phrase."""
-    return Finding(code, "fixed", f"{problem}{_NOW_USING}{remedy}.")
+    """Describe a repair. `problem` is a sentence, and `remedy` is a noun phrase."""
+    return Repair(code, "fixed", f"{problem} Now using {remedy}.", None, problem, remedy)
 
 
-def as_planned(finding: Finding) -> Finding:
-    """In a dry run, what would be fixed is still an error."""
-    if finding.severity != "fixed":
-        return finding
-    problem, _, remedy = finding.message.partition(_NOW_USING)
-    return error(finding.code, problem, f"`tcprov ensure` will use {remedy}")
+def for_report(findings: Iterable[Finding], dry_run: bool) -> tuple[Finding, ...]:
+    """Return plain findings. A dry run repairs nothing, so there a repair is still an error."""
+
+    def plain(finding: Finding) -> Finding:
+        if dry_run and isinstance(finding, Repair):
+            hint = f"`tcprov ensure` will use {finding.remedy}."
+            return error(finding.code, finding.problem, hint)
+        return Finding(finding.code, finding.severity, finding.message, finding.hint)
+
+    return tuple(map(plain, findings))
 
 
-class PtxasUse(Frozen):
+@dataclass(frozen=True)
+class PtxasUse:
     arch: str
     version: str
     path: str
@@ -67,13 +80,30 @@ class PtxasUse(Frozen):
     compiled_as: str | None = None
 
 
-class Report(Frozen):
-    """See docs/reference.md for the meaning of each field."""
+class FrozenDict(dict[str, Any]):
+    """A dict that refuses changes. Unlike a MappingProxyType, json and pickle accept it."""
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise AttributeError("a report's variables cannot be changed")
+
+    __setitem__ = __delitem__ = __ior__ = _refuse
+    clear = pop = popitem = setdefault = update = _refuse
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset(self.items()))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FrozenDict, (dict(self),)
+
+
+@dataclass(frozen=True)
+class Report:
+    """The public view of a plan."""
 
     status: Status
     backend: Backend | None
     proof: Proof = "none"
-    env: Mapping[str, str | None] = FrozenDict()
+    env: Mapping[str, str | None] = field(default_factory=FrozenDict)
     ptxas: tuple[PtxasUse, ...] = ()
     downloaded_bytes: int = 0
     findings: tuple[Finding, ...] = ()
@@ -95,6 +125,9 @@ class Report(Frozen):
     @property
     def risks_wrong_results(self) -> bool:
         return any(f.code == WRONG_RESULTS and f.severity == "warning" for f in self.findings)
+
+    def replace(self, **changes: Any) -> Report:
+        return dataclasses.replace(self, **changes)
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -123,7 +156,7 @@ class OptionError(ValueError):
 
 
 class ToolchainError(RuntimeError):
-    """Raised under `strict`; `report` says why."""
+    """The toolchain cannot do what the caller requires. `report` says why."""
 
     def __init__(self, message: str, report: Report) -> None:
         super().__init__(message)

@@ -1,22 +1,29 @@
-"""TCPROV_MANAGED: the variables that tcprov set, as JSON `{name: [before, set]}`."""
+"""Read and write TCPROV_MANAGED, which records the variables that tcprov set so as to undo them.
+
+It holds JSON of the form `{name: [value before, value set]}`.
+"""
 
 from __future__ import annotations
 
+import json
 import os
+import sys
+from collections.abc import Mapping
 
-from tcprov import quickjson
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Mapping
+from .activation import SHIM_FOLDER
 
 VARIABLE = "TCPROV_MANAGED"
+PYTHON_PATHS = ("PYTHONPATH", "TORCH_CUSTOM_PYTHONPATH")
+
+
+def compact_json(value: object) -> str:
+    return json.dumps(value, separators=(",", ":"))
 
 
 def former_values(environ: Mapping[str, str]) -> dict[str, str | None]:
-    """What each variable held before tcprov set it. One changed since then is the user's again."""
+    """Return what each variable held before tcprov set it, unless the user has changed it since."""
     try:
-        record = quickjson.loads(environ.get(VARIABLE, "{}"))
+        record = json.loads(environ.get(VARIABLE, "{}"))
         return {
             name: before
             for name, (before, ours) in record.items()
@@ -35,6 +42,28 @@ def users_own(environ: Mapping[str, str]) -> dict[str, str]:
     return overlay(environ, {**former_values(environ), VARIABLE: None})
 
 
+def user_environment() -> dict[str, str]:
+    """Return this process's variables as the user set them, in a form that holds in any folder."""
+    environ = users_own(os.environ)
+    # Inductor itself puts torch's ptxas in this variable, which is no choice of the user's.
+    ptxas = environ.get("TRITON_PTXAS_PATH", "")
+    if "torch._inductor" in sys.modules and ptxas.endswith("/torch/bin/ptxas"):
+        del environ["TRITON_PTXAS_PATH"]
+    # The record cannot undo a search path that the user has added to, so the shim is still in it.
+    for name in PYTHON_PATHS:
+        entries = environ.get(name, "").split(os.pathsep)
+        if SHIM_FOLDER in entries:
+            environ[name] = os.pathsep.join(entry for entry in entries if entry != SHIM_FOLDER)
+    # Probes run in another folder, and a cached plan must not depend on the working folder.
+    for name, value in environ.items():
+        names_ptxas = name.startswith("TRITON_PTXAS") and name.endswith("_PATH")
+        if (names_ptxas or name in ("CC", "CXX")) and value.strip():
+            is_relative = "/" in value or names_ptxas
+            if is_relative and not os.path.isabs(value) and os.path.exists(value):
+                environ[name] = os.path.abspath(value)
+    return environ
+
+
 def changes_for(
     environ: Mapping[str, str], wanted: Mapping[str, str | None]
 ) -> dict[str, str | None]:
@@ -43,7 +72,7 @@ def changes_for(
     changes = {**former, **wanted}
     record = {name: [former.get(name, environ.get(name)), wanted[name]] for name in sorted(wanted)}
     if record:
-        changes[VARIABLE] = quickjson.dumps(record)
+        changes[VARIABLE] = compact_json(record)
     elif VARIABLE in environ:
         changes[VARIABLE] = None
     return changes

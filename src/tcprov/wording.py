@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tcprov.capabilities import is_broken
-from tcprov.environment.changes import Result
+from tcprov.model import Plan
 
 from .log import logger
 from .report import Finding, Report, warning
@@ -34,24 +34,24 @@ def finding_lines(finding: Finding) -> list[str]:
     return lines
 
 
-def _fallback_summary(result: Result, fallback: str, lines: list[str]) -> list[str]:
-    last = [_DIRECT_TRITON] if is_broken(result.losses, "triton") else []
+def _fallback_summary(plan: Plan, fallback: str, lines: list[str]) -> list[str]:
+    last = [_DIRECT_TRITON] if is_broken(plan.broken, "triton") else []
     if fallback == "none":
         return ["Inductor cannot work here, and torch.compile is left as it is.", *lines, *last]
-    backend = result.report.backend
+    backend = plan.report.backend
     mode = "in eager mode" if backend == "eager" else f"on {backend}"
-    if any(loss.is_fatal for loss in result.losses):
+    if any(fault.is_fatal for fault in plan.broken):
         first = f"torch.compile will run {mode}, because Inductor cannot work here."
     else:
         first = f"Inductor is likely to fail here. Where it does, torch.compile will run {mode}."
     return [first, *lines, " ".join([_FLEX_ATTENTION, *last])]
 
 
-def summary(result: Result, fallback: str, dry_run: bool = False) -> str:
-    report = result.report
+def summary(plan: Plan, fallback: str, dry_run: bool = False) -> str:
+    report = plan.report
     lines = [line for finding in report.findings for line in finding_lines(finding)]
     if report.status == "fallback":
-        return "\n".join(_fallback_summary(result, fallback, lines))
+        return "\n".join(_fallback_summary(plan, fallback, lines))
     if report.status == "unusable":
         return "\n".join(["Nothing can be compiled here, and there is no fallback.", *lines])
     if report.status == "unchecked":
@@ -59,12 +59,12 @@ def summary(result: Result, fallback: str, dry_run: bool = False) -> str:
     if dry_run:
         last = "Nothing to repair." if report.status == "ready" else "Nothing was changed."
         return "\n".join([*lines, last])
-    if result.lacks_required_gpu:
+    if plan.lacks_required_gpu:
         return "\n".join(lines)
     start = "Ready. " if report.status == "ready" else ""
     if report.downloaded_bytes:
         start += f"Downloaded {megabytes(report.downloaded_bytes)}. "
-    return "\n".join([*lines, start + proof(report, result.is_quick)])
+    return "\n".join([*lines, start + proof(report, plan.is_quick)])
 
 
 def proof(report: Report, is_quick: bool = False) -> str:

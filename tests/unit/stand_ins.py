@@ -11,8 +11,8 @@ from tcprov.checks.context import Context
 from tcprov.detect.facts import Driver, Gpu, Machine, Python, Torch, Triton
 from tcprov.download.downloader import Downloader
 from tcprov.download.store import Store
+from tcprov.model import Options, Request
 from tcprov.process.children import Result, Runner
-from tcprov.settings import Settings
 from tcprov.smoke.cuda_utils import CudaUtilsBuilds
 from tcprov.smoke.torch_runs import TorchBuildProbe
 
@@ -81,7 +81,7 @@ class World:
         script(folder / "site/triton/__init__.py", "")
         (folder / "scratch").mkdir()
         self.env = {"PATH": f"{folder}/bin", "HOME": str(folder), "TMPDIR": f"{folder}/scratch"}
-        self.answers, self.options = dict(HEALTHY), {}
+        self.answers, self.options, self.request = dict(HEALTHY), {}, {}
         self.torch = Torch(f"{folder}/site/torch", "2.9.0", (2, 9), (12, 8))
         self.triton = Triton(
             f"{folder}/site/triton",
@@ -99,17 +99,17 @@ class World:
 
     def context(self):
         options = {"offline": True, "no_system": True, "cache_dir": f"{self.folder}/cache"}
-        settings = Settings(self.env, **{**options, **self.options})
+        request = Request(Options(**{**options, **self.options}), self.env, **self.request)
         runner = CannedRunner(
             "python", self.env, f"{self.folder}/scratch", 60, answers=self.answers
         )
         machine = replace(self.machine, torch=self.torch, triton=self.triton)
-        downloader = Downloader(settings, Store.of(settings), str(self.folder))
+        downloader = Downloader(request, Store.of(request), str(self.folder))
         probes = TorchBuildProbe(runner, {}), CudaUtilsBuilds(runner)
-        return Context(settings, KNOWN, runner, downloader, machine, *probes)
+        return Context(request, KNOWN, runner, downloader, machine, *probes)
 
 
 def summary(result):
     """The findings as `severity code`, and the abilities lost."""
     findings = [f"{finding.severity} {finding.code}" for finding in result.findings]
-    return findings, {loss.ability for loss in result.losses}
+    return findings, {fault.capability for fault in result.broken}

@@ -32,7 +32,7 @@ from tcprov.checks.context import CheckResult, Lifetime, broken_by
 from tcprov.detect.facts import Driver, Gpu
 from tcprov.engine import conclusion, loop, parts_list
 from tcprov.environment import program_folders
-from tcprov.environment.changes import fit_to_process
+from tcprov.environment.changes import for_process
 from tcprov.hook import startup
 from tcprov.report import error
 from tcprov.smoke.failure import Failure
@@ -139,7 +139,7 @@ def test_folders_move_on_from_each_damaged_cache(world):
     def move():
         context = world.context()
         needs = folders.leave_damaged_caches(context.after(folders.check(context))).folders
-        return program_folders.repair(needs, context.settings)[0].get("TRITON_CACHE_DIR")
+        return program_folders.repair(needs, context.request)[0].get("TRITON_CACHE_DIR")
 
     assert move() is None
     script(world.folder / ".triton/cache/key/kernel.json", "cut sh")
@@ -202,9 +202,9 @@ def test_cxx_compiler_waits_for_a_graph_only_with_a_gpu(world):
     context = world.context()
     waiting = cxx_compiler.check(context)
     assert summary(waiting) == (["warning cxx-missing"], {"inductor-cpu"})
-    assert waiting.losses[0].can_be_fetched and not context.after(waiting).is_blocked
+    assert waiting.broken[0].can_be_fetched and not context.after(waiting).is_blocked
     compiler(world.folder / "bin/clang++")
-    world.options["needs_cpp"] = True
+    world.request["needs_cpp"] = True
     context = world.context().after(waiting)
     assert summary(context.after(cxx_compiler.for_a_graph(context)).so_far) == (
         ["fixed cxx-missing"],
@@ -307,9 +307,9 @@ def test_no_fallback_is_promised_where_the_guard_cannot_work(world, smoke, wante
         )
 
     world.answers["try_torch"] = answer
-    world.options.update(fallback=wanted, smoke=smoke)
+    world.options["fallback"], world.request["runs_kernels"] = wanted, smoke
     context = world.context().after(NO_TRITON)
-    report = conclusion.receipt_of(context.after(fallback.check(context))).report
+    report = conclusion.plan_of(context.after(fallback.check(context))).report
     assert report.status == status
     assert (report.findings[-1].code == "fallback-unavailable") == (status == "unusable")
 
@@ -371,8 +371,8 @@ def test_on_windows_only_a_fatal_failure_of_a_test_forces_a_fallback(world, is_f
     )
     context = world.context().after(failed)
     context = context.after(windows_limits.doubt_failed_tests(context))
-    receipt = conclusion.receipt_of(context)
-    assert receipt.report.status == ("fallback" if is_fatal else "unchecked")
-    assert receipt.report.backend == ("aot_eager" if is_fatal else "inductor")
-    [fault] = fit_to_process(receipt, context.settings, is_new=True).guard_config["faults"]
+    plan = conclusion.plan_of(context)
+    assert plan.report.status == ("fallback" if is_fatal else "unchecked")
+    assert plan.report.backend == ("aot_eager" if is_fatal else "inductor")
+    [fault] = for_process(plan, context.request).guard_config["faults"]
     assert (fault["is_fatal"], fault["is_doubtful"]) == (is_fatal, not is_fatal)

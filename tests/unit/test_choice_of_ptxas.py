@@ -10,9 +10,9 @@ from tcprov.checks.ptxas import choose, explain
 from tcprov.checks.ptxas.choose import Download, Keep
 from tcprov.checks.ptxas.fit import Requirement
 from tcprov.detect.facts import FIRST_VARIABLE, Gpu, Ptxas, Slot, Triton
-from tcprov.options.parsing import dotted
 from tcprov.smoke import error_text
 from tcprov.smoke.torch_runs import TorchBuild
+from tcprov.versions import dotted
 
 KNOWN = manifest.load(str(lab.MANIFEST))
 RELEASES = KNOWN.releases("ptxas", "x86_64")

@@ -5,8 +5,7 @@ import re
 
 import lab
 
-from tcprov import cli
-from tcprov.options import parsing
+from tcprov import cli, parsing
 
 MAKERS = {"error", "warning", "info", "fixed", "RejectionReason", "severity"}
 CODE = re.compile(r"[a-z]+(-[a-z]+)*")

@@ -1,16 +1,17 @@
 """The loop, the status rules, and how long a result is remembered."""
 
+import json
 import time
+from dataclasses import asdict
 
 import pytest
 from stand_ins import summary
 
-from tcprov import api, capabilities
+from tcprov import capabilities, planner
 from tcprov.capabilities import BrokenCapability
 from tcprov.checks.context import CheckResult, Lifetime, broken_by, unchecked
 from tcprov.engine import conclusion, loop
-from tcprov.environment.changes import Result
-from tcprov.frozen import Frozen
+from tcprov.model import Options, Plan, Request
 from tcprov.process.children import ProcessAborted
 from tcprov.report import error, warning
 from tcprov.smoke import error_text, variables
@@ -19,7 +20,7 @@ FAULT = error("a-code", "A fault.")
 
 
 @pytest.mark.parametrize(
-    ("ability", "on_gpu", "on_cpu"),
+    ("capability", "on_gpu", "on_cpu"),
     [
         ("eager", "unusable", "unusable"),
         ("dynamo", "fallback", "fallback"),
@@ -30,15 +31,15 @@ FAULT = error("a-code", "A fault.")
         ("extensions", "ready", "ready"),
     ],
 )
-def test_the_status_follows_from_the_ability_lost(ability, on_gpu, on_cpu):
+def test_the_status_follows_from_the_ability_lost(capability, on_gpu, on_cpu):
     facts = {"has_torch": True, "is_checked": True, "changes": False}
-    losses = (BrokenCapability(ability, FAULT),)
-    assert capabilities.status(losses, serves_gpu=True, **facts) == on_gpu
-    assert capabilities.status(losses, serves_gpu=False, **facts) == on_cpu
+    broken = (BrokenCapability(capability, FAULT),)
+    assert capabilities.status(broken, serves_gpu=True, **facts) == on_gpu
+    assert capabilities.status(broken, serves_gpu=False, **facts) == on_cpu
 
 
 @pytest.mark.parametrize(
-    ("losses", "facts", "status"),
+    ("broken", "facts", "status"),
     [
         ((), {"changes": True}, "repaired"),
         ((), {"changes": True, "is_checked": False}, "unchecked"),
@@ -47,21 +48,22 @@ def test_the_status_follows_from_the_ability_lost(ability, on_gpu, on_cpu):
         ((BrokenCapability("triton", FAULT),), {"is_checked": False}, "fallback"),
     ],
 )
-def test_the_other_status_rules(losses, facts, status):
+def test_the_other_status_rules(broken, facts, status):
     usual = {"serves_gpu": True, "has_torch": True, "is_checked": True, "changes": False}
-    assert capabilities.status(losses, **{**usual, **facts}) == status
+    assert capabilities.status(broken, **{**usual, **facts}) == status
 
 
 @pytest.mark.parametrize(
-    ("ability", "passes"), [("right-results", False), ("extensions", False), ("inductor-cpu", True)]
+    ("capability", "passes"),
+    [("right-results", False), ("extensions", False), ("inductor-cpu", True)],
 )
-def test_strict(world, ability, passes):
-    receipt = conclusion.receipt_of(world.context().after(broken_by(FAULT, ability)))
-    assert Result(receipt.report, receipt.losses).passes_strict == passes
+def test_strict(world, capability, passes):
+    plan = conclusion.plan_of(world.context().after(broken_by(FAULT, capability)))
+    assert plan.passes_strict == passes
 
 
 @pytest.mark.parametrize(
-    ("result", "reach", "minutes"),
+    ("result", "scope", "minutes"),
     [
         (CheckResult(), "everywhere", None),
         (broken_by(FAULT, "triton", is_certain=True), "circumstances", None),
@@ -70,10 +72,10 @@ def test_strict(world, ability, passes):
         (unchecked(FAULT, Lifetime.NONE), "node", 0),
     ],
 )
-def test_how_a_result_is_remembered(world, result, reach, minutes):
-    receipt = conclusion.receipt_of(world.context().after(result))
-    left = receipt.expires and round((receipt.expires - time.time()) / 60)
-    assert (receipt.reach, left) == (reach, minutes)
+def test_how_a_result_is_remembered(world, result, scope, minutes):
+    plan = conclusion.plan_of(world.context().after(result))
+    left = plan.expires and round((plan.expires - time.time()) / 60)
+    assert (plan.scope, left) == (scope, minutes)
 
 
 def test_a_part_that_crashes_or_gets_no_answer_stops_no_other(world):
@@ -98,9 +100,7 @@ def test_a_suspect_is_blamed_only_for_an_unexplained_failure(world, evidence, se
     result = CheckResult((suspect,), suspects=(suspect,)) + broken_by(
         FAULT, "triton", evidence=evidence
     )
-    assert (
-        conclusion.receipt_of(world.context().after(result)).report.findings[0].severity == severity
-    )
+    assert conclusion.plan_of(world.context().after(result)).report.findings[0].severity == severity
 
 
 def test_the_variable_that_breaks_a_test_is_found_among_many():
@@ -115,25 +115,13 @@ def test_a_long_message_keeps_its_end():
 
 
 def test_disabled():
-    assert [finding.code for finding in api.disabled_report().findings] == ["disabled"]
+    assert [finding.code for finding in planner.disabled_report().findings] == ["disabled"]
 
 
-class Point(Frozen):
-    x: int
-    y: int = 0
-
-
-class Named(Point):
-    name: str = ""
-
-
-@pytest.mark.parametrize(
-    ("values", "named"), [((), {}), ((1, 2, 3), {}), ((1,), {"z": 1}), ((1,), {"x": 1})]
-)
-def test_frozen_refuses_missing_and_extra_arguments(values, named):
-    with pytest.raises(TypeError):
-        Point(*values, **named)
-
-
-def test_frozen_can_be_subclassed():
-    assert vars(Named(1, name="a").replace(y=2)) == {"x": 1, "y": 2, "name": "a"}
+def test_a_plan_and_a_request_survive_json(world):
+    context = world.context().after(broken_by(FAULT, "triton", evidence="words"))
+    plan = conclusion.plan_of(context)
+    again = Plan.from_dict(json.loads(json.dumps(plan.to_dict())))
+    assert (again.report, again.broken, again.files) == (plan.report, plan.broken, plan.files)
+    request = Request(Options(arch=(90,), driver_cuda=(12, 4)), {"A": "1"}, failed_ptxas=("/a",))
+    assert Request.from_dict(json.loads(json.dumps(asdict(request)))) == request

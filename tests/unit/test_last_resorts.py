@@ -24,7 +24,7 @@ def old_driver(world):
 
 def report_of(world):
     parts = parts_list.TARGETS + parts_list.TOOLCHAIN
-    return conclusion.receipt_of(loop.run(parts, world.context())).report
+    return conclusion.plan_of(loop.run(parts, world.context())).report
 
 
 def test_a_data_centre_gpu_gets_the_compatibility_driver(old_driver):

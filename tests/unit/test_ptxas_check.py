@@ -95,23 +95,23 @@ def test_where_every_ptxas_fails_the_failure_is_not_certain(world, monkeypatch):
     world.answers["try_kernels"] = failing_with(None, "ptxas fatal   : broken")
     result = part.check(world.context())
     assert summary(result) == (["error no-ptxas-works"], {"triton"})
-    assert result.losses[0].is_fatal and not result.losses[0].is_certain
+    assert result.broken[0].is_fatal and not result.broken[0].is_certain
 
 
 def test_an_error_that_a_program_could_catch_is_not_fatal(world):
     world.answers["try_kernels"] = failing_with(None, "KeyError: 'odd'")
-    [loss] = part.check(world.context()).losses
-    assert (loss.finding.code, loss.is_fatal, loss.evidence) == (
+    [fault] = part.check(world.context()).broken
+    assert (fault.finding.code, fault.is_fatal, fault.evidence) == (
         "smoke-failed",
         False,
         "KeyError: 'odd'",
     )
     world.answers["try_kernels"] = lambda request, env: passed("add")[:1]  # it died in that step
-    assert part.check(world.context()).losses[0].is_fatal
+    assert part.check(world.context()).broken[0].is_fatal
 
 
 def test_a_dry_run_tests_nothing_that_it_has_only_promised(world):
-    world.options.update(dry_run=True, offline=False)
+    world.options["offline"], world.request["dry_run"] = False, True
     world.change(gpus=(Gpu(121),))
     world.torch = None
     result = part.check(world.context())
@@ -120,9 +120,7 @@ def test_a_dry_run_tests_nothing_that_it_has_only_promised(world):
 
 
 @pytest.mark.parametrize(("is_packed_add", "broken"), [(True, set()), (False, {"right-results"})])
-def test_a_reproduced_advisory_stands_unless_tcprov_works_around_it(
-    world, is_packed_add, broken
-):
+def test_a_reproduced_advisory_stands_unless_tcprov_works_around_it(world, is_packed_add, broken):
     context = world.context()
     advisory = replace(context.manifest.advisories[0], is_packed_add=is_packed_add)
     known = replace(context.manifest, advisories=(advisory,))

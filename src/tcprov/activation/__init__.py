@@ -15,55 +15,10 @@ from . import imports
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Collection, Mapping, Sequence
-    from typing import Any, TypedDict
+    from collections.abc import Collection, Mapping
+    from typing import Any
 
-    class Fault(TypedDict):
-        """A Loss, as the guard needs it."""
-
-        ability: str
-        message: str
-        hint: str | None
-        is_fatal: bool
-        evidence: str | None
-        can_be_fetched: bool
-        is_told: bool
-        is_doubtful: bool
-
-    class GuardConfig(TypedDict):
-        """What the guard is told beforehand."""
-
-        format: int
-        fallback: str  # as chosen
-        backend: str  # the one that passed its test, or "none"
-        faults: list[Fault]
-        tools: list[str]  # files in tcprov's cache that the repairs need
-        ptxas: list[str]  # the path of the one that Inductor uses for each GPU
-        torch: str | None  # the folder that torch was imported from
-        where: str | None  # the `whereabouts` in which the faults were found
-        expires: float | None
-        python: str  # an interpreter that can import tcprov
-        is_quick: bool  # Inductor itself has not been tried
-
-    class ClientRequest(TypedDict):
-        """What a running program asks of tcprov."""
-
-        options: Mapping[str, str]  # stored with the hook
-        fallback: str | None  # None: the hook asks, for the first time
-        path: Sequence[str]
-        variables: Mapping[str, str]  # Inductor's settings, as the variables that they replace
-        refresh: bool
-        needs_cpp: bool
-        suspects: Sequence[str] | None
-        libcuda: str | None  # the one that the program has loaded
-        only_recall: bool
-        failed_ptxas: Sequence[str]  # the paths of those that fail on the program's own kernels
-
-    class Response(TypedDict):
-        report: dict[str, Any]
-        orders: GuardConfig | None
-
-    Client = Callable[[ClientRequest], Response]
+    from .protocol import Client, GuardConfig
 
 GUARD_VARIABLE = "TCPROV_GUARD"
 GUARD_FORMAT = 1

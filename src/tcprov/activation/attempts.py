@@ -6,13 +6,10 @@ import contextlib
 from typing import Any, Callable, ContextManager
 
 from . import InForce, blame, fallback, graphs, host_name, messages, recheck
+from .blame import Blame
+from .fail_open import TorchCalls
+from .protocol import Fault
 from .recheck import Verdict
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from . import Fault
-    from .blame import Blame
-    from .fail_open import TorchCalls
 
 MAX_REPAIRS = 3  # faults stack, and a retry may meet the next
 _COMPILES_BACKWARD_NOW = "force_non_lazy_backward_lowering"
@@ -206,6 +203,7 @@ def _fault_of_ptxas(cause: Blame) -> Fault | None:
         return None
     return {
         "ability": "one-kernel",
+        "code": "ptxas-rejected",
         "message": f"ptxas failed on a kernel, and no other could replace it: {cause.ptxas_error}",
         "hint": "add another release with `tcprov install ptxas==VERSION`, and leave out --ptxas.",
         "is_fatal": False,

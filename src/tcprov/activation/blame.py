@@ -9,9 +9,7 @@ import traceback
 from types import FrameType
 from typing import NamedTuple
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from . import Fault
+from .protocol import Fault
 
 # Dynamo's own signals, errors of tracing, and a lack of memory.
 _NOT_THE_TOOLCHAIN = {

@@ -8,10 +8,7 @@ import subprocess
 import sys
 
 from . import driver
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from . import Client, ClientRequest, Response
+from .protocol import Client, ClientRequest, Response
 
 _MAIN = "import sys; sys.path[:] = filter(None, sys.path); from tcprov.cli import main; main()"
 
@@ -53,6 +50,6 @@ def for_interpreter(python: str) -> Client:
         response = json.loads(run.stdout)
         if response["refusal"]:
             raise ToolchainError(response["refusal"])
-        return {"report": response["report"], "orders": response["orders"]}
+        return {"report": response["report"], "orders": response["orders"], "refusal": None}
 
     return send

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 
 LINKS_PREFIX = "libcuda-"  # of the folders that tcprov puts first on LD_LIBRARY_PATH
@@ -33,13 +34,11 @@ def preload() -> None:
         return
     helpers = sorted(name for name in os.listdir(folder) if name.startswith("libnvidia-"))
     for name in [*helpers, "libcuda.so.1"]:
-        try:
+        with contextlib.suppress(OSError):
             ctypes.CDLL(
                 os.path.join(folder, name),
                 ctypes.RTLD_LOCAL if name in helpers else ctypes.RTLD_GLOBAL,
             )
-        except OSError:
-            pass
 
 
 def preload_curand() -> None:

@@ -9,11 +9,8 @@ import time
 from typing import Any
 
 from . import InForce, apply, client, graphs, host_fingerprint, lock, messages, refresh
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from . import Fault, GuardConfig, Response
-    from .blame import Blame
+from .blame import Blame
+from .protocol import Fault, GuardConfig, Response
 
 # Only a change to one of these variables can give a check another result.
 _TOOLCHAIN_VARIABLES = (

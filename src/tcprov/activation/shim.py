@@ -19,7 +19,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from . import GuardConfig
+    from .protocol import GuardConfig
 
 
 def start() -> None:

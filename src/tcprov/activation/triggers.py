@@ -12,12 +12,9 @@ import sys
 from contextlib import suppress
 from typing import Any
 
-from . import apply, imports, is_switched_on, lock
+from . import apply, client, driver, imports, is_switched_on, lock
 from .patching import wrap_once
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from . import Client, ClientRequest, Response
+from .protocol import ClientRequest, Response
 
 # These look for a toolkit as they are imported, or soon after, and remember the answer.
 _RUN_NVCC = (
@@ -58,7 +55,6 @@ def _load_remembered_driver() -> None:
     may_have_driver = os.path.exists("/proc/driver/nvidia") or "LD_LIBRARY_PATH" in os.environ
     if not may_have_driver or not _config or _config.get("has_recalled") or _has_activated():
         return
-    from . import client, driver
 
     _config["has_recalled"] = True
     with suppress(Exception), lock():
@@ -146,16 +142,14 @@ def _fire(variables: dict[str, str]) -> None:
 
 
 def _send(request: ClientRequest) -> Response:
-    from . import client
-
-    send: Client = client.for_interpreter(_config["python"])
+    send = client.for_interpreter(_config["python"])
     if _config["is_own"]:
-        send = importlib.import_module("tcprov.api").response
+        send = importlib.import_module("tcprov.service").respond
     return send({**request, "options": _config["options"]})
 
 
 def _activate(variables: dict[str, str]) -> None:
-    from . import client
-
     response = _send(client.new_request(variables))
+    if response["refusal"]:
+        raise client.ToolchainError(response["refusal"])
     apply(response["report"]["env"], response["orders"], _send, in_compile=True)

@@ -1,1 +1,1 @@
-"""All that a call with a receipt imports. Every import here is paid at each program's start."""
+"""Cached plans: where they lie, what they depend on, and when they no longer hold."""

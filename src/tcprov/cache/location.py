@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator, Mapping
 
 from tcprov import system
+from tcprov.model import Request
 from tcprov.report import OptionError
 from tcprov.system import native
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator, Mapping
-
-    from tcprov.settings import Settings
 
 # The cache's format version is in the name of the one folder that tcprov makes there.
 LAYOUT = "tcprov-v1"
@@ -27,24 +23,26 @@ def spare_folders(environ: Mapping[str, str]) -> Iterator[str]:
             yield folder
 
 
-def _candidates(settings: Settings) -> Iterator[str]:
-    if settings.cache_dir:
-        if os.path.isfile(settings.cache_dir):
-            raise OptionError(f"TCPROV_CACHE_DIR: {settings.cache_dir} is a file: name a folder")
-        yield settings.cache_dir
-    default = native.user_cache(settings.environ)
+def _candidates(request: Request) -> Iterator[str]:
+    if request.options.cache_dir:
+        if os.path.isfile(request.options.cache_dir):
+            raise OptionError(
+                f"TCPROV_CACHE_DIR: {request.options.cache_dir} is a file: name a folder"
+            )
+        yield request.options.cache_dir
+    default = native.user_cache(request.environ)
     if default:
         yield default
-    yield from spare_folders(settings.environ)
+    yield from spare_folders(request.environ)
 
 
-def cache_roots(settings: Settings) -> Iterator[str]:
+def cache_roots(request: Request) -> Iterator[str]:
     """The caches to read, in order. The last is the one to write, if any can be written."""
-    for folder in _candidates(settings):
+    for folder in _candidates(request):
         root = os.path.join(folder, LAYOUT)
         parts = (folder, root, f"{root}/receipts", f"{root}/tools")
         exposed = next(filter(native.is_open_to_all, parts), None)
-        if exposed and folder == settings.cache_dir:
+        if exposed and folder == request.options.cache_dir:
             raise OptionError(
                 f"TCPROV_CACHE_DIR: every user can write to {exposed}, and so could choose the "
                 "programs that you run: `chmod o-w` it, or name a folder of your own"

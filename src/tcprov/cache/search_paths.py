@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable, Mapping
 
 from tcprov.system import native
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable, Mapping
 
 VARIABLES = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH")
 _FOR_NVCC = ("nvcc", "ninja", "c++")

@@ -101,12 +101,12 @@ def _cuda_utils_fault(context: Context, compiler: str, changes: variables.Change
 
 
 def _problem(context: Context, compiler: str, fault_of: _Judge) -> str:
-    is_named = context.settings.environ.get("CC") == compiler
+    is_named = context.request.environ.get("CC") == compiler
     named = f"CC names {compiler!r}, which" if is_named else compiler
     fault = fault_of(context, compiler, {})
     problem = f"Triton needs a C compiler, and {named} does not work ({fault})."
     culprit = variables.culprit(
-        context.settings.environ, lambda changes: not fault_of(context, compiler, changes)
+        context.request.environ, lambda changes: not fault_of(context, compiler, changes)
     )
     return f"{problem} It works without {culprit}." if culprit else problem
 
@@ -114,7 +114,7 @@ def _problem(context: Context, compiler: str, fault_of: _Judge) -> str:
 def _candidates(context: Context) -> list[str]:
     """Those on the machine, then the gcc of any tool that is in the cache."""
     machine = context.machine
-    folders = compilers.search_folders(machine.python, context.env, context.settings.no_system)
+    folders = compilers.search_folders(machine.python, context.env, context.options.no_system)
     cached = context.downloader.plain_store.programs(f"*-{machine.kind}-*", "bin/gcc")
     return [*compilers.candidates(folders), *map(str, cached)]
 
@@ -161,7 +161,7 @@ def _zig(context: Context, fault_of: _Judge) -> tuple[str, str, CheckResult]:
 
 
 def _dispatcher(context: Context, compiler: str) -> Path:
-    former = context.settings.environ.get("CC", "").split()
+    former = context.request.environ.get("CC", "").split()
     theirs = f'exec {shlex.join(former)} "$@"' if former else _DEFAULT_CC
     script = _DISPATCH.format(ours=shlex.quote(compiler), theirs=theirs)
     return context.downloader.store.script("triton-cc", "bin/cc", script)

@@ -19,11 +19,10 @@ from tcprov.detect.facts import Gpu
 from tcprov.download.errors import DownloadError
 from tcprov.download.recipe import Recipe
 from tcprov.download.store import short_hash
-from tcprov.manifest import Artifact, Tool, Version
-from tcprov.options import parsing
-from tcprov.options.parsing import dotted
+from tcprov.manifest import Artifact, Tool
 from tcprov.report import error, fixed, warning
 from tcprov.smoke.failure import first_failure
+from tcprov.versions import Version, dotted, parse_version
 from tcprov.wording import megabytes
 
 from . import hints
@@ -43,8 +42,8 @@ RECIPE = Recipe("driver", "lib/libcuda.so.1", _place, title="the compatibility d
 
 
 def check(context: Context) -> CheckResult:
-    machine, setting = context.machine, context.settings.compat
-    forced = parsing.version(setting)
+    machine, setting = context.machine, context.options.compat
+    forced = parse_version(setting)
     needed = machine.torch.cuda if machine.torch else None
     is_too_old = needed and machine.target_driver and needed[0] > machine.target_driver[0]
     is_wanted = forced or (
@@ -59,7 +58,7 @@ def check(context: Context) -> CheckResult:
             f"and the driver supports only CUDA {dotted(machine.target_driver)}."
         )
     try:
-        if context.settings.arch:
+        if context.options.arch:
             return _fetch_for_elsewhere(context, problem, forced, needed)
         return _first_that_runs(context, problem, forced, needed)
     except DownloadError as failure:
@@ -114,7 +113,7 @@ def _fetch_for_elsewhere(
 
 def _on_machine(context: Context) -> Iterator[str]:
     programs = toolkits.environment_folders(context.machine.python)
-    if not context.settings.no_system:
+    if not context.options.no_system:
         programs += toolkits.system_folders(context.env)
     for home in dict.fromkeys(os.path.dirname(os.path.normpath(folder)) for folder, _ in programs):
         for inner in ("compat", "compat/lib.real", "cuda-compat"):
@@ -156,8 +155,8 @@ def _tested(context: Context, library: Path, problem: str) -> CheckResult | str:
     driver = gpus.ask(context.runner, gpus.SONAME, env)
     if driver.status or not driver.cuda or not driver.gpus:
         return f"{library} does not start ({gpus.why_it_fails(driver)})"
-    request = {"devices": [gpu.index for gpu in context.machine.gpus]}
-    failure = first_failure(context.runner.probe("try_driver", request, env).result())
+    arguments = {"devices": [gpu.index for gpu in context.machine.gpus]}
+    failure = first_failure(context.runner.probe("try_driver", arguments, env).result())
     if failure:
         return f"{library} runs no kernel ({failure.cause})"
 

@@ -6,37 +6,27 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
 
 from tcprov import capabilities, undo_record
-from tcprov.cache import keys
+from tcprov.cache import signatures
 from tcprov.capabilities import BrokenCapability, Capability
 from tcprov.detect.facts import Gpu, Machine
 from tcprov.download.downloader import Downloader
 from tcprov.environment import program_folders
-from tcprov.environment.program_folders import FolderNeeds
 from tcprov.manifest import Manifest
+from tcprov.model import FileSignature, FolderNeeds, Options, Request, SignatureKind
 from tcprov.process.children import Runner
-from tcprov.report import Finding, Proof, PtxasUse
-from tcprov.settings import Settings
+from tcprov.report import Backend, Finding, Proof, PtxasUse
 from tcprov.smoke.cuda_utils import CudaUtilsBuild, CudaUtilsBuilds
 from tcprov.smoke.failure import Failure
 from tcprov.smoke.torch_runs import TorchBuildProbe, TorchRun
 
-if TYPE_CHECKING:
-    from tcprov.cache.keys import SignatureKind
-    from tcprov.report import Backend
 
-
-class FileSignature(NamedTuple):
-    kind: SignatureKind
-    path: str
-    state: object
-
-
-def stamps(*paths: str | Path | None, kind: SignatureKind = "file") -> tuple[FileSignature, ...]:
+def file_signatures(
+    *paths: str | Path | None, kind: SignatureKind = "file"
+) -> tuple[FileSignature, ...]:
     """The result holds only while these stay as they are now."""
-    return tuple(FileSignature(kind, str(p), keys.stamp(kind, str(p))) for p in paths if p)
+    return tuple(FileSignature(kind, str(p), signatures.current(kind, str(p))) for p in paths if p)
 
 
 class Lifetime(IntEnum):
@@ -54,7 +44,7 @@ class CheckResult:
     findings: tuple[Finding, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
     depends_on: tuple[FileSignature, ...] = ()
-    losses: tuple[BrokenCapability, ...] = ()
+    broken: tuple[BrokenCapability, ...] = ()
     lifetime: Lifetime = Lifetime.LASTING  # a loss that is not certain makes it brief in any case
     is_checked: bool = True
     is_quick: bool = False  # the test of Inductor itself was left out
@@ -77,12 +67,12 @@ class CheckResult:
     fallback: Backend | None = None
 
     def __add__(self, later: CheckResult) -> CheckResult:
-        outdated = [loss.finding for loss in later.cured]
+        outdated = [fault.finding for fault in later.cured]
         return CheckResult(
             findings=(*(f for f in self.findings if f not in outdated), *later.findings),
             env={**self.env, **later.env},
             depends_on=self.depends_on + later.depends_on,
-            losses=(*(loss for loss in self.losses if loss not in later.cured), *later.losses),
+            broken=(*(fault for fault in self.broken if fault not in later.cured), *later.broken),
             cured=self.cured + later.cured,
             lifetime=max(self.lifetime, later.lifetime),
             is_checked=self.is_checked and later.is_checked,
@@ -106,7 +96,7 @@ def with_findings(*findings: Finding) -> CheckResult:
 
 
 def depending_on(*paths: str | Path | None, kind: SignatureKind = "file") -> CheckResult:
-    return CheckResult(depends_on=stamps(*paths, kind=kind))
+    return CheckResult(depends_on=file_signatures(*paths, kind=kind))
 
 
 def broken_by(
@@ -117,13 +107,13 @@ def broken_by(
     evidence: str | None = None,
 ) -> CheckResult:
     """A fault that was not repaired. See Loss for the meaning of the arguments."""
-    losses = (
+    broken = (
         BrokenCapability(
-            ability, finding, is_certain=is_certain, is_fatal=is_fatal, evidence=evidence
+            capability, finding, is_certain=is_certain, is_fatal=is_fatal, evidence=evidence
         )
-        for ability in what
+        for capability in what
     )
-    return CheckResult((finding,), losses=tuple(losses))
+    return CheckResult((finding,), broken=tuple(broken))
 
 
 def unchecked(finding: Finding, lifetime: Lifetime = Lifetime.THIS_NODE) -> CheckResult:
@@ -135,7 +125,7 @@ def unchecked(finding: Finding, lifetime: Lifetime = Lifetime.THIS_NODE) -> Chec
 class Context:
     """Made anew after each part."""
 
-    settings: Settings
+    request: Request
     manifest: Manifest
     runner: Runner
     downloader: Downloader
@@ -148,9 +138,13 @@ class Context:
         return replace(self, machine=result.machine or self.machine, so_far=self.so_far + result)
 
     @property
+    def options(self) -> Options:
+        return self.request.options
+
+    @property
     def env(self) -> Mapping[str, str]:
         """The user's variables, with the repairs so far."""
-        return {**self.settings.environ, **self.so_far.env}
+        return {**self.request.environ, **self.so_far.env}
 
     @property
     def folders(self) -> FolderNeeds:
@@ -159,7 +153,7 @@ class Context:
     @property
     def probe_env(self) -> dict[str, str]:
         """The changes with which a child sees the machine as the user's program will."""
-        moved, _ = program_folders.repair(self.folders, self.settings)
+        moved, _ = program_folders.repair(self.folders, self.request)
         moved.pop(program_folders.TEMPORARY, None)  # children have a scratch folder of their own
         return {**self.so_far.env, **moved, **self.so_far.probe_env}
 
@@ -172,23 +166,23 @@ class Context:
         return self.cuda_utils_builds.build(self.probe_env, with_driver=has_driver)
 
     def is_broken(self, *what: Capability) -> bool:
-        return capabilities.is_broken(self.so_far.losses, *what)
+        return capabilities.is_broken(self.so_far.broken, *what)
 
     @property
     def is_blocked(self) -> bool:
         """Whether Inductor is already known to fail on the device that is served."""
-        return capabilities.blocks_inductor(self.so_far.losses, bool(self.machine.gpus))
+        return capabilities.blocks_inductor(self.so_far.broken, bool(self.machine.gpus))
 
     @property
     def can_test(self) -> bool:
         """Whether a smoke test is wanted, and the tools that it needs are really there."""
-        return self.settings.smoke and not self.downloader.has_planned
+        return self.request.runs_kernels and not self.downloader.has_planned
 
     @property
     def is_quick(self) -> bool:
         """Whether the proof may leave torch out: all is usual, and nothing has needed repair."""
         found = self.so_far
-        is_broken = any(not loss.can_be_fetched for loss in found.losses)
+        is_broken = any(not fault.can_be_fetched for fault in found.broken)
         is_clean = found.is_checked and not (is_broken or found.suspects or self.probe_env)
         return self.machine.is_usual and is_clean
 

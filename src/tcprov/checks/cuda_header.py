@@ -42,7 +42,7 @@ def _tritons_folders(context: Context, triton: Triton) -> list[str]:
 
 def _on_machine(context: Context) -> list[str]:
     programs = toolkits.environment_folders(context.machine.python)
-    if not context.settings.no_system:
+    if not context.options.no_system:
         programs += toolkits.system_folders(context.env)
     homes = [glob.escape(os.path.dirname(os.path.normpath(folder))) for folder, _ in programs]
     patterns = [

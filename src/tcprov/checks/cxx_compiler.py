@@ -73,9 +73,9 @@ def test_with_inductor(context: Context) -> CheckResult:
 def for_a_graph(context: Context) -> CheckResult:
     """The guard has met a graph that needs the compiler, on a machine with a GPU."""
     torch = context.machine.torch
-    if not torch or not context.machine.gpus or not context.settings.needs_cpp:
+    if not torch or not context.machine.gpus or not context.request.needs_cpp:
         return CheckResult()
-    awaited = tuple(loss for loss in context.so_far.losses if loss.can_be_fetched)
+    awaited = tuple(fault for fault in context.so_far.broken if fault.can_be_fetched)
     problem = _problem(context, torch) if awaited else None
     if problem:
         return CheckResult(cured=awaited) + _replace(context, torch, problem, may_download=True)
@@ -129,7 +129,7 @@ def _problem(context: Context, torch: Torch) -> str | None:
         return None
     problem = f"{_need(context)}, and {shlex.join(command)} does not work ({fault})."
     culprit = variables.culprit(
-        context.settings.environ, lambda changes: not _fault(context, torch, command, changes)
+        context.request.environ, lambda changes: not _fault(context, torch, command, changes)
     )
     return f"{problem} It works without {culprit}." if culprit else problem
 
@@ -151,7 +151,7 @@ def _proved(context: Context, torch: Torch) -> CheckResult:
 
 
 def _on_machine(context: Context) -> Iterator[str]:
-    python, no_system = context.machine.python, context.settings.no_system
+    python, no_system = context.machine.python, context.options.no_system
     folders = compilers.search_folders(python, context.env, no_system)
     return compilers.candidates(folders, compilers.CXX_PATTERNS)
 
@@ -216,9 +216,9 @@ def _replace(
 
 def _awaiting_a_graph(context: Context, tool: Tool, message: str) -> CheckResult:
     finding = warning("cxx-missing", message, "`tcprov install c++` downloads it now.")
-    loss = BrokenCapability("inductor-cpu", finding, is_certain=True, can_be_fetched=True)
+    fault = BrokenCapability("inductor-cpu", finding, is_certain=True, can_be_fetched=True)
     places = depending_on(*context.downloader.path_of(RECIPE, tool), kind="exists")
-    return CheckResult((finding,), losses=(loss,)) + places
+    return CheckResult((finding,), broken=(fault,)) + places
 
 
 def _use(context: Context, compiler: str, problem: str, name: str) -> CheckResult:

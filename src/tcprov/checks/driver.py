@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tcprov.cache import keys
+from tcprov.cache import hardware
 from tcprov.detect import gpus, host
 from tcprov.detect.facts import Gpu
 from tcprov.manifest import Tool, within
@@ -20,11 +20,11 @@ def check(context: Context) -> CheckResult:
     driver = context.machine.driver
     if driver.library:
         # Nodes of one cluster have one driver version, but each its own copy of the file.
-        result = depending_on(driver.library, kind="exists" if keys.kernel_driver() else "file")
+        result = depending_on(driver.library, kind="exists" if hardware.kernel_driver() else "file")
     else:
         result = depending_on(*driver.searched, kind="exists")
     is_hidden = context.env.get("CUDA_VISIBLE_DEVICES", "0").strip() in ("", "-1")
-    if keys.cards() and not driver.gpus and not is_hidden:
+    if hardware.cards() and not driver.gpus and not is_hidden:
         # As under MIG with no instance. Healthy nodes with this model have the same fingerprint.
         result += CheckResult(lifetime=Lifetime.THIS_NODE)
     if context.machine.gpus:
@@ -45,8 +45,8 @@ def _oldest_major(served: Sequence[Gpu], tools: Sequence[Tool]) -> int | None:
 
 def _target_driver(context: Context) -> CheckResult:
     machine, manifest = context.machine, context.manifest
-    if context.settings.driver_cuda:
-        return CheckResult(machine=replace(machine, target_driver=context.settings.driver_cuda))
+    if context.options.driver_cuda:
+        return CheckResult(machine=replace(machine, target_driver=context.options.driver_cuda))
     releases = manifest.releases("ptxas", machine.kind)
     needed, own = _oldest_major(machine.gpus, releases), machine.driver.cuda
     if own and (machine.visible_gpus or own[0] >= (needed or 0)):

@@ -17,7 +17,7 @@ def check(context: Context) -> CheckResult:
         return CheckResult(fallback="eager")
     if context.machine.gpus and not torch.cuda:
         return CheckResult()
-    wanted = context.settings.fallback
+    wanted = context.options.fallback
     result = _tested(context, "aot_eager" if wanted == "none" else wanted)
     if context.is_broken("triton") and torch.sends_eager_to_triton:
         result += CheckResult(env={"TORCH_DISABLE_NATIVE_JIT": "1"})
@@ -29,7 +29,7 @@ def _tested(context: Context, backend: Backend) -> CheckResult:
     is_hidden = context.machine.hides_triton and not context.machine.triton
     if not context.so_far.is_checked or is_hidden:
         return CheckResult(fallback=backend)
-    if not context.settings.smoke:
+    if not context.request.runs_kernels:
         return CheckResult(fallback=backend) + _without_guard(
             context, context.torch_build.answer().unguardable
         )
@@ -47,7 +47,7 @@ def _tested(context: Context, backend: Backend) -> CheckResult:
 
 def _without_guard(context: Context, cause: str | None) -> CheckResult:
     """Report that the guard cannot be installed, if there is a cause and a fallback is wanted."""
-    if not cause or context.settings.fallback == "none":
+    if not cause or context.options.fallback == "none":
         return CheckResult()
     message = f"There is no fallback, because tcprov cannot guard this torch's compiles: {cause}."
     hint = "pass backend='aot_eager' to torch.compile yourself, or upgrade tcprov."

@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import glob
 import os
+from dataclasses import replace
 
 from packaging.version import Version
 
-from tcprov.cache import keys
+from tcprov.cache import signatures
 from tcprov.detect.kernel_caches import first_damaged_file
 from tcprov.environment import program_folders
 from tcprov.environment.program_folders import INDUCTOR, TEMPORARY, TRITON
@@ -29,15 +30,16 @@ def check(context: Context) -> CheckResult:
     if torch:
         needs = program_folders.also_using(needs, INDUCTOR, context.env)
         # Such a torch asks for the name even where a variable names the folder.
-        needs = needs.replace(user_name=torch.needs_user_name)
+        needs = replace(needs, user_name=torch.needs_user_name)
     if context.machine.gpus:
         triton = context.machine.triton
-        needs = needs.replace(
+        needs = replace(
+            needs,
             ignores_triton_home=bool(triton and triton.release < (3, 2)),
             only_plain=bool(triton and triton.misreads_variables),
         )
         needs = program_folders.also_using(needs, TRITON, context.env)
-    return CheckResult(folders=needs.replace(longest=_longest_folder(context)))
+    return CheckResult(folders=replace(needs, longest=_longest_folder(context)))
 
 
 def _longest_folder(context: Context) -> int | None:
@@ -59,7 +61,7 @@ def _damage(context: Context, folder: str) -> str | None:
                 path, context.probe_env
             ):
                 return path
-    return first_damaged_file(folder, context.settings.suspects)
+    return first_damaged_file(folder, context.request.suspects)
 
 
 def leave_damaged_caches(context: Context) -> CheckResult:
@@ -67,10 +69,12 @@ def leave_damaged_caches(context: Context) -> CheckResult:
     needs = context.folders
     for variable in (name for name in (TRITON, INDUCTOR) if name in needs.used):
         for _move in range(MAX_MOVES):  # a clean folder of an earlier move may be damaged by now
-            moved, _ = program_folders.repair(needs, context.settings)
+            moved, _ = program_folders.repair(needs, context.request)
             folder = program_folders.folder_of(variable, {**context.env, **moved}, needs)
             damaged = folder and _damage(context, folder)
             if not damaged:
                 break
-            needs = needs.replace(damaged=[*needs.damaged, (damaged, keys.stamp("file", damaged))])
+            needs = replace(
+                needs, damaged=[*needs.damaged, (damaged, signatures.current("file", damaged))]
+            )
     return CheckResult(folders=needs)

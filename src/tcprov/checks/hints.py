@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
@@ -12,15 +12,13 @@ from tcprov.detect import host
 from tcprov.detect.compilers import on_path
 from tcprov.detect.facts import Torch
 from tcprov.manifest import Manifest, Tool
-from tcprov.options.parsing import dotted
+from tcprov.model import FileSignature, SignatureKind
 from tcprov.report import Finding, error, warning
 from tcprov.smoke.failure import Failure
 from tcprov.system import native
+from tcprov.versions import dotted
 
-from .context import CheckResult, Context, FileSignature, Lifetime, broken_by, stamps, unchecked
-
-if TYPE_CHECKING:
-    from tcprov.cache.keys import SignatureKind
+from .context import CheckResult, Context, Lifetime, broken_by, file_signatures, unchecked
 
 SEE_OUTPUT = "`tcprov ensure --refresh -v` shows its whole output."
 RETRY_SOON = CheckResult(lifetime=Lifetime.BRIEF)
@@ -48,7 +46,9 @@ def program_signatures(
     context: Context, program: str, kind: SignatureKind = "file"
 ) -> tuple[FileSignature, ...]:
     """The program that PATH leads to. Another that comes before it changes the receipt's key."""
-    return stamps(program if os.sep in program else on_path(program, context.env), kind=kind)
+    return file_signatures(
+        program if os.sep in program else on_path(program, context.env), kind=kind
+    )
 
 
 def air_gap(tool: Tool, spec: str) -> str:
@@ -97,7 +97,7 @@ def is_pair(context: Context) -> bool | None:
 
 
 def pip(context: Context) -> str:
-    return native.pip_command(context.settings.interpreter)
+    return native.pip_command(context.request.interpreter)
 
 
 def install_triton(context: Context, again: bool = False) -> str:
@@ -109,7 +109,7 @@ def install_triton(context: Context, again: bool = False) -> str:
 def install_torch(context: Context, requirement: str = "torch", again: bool = False) -> str:
     """A command for a build that suits this driver and these GPUs. PyPI's is for CUDA 13."""
     machine = context.machine
-    driver = machine.target_driver or context.settings.driver_cuda or machine.driver.cuda or (13,)
+    driver = machine.target_driver or context.options.driver_cuda or machine.driver.cuda or (13,)
     capabilities = [gpu.capability for gpu in machine.gpus or machine.driver.gpus] or [80]
     install = f"pip install {'--force-reinstall' if again else '-U'} {native.quoted(requirement)}"
     suits_newest = driver[0] >= 13 and min(capabilities) >= 75

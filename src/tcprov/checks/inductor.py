@@ -27,7 +27,7 @@ def _fails(context: Context, failure: Failure) -> CheckResult:
         env = {**context.probe_env, **changes}
         return not TorchTest(context.runner, context.machine, "inductor", env).result().failure
 
-    hint = hints.unset(variables.culprit(context.settings.environ, passes_with))
+    hint = hints.unset(variables.culprit(context.request.environ, passes_with))
     what = (
         "Inductor cannot be loaded with this Triton"
         if failure.step == "inductor"

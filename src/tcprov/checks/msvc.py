@@ -7,11 +7,10 @@ import struct
 from pathlib import Path
 
 from tcprov.detect import compilers
-from tcprov.manifest import Version
-from tcprov.options.parsing import dotted
 from tcprov.report import error, warning
 from tcprov.smoke.torch_runs import TorchTest
 from tcprov.system import native
+from tcprov.versions import Version, dotted
 
 from .context import CheckResult, Context, broken_by, depending_on
 

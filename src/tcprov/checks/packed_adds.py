@@ -23,12 +23,12 @@ def check(context: Context) -> CheckResult:
     triton, gpus = context.machine.serves_triton, _affected_gpus(context)
     if not triton or not gpus or triton.release < FIRST_AFFECTED_TRITON:
         return CheckResult()
-    if is_broken((loss for loss in context.so_far.losses if loss.is_fatal), "triton"):
+    if is_broken((fault for fault in context.so_far.broken if fault.is_fatal), "triton"):
         return CheckResult()  # no kernel can be compiled at all
     if triton.release < FIRST_PATCHABLE_TRITON:
         cause = f"tcprov cannot patch {triton} to avoid that"
         return _left_unsplit(gpus, cause, f"upgrade to torch 2.4 or later; or {_WITHOUT_TRITON}")
-    if context.settings.no_workarounds:
+    if context.options.no_workarounds:
         hint = "leave out --no-workarounds and TCPROV_NO_WORKAROUNDS."
         return _left_unsplit(gpus, "The workaround is turned off", hint)
 

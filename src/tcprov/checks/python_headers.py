@@ -13,8 +13,8 @@ from tcprov.download.recipe import Recipe
 from tcprov.download.store import short_hash
 from tcprov.log import announce
 from tcprov.manifest import Artifact
-from tcprov.options.parsing import dotted
 from tcprov.report import OptionError, error, fixed
+from tcprov.versions import dotted
 
 from . import hints
 from .context import CheckResult, Context, broken_by, depending_on
@@ -77,7 +77,7 @@ def _serve(context: Context, folders: list[str]) -> bool:
 
 def _borrowed(context: Context) -> list[str] | None:
     python = context.machine.python
-    for folder in host.header_folders(python, context.env, context.settings.no_system):
+    for folder in host.header_folders(python, context.env, context.options.no_system):
         # Debian's pyconfig.h includes the real one from the folder above.
         for folders in ([folder], [folder, os.path.dirname(folder)]):
             if _serve(context, folders):
@@ -117,7 +117,7 @@ def _from_debian(context: Context) -> list[str]:
         context.downloader.count(debian.fetch(context.runner, package, "include", folder))
 
     may_fetch = not (
-        context.is_blocked or context.downloader.sources.offline or context.settings.conda_channel
+        context.is_blocked or context.downloader.sources.offline or context.options.conda_channel
     )
     if not store.find(name) and not (may_fetch and host.distribution_family() == "debian"):
         raise DownloadError("apt-get is not used here", is_absent=True)

@@ -21,7 +21,12 @@ _MAX_ARCHS_BYTES = 512
 
 def check(context: Context) -> CheckResult:
     machine, torch = context.machine, context.machine.torch
-    if not context.settings.quick or not torch or torch.lacks_modules or machine.hides_triton:
+    if (
+        not context.request.allows_quick_test
+        or not torch
+        or torch.lacks_modules
+        or machine.hides_triton
+    ):
         return CheckResult()
     if _may_refuse(torch, machine.python) or (machine.triton and not hints.is_pair(context)):
         return CheckResult()

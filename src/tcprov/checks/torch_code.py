@@ -53,7 +53,7 @@ def _broken(context: Context, failure: Failure) -> CheckResult:
         probe = TorchBuildProbe(context.runner, {**context.probe_env, **changes})
         return not probe.answer().failure
 
-    culprit = variables.culprit(context.settings.environ, passes_with)
+    culprit = variables.culprit(context.request.environ, passes_with)
     return broken_by(hints.torch_broken(context, failure.cause, culprit), "eager")
 
 

@@ -6,9 +6,9 @@ import shlex
 from dataclasses import replace
 
 from tcprov.detect.facts import Torch, these_gpus
-from tcprov.options.parsing import dotted
 from tcprov.report import error, warning
 from tcprov.smoke import error_text
+from tcprov.versions import dotted
 
 from . import hints
 from .context import CheckResult, Context, broken_by, depending_on, with_findings
@@ -25,7 +25,7 @@ def check(context: Context) -> CheckResult:
         return CheckResult()  # Triton is served by itself
     if not torch:
         missing = "torch is not" if machine.triton else "Neither torch nor Triton is"
-        message = f"{missing} installed for {context.settings.interpreter}."
+        message = f"{missing} installed for {context.request.interpreter}."
         hint = f"{hints.install_torch(context)}, or name another environment with --python."
         absent = broken_by(error("torch-missing", message, hint), "eager", is_certain=True)
         return absent + CheckResult(ends_run=True)
@@ -49,7 +49,7 @@ def _suits_driver(context: Context, torch: Torch) -> CheckResult:
         message = f"torch {torch.version} is a CPU-only build, so it cannot use {gpus}."
         hint = f"{hints.torch_for_cuda(driver[0])}: {hints.install_torch(context, again=True)}"
         # With --arch the GPU is still served, for Triton's own sake.
-        on_cpu = None if context.settings.arch else replace(machine, gpus=())
+        on_cpu = None if context.options.arch else replace(machine, gpus=())
         return CheckResult((warning("torch-cpu-only", message, hint),), machine=on_cpu)
     if torch.cuda[0] > driver[0]:
         message = (

@@ -20,7 +20,7 @@ def check(context: Context) -> CheckResult:
         result = depending_on(f"{triton.folder}/__init__.py", f"{triton.folder}/_C/libtriton.so")
     if machine.hides_triton:
         result += _hidden(context, machine.hides_triton)
-    if not machine.gpus or result.losses:
+    if not machine.gpus or result.broken:
         return result
     if triton:
         suspects = (*_owned_twice(context, triton), *_mismatch(context, triton))

@@ -14,22 +14,22 @@ _FROM_A_TEST = ("smoke-failed", "inductor-fails", "eager-fails", "compiler-missi
 
 def rule_out_last_resorts(context: Context) -> CheckResult:
     result = CheckResult(machine=replace(context.machine, can_adapt=False))
-    if context.settings.compat not in ("auto", "off"):
+    if context.options.compat not in ("auto", "off"):
         message = "NVIDIA's forward-compatibility driver is for Linux only, so --compat is ignored."
         result += with_findings(warning("linux-only", message, "update the NVIDIA driver."))
     return result
 
 
 def refuse_nvcc(context: Context) -> CheckResult:
-    if not context.settings.nvcc:
+    if not context.options.nvcc:
         return CheckResult()
     hint = "install Visual Studio's Build Tools, then `winget install Nvidia.CUDA`."
     return broken_by(error("linux-only", "tcprov provides nvcc on Linux only.", hint), "extensions")
 
 
-def _is_doubtful(context: Context, loss: BrokenCapability) -> bool:
-    if loss.finding.code != "no-ptxas-works":
-        return loss.finding.code in _FROM_A_TEST and not loss.is_fatal
+def _is_doubtful(context: Context, fault: BrokenCapability) -> bool:
+    if fault.finding.code != "no-ptxas-works":
+        return fault.finding.code in _FROM_A_TEST and not fault.is_fatal
     tests = (test for tests in context.machine.ptxas_tests.values() for test in tests.values())
     rejections = [test.rejection for test in tests if test.rejection]
     return bool(rejections) and not any(rejection.is_fatal for rejection in rejections)
@@ -37,13 +37,13 @@ def _is_doubtful(context: Context, loss: BrokenCapability) -> bool:
 
 def doubt_failed_tests(context: Context) -> CheckResult:
     """They have never run on a Windows GPU. Unless one was fatal, the user's compile decides."""
-    doubtful = tuple(loss for loss in context.so_far.losses if _is_doubtful(context, loss))
+    doubtful = tuple(fault for fault in context.so_far.broken if _is_doubtful(context, fault))
     result = CheckResult(cured=doubtful)
-    for loss in doubtful:
-        finding = loss.finding.replace(severity="warning")
-        doubted = loss.replace(finding=finding, is_fatal=False, is_doubtful=True)
-        result += CheckResult((finding,), losses=(doubted,), is_checked=False)
-    if any(loss.is_fatal and loss not in doubtful for loss in context.so_far.losses):
+    for fault in doubtful:
+        finding = fault.finding.replace(severity="warning")
+        doubted = replace(fault, finding=finding, is_fatal=False, is_doubtful=True)
+        result += CheckResult((finding,), broken=(doubted,), is_checked=False)
+    if any(fault.is_fatal and fault not in doubtful for fault in context.so_far.broken):
         message = "Compiling for another target, or with nvJitLink, is offered on Linux only."
         result += with_findings(info("linux-only", message))
     return result

@@ -8,11 +8,14 @@ from typing import Any
 
 import click
 
-from tcprov import api, wording
-from tcprov.environment.changes import Result
-from tcprov.settings import is_disabled
+from tcprov import wording
+from tcprov.engine import benchmark
+from tcprov.engine.planning import get_plan
+from tcprov.model import Plan
+from tcprov.options import is_disabled
+from tcprov.planner import disabled_report
 
-from . import options
+from . import flags
 
 BAR_WIDTH = 16
 _COLUMNS = {
@@ -30,33 +33,32 @@ _COLUMNS = {
 @click.command()
 @click.argument("work", nargs=-1)
 @click.option("--backend", multiple=True, help="Time only these, beside eager.")
-@options.python
-@options.offline
-@options.verbose
-@options.as_json
+@flags.python
+@flags.offline
+@flags.verbose
+@flags.as_json
 def bench(work: tuple[str, ...], backend: tuple[str, ...], as_json: bool, **chosen: Any) -> None:
     """Show what each backend gains or costs here.
 
     WORK is matmuls, pointwise, transformer, tf32 or FILE.py:FUNCTION. Default: the first four.
     """
-    from tcprov.engine import benchmark
 
     works = [benchmark.workload(text) for text in work or benchmark.WORKLOADS]
     backends = benchmark.backends(backend)
-    settings = options.read(chosen).replace(fallback="none")
-    result = Result(api.disabled_report()) if is_disabled() else api.resolve(settings)
-    report = result.report
+    request = flags.read_request({**chosen, "fallback": "none"})
+    plan = Plan(disabled_report()) if is_disabled() else get_plan(request)
+    report = plan.report
     if report.status == "unusable" or (report.works and not report.backend):
-        cause = "bench needs torch." if report.works else wording.summary(result, "none")
+        cause = "bench needs torch." if report.works else wording.summary(plan, "none")
         click.echo(f"tcprov: {cause}", err=True)
         sys.exit(1)
     everything = []
-    for rows in benchmark.run(settings, report, works, backends):
+    for rows in benchmark.run(request, report, works, backends):
         everything += rows
         if not as_json:
             _show(rows)
     if as_json:
-        options.print_json({"schema": 1, "status": report.status, "rows": everything})
+        flags.print_json({"schema": 1, "status": report.status, "rows": everything})
 
 
 def _show(rows: list[dict[str, Any]]) -> None:

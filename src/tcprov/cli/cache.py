@@ -12,11 +12,11 @@ from tcprov.download import cleanup
 from tcprov.process import scratch
 from tcprov.wording import megabytes
 
-from . import options
+from . import flags
 
 
 def _roots() -> list[Path]:
-    return [Path(root) for root in location.cache_roots(options.read({}))]
+    return [Path(root) for root in location.cache_roots(flags.read_request({}))]
 
 
 def _free(everything: bool) -> None:
@@ -35,7 +35,7 @@ def _free(everything: bool) -> None:
         left = sum(i.size for i in cleanup.items(root) if i.kind == "work") if everything else 0
         if left:
             log.to_stderr(f"Left {megabytes(left)} that your programs wrote in {root / 'work'}.")
-    scratch.remove_abandoned(options.read({}))
+    scratch.remove_abandoned(flags.read_request({}))
     click.echo(f"Removed {count} items, {megabytes(size)}.")
 
 
@@ -57,14 +57,14 @@ def listing() -> None:
     total = 0
     for root in _roots():
         items = [item for item in cleanup.items(root) if item.kind != "lock"]
-        receipts = [item for item in items if item.kind == "receipt"]
+        plans = [item for item in items if item.kind == "receipt"]
         rows = [
             (item.size, f"{item.path}{'' if item.is_needed else '  (unused)'}")
             for item in items
             if item.kind != "receipt"
         ]
-        if receipts:
-            rows.append((sum(item.size for item in receipts), f"{len(receipts)} receipts"))
+        if plans:
+            rows.append((sum(item.size for item in plans), f"{len(plans)} receipts"))
         for size, name in rows:
             total += size
             click.echo(f"{megabytes(size):>10}  {name}")

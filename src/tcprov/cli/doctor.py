@@ -6,19 +6,17 @@ import logging
 import platform
 import sys
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from tcprov import api, wording
+from tcprov import planner, wording
+from tcprov.engine.diagnosis import Diagnosis, diagnose
 from tcprov.log import logger
+from tcprov.options import is_disabled
 from tcprov.report import __version__
-from tcprov.settings import is_disabled
 
-from . import options
-
-if TYPE_CHECKING:
-    from tcprov.engine.diagnosis import Diagnosis
+from . import flags
 
 _OUTCOMES = {
     "ready": "Nothing to repair.",
@@ -30,26 +28,27 @@ _OUTCOMES = {
 
 
 @click.command()
-@options.toolchain
+@flags.toolchain
 @click.option("--smoke", is_flag=True, help="Also run the test kernels.")
-@options.as_json
+@flags.as_json
 def doctor(as_json: bool, smoke: bool, **chosen: Any) -> None:
     """Check everything and explain. Nothing is downloaded or remembered."""
-    settings = options.read({**chosen, "dry_run": True})
-    settings = settings.replace(smoke=smoke or settings.require_gpu)
-    api.warn_of_retired_options(settings)
+    request = flags.read_request({**chosen, "dry_run": True})
+    request = replace(request, runs_kernels=smoke or request.options.require_gpu)
     if not as_json:
         click.echo(f"tcprov {__version__} on {platform.system()} {platform.machine()}")
         click.echo(
-            ", ".join(filter(None, [f"serving {settings.interpreter}", settings.why_python]))
+            ", ".join(filter(None, [f"serving {request.interpreter}", request.python_reason]))
         )
-    from tcprov.engine.diagnosis import Diagnosis, diagnose
-
-    unserved = api.disabled_report() if is_disabled() else api.unserved(settings)
-    diagnosis = Diagnosis(unserved) if unserved else diagnose(settings)
-    diagnosis = replace(diagnosis, report=options.noting_what_hides_triton(diagnosis.report))
+    if is_disabled():
+        diagnosis = Diagnosis(planner.disabled_report())
+    elif reason := planner.reason_not_to_check(request):
+        diagnosis = Diagnosis(planner.unchecked_report(reason))
+    else:
+        diagnosis = diagnose(request)
+    diagnosis = replace(diagnosis, report=flags.noting_what_hides_triton(diagnosis.report))
     if as_json:
-        options.print_json({**diagnosis.report.to_dict(), **diagnosis.details()})
+        flags.print_json({**diagnosis.report.to_dict(), **diagnosis.details()})
     else:
         _show(diagnosis)
     sys.exit(int(diagnosis.has_something_to_repair))

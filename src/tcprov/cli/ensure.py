@@ -5,19 +5,22 @@ from __future__ import annotations
 import os
 import re
 import sys
+from dataclasses import replace
 from typing import Any
 
 import click
 
-from tcprov import api, log, undo_record, wording
+from tcprov import log, undo_record, wording
 from tcprov.activation import SPLIT_VARIABLE, TARGETS_VARIABLE
 from tcprov.activation.driver import COMPAT_PREFIX
-from tcprov.environment.changes import Result
-from tcprov.options import choices
-from tcprov.settings import Settings, is_disabled, package_folders
+from tcprov.engine.planning import get_plan
+from tcprov.interpreters import package_folders
+from tcprov.model import Plan, Request
+from tcprov.options import OPERATOR, is_disabled
+from tcprov.planner import disabled_report
 from tcprov.system import native
 
-from . import options, shells
+from . import flags, shells
 
 _HOW_TO_USE = (
     "To use it: call tcprov.activate(), start with `tcprov run -- ...`, "
@@ -33,41 +36,40 @@ _SHIM_LIMITS = (
 )
 
 
-def _fails(result: Result, settings: Settings) -> bool:
-    return result.report.status == "unusable" or result.is_refused_by(settings)
+def _fails(plan: Plan, request: Request) -> bool:
+    return plan.report.status == "unusable" or plan.is_refused_by(request.options)
 
 
 @click.command()
-@options.toolchain
+@flags.toolchain
 @click.option("--dry-run", is_flag=True, help="Show the plan, and change nothing.")
 @click.option("--persist", is_flag=True, help="Keep the repair in this environment, by the hook.")
-@options.as_json
+@flags.as_json
 def ensure(as_json: bool, persist: bool, **chosen: Any) -> None:
     """Detect, repair, prove and remember."""
     if is_disabled():
-        report = api.disabled_report()
+        report = disabled_report()
         return (
-            options.print_json(report.to_dict())
+            flags.print_json(report.to_dict())
             if as_json
             else click.echo(report.findings[0].message)
         )
-    settings = options.read(chosen)
-    options.say_which(settings)
-    api.warn_of_retired_options(settings)
-    result = api.resolve(settings)
-    report = options.noting_what_hides_triton(result.report)
-    result = result.replace(report=report)
+    request = flags.read_request(chosen)
+    flags.say_which(request)
+    plan = get_plan(request)
+    report = flags.noting_what_hides_triton(plan.report)
+    plan = replace(plan, report=report)
     if as_json:
-        options.print_json(report.to_dict())
+        flags.print_json(report.to_dict())
     else:
-        click.echo(wording.summary(result, settings.fallback, settings.dry_run))
-    if _fails(result, settings):
+        click.echo(wording.summary(plan, request.options.fallback, request.dry_run))
+    if _fails(plan, request):
         sys.exit(1)
-    if persist and not settings.dry_run:
+    if persist and not request.dry_run:
         from .hook import install_and_say
 
-        install_and_say(settings, options.given(chosen), to_stderr=as_json)
-    elif report.status in ("repaired", "fallback") and not as_json and not settings.dry_run:
+        install_and_say(request, flags.given(chosen), to_stderr=as_json)
+    elif report.status in ("repaired", "fallback") and not as_json and not request.dry_run:
         click.echo(_HOW_TO_USE)
 
 
@@ -77,31 +79,30 @@ def _program_folder(command: tuple[str, ...]) -> str:
     return os.path.dirname(os.path.realpath(script)) if script else os.curdir
 
 
-def _for_another_program(settings: Settings) -> Result:
-    api.warn_of_retired_options(settings)
-    result = api.resolve(settings)
-    if result.is_new or result.needs_warning or _fails(result, settings):
-        options.say_which(settings)
-        log.to_stderr(wording.summary(result, settings.fallback))
-    falls_back = result.report.status == "fallback" and settings.fallback != "none"
-    patches_triton = any(result.report.env.get(name) for name in (TARGETS_VARIABLE, SPLIT_VARIABLE))
-    if falls_back or (result.is_new and patches_triton):
+def _for_another_program(request: Request) -> Plan:
+    plan = get_plan(request)
+    if not plan.is_cached or plan.needs_warning or _fails(plan, request):
+        flags.say_which(request)
+        log.to_stderr(wording.summary(plan, request.options.fallback))
+    falls_back = plan.report.status == "fallback" and request.options.fallback != "none"
+    patches_triton = any(plan.report.env.get(name) for name in (TARGETS_VARIABLE, SPLIT_VARIABLE))
+    if falls_back or (not plan.is_cached and patches_triton):
         log.to_stderr(_SHIM_LIMITS)
-    return result
+    return plan
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@options.toolchain
+@flags.toolchain
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 def run(command: tuple[str, ...], **chosen: Any) -> None:
     """Ensure, then become COMMAND with the variables set."""
     environ = dict(os.environ)
     if not is_disabled():
-        settings = options.read(chosen, choices.OPERATOR, command)
-        result = _for_another_program(options.as_seen_from(_program_folder(command), settings))
-        if result.is_refused_by(settings):
+        request = flags.read_request(chosen, OPERATOR, command)
+        plan = _for_another_program(flags.as_seen_from(_program_folder(command), request))
+        if plan.is_refused_by(request.options):
             sys.exit(1)
-        environ = undo_record.overlay(environ, result.report.env)
+        environ = undo_record.overlay(environ, plan.report.env)
     try:
         native.become(command, environ)
     except OSError as error:
@@ -132,7 +133,7 @@ class _FailsInEval(click.Command):
 
 
 @click.command(cls=_FailsInEval)
-@options.toolchain
+@flags.toolchain
 @click.option(
     "--shell",
     type=click.Choice(list(shells.FAILURES), case_sensitive=False),
@@ -149,16 +150,16 @@ def env(shell: str | None, undo: bool, if_needed: bool, **chosen: Any) -> None:
     elif is_disabled():
         return
     else:
-        settings = options.read(chosen, choices.OPERATOR)
+        request = flags.read_request(chosen, OPERATOR)
         if if_needed:
             # conda's activation: a login shell's variables go on to jobs on any node.
-            settings = settings.replace(compat="off")
-        result = _for_another_program(settings)
-        if f"/{COMPAT_PREFIX}" in (result.report.env.get("LD_LIBRARY_PATH") or ""):
+            request = replace(request, options=replace(request.options, compat="off"))
+        plan = _for_another_program(request)
+        if f"/{COMPAT_PREFIX}" in (plan.report.env.get("LD_LIBRARY_PATH") or ""):
             log.to_stderr(_THIS_NODE_ALONE)
-        if _fails(result, settings):
+        if _fails(plan, request):
             sys.exit(1)
-        changes = dict(result.report.env)
+        changes = dict(plan.report.env)
     shell = shell or native.default_shell(os.environ)
     for name, value in changes.items():
         export_problem = shells.export_problem(shell, name, value)

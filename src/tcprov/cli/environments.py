@@ -8,8 +8,8 @@ import shlex
 import shutil
 from collections.abc import Iterator, Sequence
 
-from tcprov import settings, system
-from tcprov.settings import Served
+from tcprov import interpreters, system
+from tcprov.interpreters import Served
 from tcprov.system import native
 
 _PYTHON = re.compile(r"python[\d.]*t?w?(\.exe)?", re.I)
@@ -28,12 +28,12 @@ _HAS_PACKAGES = (
 def for_command(command: Sequence[str]) -> Served | None:
     """One that has neither torch nor Triton only starts other programs, and is passed over."""
     for served in _named_by(command):
-        if settings.is_own_interpreter(served[0]):
-            if settings.package_folders():
+        if interpreters.is_own_interpreter(served[0]):
+            if interpreters.package_folders():
                 return None
         elif has_torch_or_triton(served[0]):
             return served
-    return settings.default_python()
+    return interpreters.default_interpreter()
 
 
 def has_torch_or_triton(python: str) -> bool:

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+import json
 import os
 import sys
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import click
 
-from tcprov import api, log
 from tcprov import hook as files
+from tcprov import log, service
+from tcprov.activation import client
+from tcprov.activation.protocol import ClientRequest
+from tcprov.engine.planning import get_plan
 from tcprov.hook import lasting_copy
-from tcprov.report import OptionError, ToolchainError
-from tcprov.settings import Settings, is_disabled
+from tcprov.model import Request
+from tcprov.options import is_disabled, resolve_options
+from tcprov.report import OptionError
 
-from . import environments, options
-
-if TYPE_CHECKING:
-    from tcprov.activation import ClientRequest
+from . import environments, flags
 
 _STORED = (
     "arch",
@@ -34,28 +36,28 @@ _STORED = (
 )
 
 
-def _refuse_or_warn_of_empty(settings: Settings) -> None:
-    if environments.has_torch_or_triton(settings.interpreter):
+def _refuse_or_warn_of_empty(request: Request) -> None:
+    if environments.has_torch_or_triton(request.interpreter):
         return
-    problem = f"neither torch nor Triton is installed for {settings.interpreter}"
+    problem = f"neither torch nor Triton is installed for {request.interpreter}"
     marks = (os.path.join(sys.prefix, name) for name in ("uv-receipt.toml", "pipx_metadata.json"))
-    if not settings.python and (lasting_copy.is_needed() or any(map(os.path.exists, marks))):
+    if not request.python and (lasting_copy.is_needed() or any(map(os.path.exists, marks))):
         raise OptionError(
             f"{problem}, which is tcprov's own: activate your environment, or name it with --python"
         )
     log.to_stderr(f"warning: {problem}. The hook acts once one is; --python names another.")
 
 
-def install_and_say(settings: Settings, chosen: dict[str, Any], to_stderr: bool = False) -> None:
+def install_and_say(request: Request, chosen: dict[str, Any], to_stderr: bool = False) -> None:
     chosen = {
         **chosen,
         "arch": " ".join(chosen.get("arch", ())),
-        "ptxas": "ptxas" in chosen and settings.ptxas,
-        "fallback": "fallback" in chosen and settings.fallback,
+        "ptxas": "ptxas" in chosen and request.options.ptxas,
+        "fallback": "fallback" in chosen and request.options.fallback,
     }
     stored = {name: str(chosen[name]) for name in _STORED if chosen.get(name)}
-    _refuse_or_warn_of_empty(settings)
-    written = ", ".join(map(str, files.install(settings.interpreter, stored)))
+    _refuse_or_warn_of_empty(request)
+    written = ", ".join(map(str, files.install(request.interpreter, stored)))
     click.echo(f"Wrote {written}.", err=to_stderr)
     undo = "`tcprov hook remove` undoes that."
     click.echo(
@@ -63,10 +65,10 @@ def install_and_say(settings: Settings, chosen: dict[str, Any], to_stderr: bool 
     )
 
 
-def _read(chosen: dict[str, Any]) -> Settings:
-    settings = options.read(chosen)
-    options.say_which(settings)
-    return settings
+def _read(chosen: dict[str, Any]) -> Request:
+    request = flags.read_request(chosen)
+    flags.say_which(request)
+    return request
 
 
 @click.group()
@@ -75,15 +77,15 @@ def hook() -> None:
 
 
 @hook.command()
-@options.python
-@options.nvcc
+@flags.python
+@flags.nvcc
 def install(**chosen: Any) -> None:
     """Add the hook to the environment's site-packages."""
-    install_and_say(_read(chosen), options.given(chosen))
+    install_and_say(_read(chosen), flags.given(chosen))
 
 
 @hook.command()
-@options.python
+@flags.python
 def remove(**chosen: Any) -> None:
     """Take the hook out."""
     removed = ", ".join(map(str, files.remove(_read(chosen).interpreter)))
@@ -91,7 +93,7 @@ def remove(**chosen: Any) -> None:
 
 
 @hook.command()
-@options.python
+@flags.python
 def status(**chosen: Any) -> None:
     """Say whether the hook is installed, and whether it works."""
     python = _read(chosen).interpreter
@@ -109,21 +111,10 @@ def status(**chosen: Any) -> None:
 @hook.command(hidden=True)
 @click.argument("python")
 def serve(python: str) -> None:
-    """Answer the hook of an interpreter that cannot import tcprov."""
-    import json
-
-    from tcprov.activation import client
-
-    # A program that was started before an upgrade sends no question, and reads "fallback".
-    question = {
-        **client.new_request({}),
-        "path": [],
-        "libcuda": None,
-        **json.loads(sys.stdin.read() or "{}"),
-    }
-    try:
-        answer = {**api.answer(cast("ClientRequest", question), python), "refusal": None}
-    except ToolchainError as error:
-        answer = {"report": error.report.to_dict(), "orders": None, "refusal": str(error)}
-    options.print_json({**answer, "fallback": options.read({}).fallback})
-    sys.exit(bool(answer["refusal"]))
+    """Answer the hook or guard of a job that was started under release 0.3.0 or earlier."""
+    # Release 0.1.0 sends no request, and reads "fallback" from the response.
+    defaults = {**client.new_request({}), "path": [], "libcuda": None}
+    sent = cast(ClientRequest, {**defaults, **json.loads(sys.stdin.read() or "{}")})
+    response = service.respond(sent, python, get_plan)
+    flags.print_json({**response, "fallback": resolve_options({}).fallback})
+    sys.exit(bool(response["refusal"]))

@@ -10,23 +10,22 @@ from typing import Any
 
 import click
 
-from tcprov import manifest
+from tcprov import manifest, parsing
 from tcprov.download.downloader import Downloader
 from tcprov.download.errors import DownloadError
 from tcprov.download.recipe import Recipe
 from tcprov.download.store import KEPT, Store
 from tcprov.engine.parts_list import RECIPES
 from tcprov.manifest import Tool
-from tcprov.options import parsing
+from tcprov.model import Request
 from tcprov.report import OptionError
-from tcprov.settings import Settings
 from tcprov.system import native
 
-from . import options
+from . import flags
 
 
-def _tools(settings: Settings, specs: tuple[str, ...], machine: str) -> list[tuple[Recipe, Tool]]:
-    known, tools = manifest.load(settings.manifest_path), []
+def _tools(request: Request, specs: tuple[str, ...], machine: str) -> list[tuple[Recipe, Tool]]:
+    known, tools = manifest.load(request.options.manifest_path), []
     for name, version in parsing.specs(specs):
         if name not in RECIPES:
             raise OptionError(f"{name!r} names no tool: choose from {', '.join(RECIPES)}")
@@ -35,9 +34,9 @@ def _tools(settings: Settings, specs: tuple[str, ...], machine: str) -> list[tup
 
 
 @contextmanager
-def _downloader(settings: Settings) -> Iterator[Downloader]:
+def _downloader(request: Request) -> Iterator[Downloader]:
     try:
-        yield Downloader(settings, Store.of(settings), sys.prefix)
+        yield Downloader(request, Store.of(request), sys.prefix)
     except DownloadError as error:
         click.echo(f"tcprov: {error}.", err=True)
         sys.exit(1)
@@ -45,13 +44,13 @@ def _downloader(settings: Settings) -> Iterator[Downloader]:
 
 @click.command()
 @click.argument("specs", metavar="SPEC...", nargs=-1, required=True)
-@options.offline
-@options.verbose
+@flags.offline
+@flags.verbose
 def install(specs: tuple[str, ...], **chosen: Any) -> None:
     """Put a tool in the cache and print its path: ptxas==12.9, nvcc==13.0, cc or c++."""
-    settings = options.read(chosen)
-    with _downloader(settings) as downloader:
-        for recipe, tool in _tools(settings, specs, native.machine()):
+    request = flags.read_request(chosen)
+    with _downloader(request) as downloader:
+        for recipe, tool in _tools(request, specs, native.machine()):
             path = downloader.install(recipe, tool)
             with suppress(OSError):  # a read-only cache is never pruned
                 (path.parent.parent / KEPT).touch()
@@ -62,15 +61,15 @@ def install(specs: tuple[str, ...], **chosen: Any) -> None:
 @click.option("--dest", required=True, type=click.Path(file_okay=False, path_type=Path))
 @click.option("--platform", help="x86_64, aarch64, jetson or windows. Default: this machine's.")
 @click.argument("specs", metavar="SPEC...", nargs=-1, required=True)
-@options.verbose
+@flags.verbose
 def download(dest: Path, platform: str | None, specs: tuple[str, ...]) -> None:
     """Fetch tools for a machine with no network; there, set TCPROV_FIND_LINKS to the folder."""
-    settings = options.read({})
+    request = flags.read_request({})
     tools = _tools(
-        settings, specs, native.machine() if platform is None else parsing.machine(platform)
+        request, specs, native.machine() if platform is None else parsing.machine(platform)
     )
     dest = dest.expanduser()
     dest.mkdir(parents=True, exist_ok=True)
-    with _downloader(settings) as downloader:
+    with _downloader(request) as downloader:
         for recipe, tool in tools:
             click.echo("\n".join(map(str, downloader.download(recipe, tool, dest))))

@@ -6,10 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tcprov.manifest import Version
-from tcprov.options.parsing import dotted
 from tcprov.report import Origin
 from tcprov.system import native
+from tcprov.versions import Version, dotted
 
 FIRST_VARIABLE = "TRITON_PTXAS_PATH"
 

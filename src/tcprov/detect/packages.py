@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from tcprov.manifest import Version
 from tcprov.process.children import Event, Result, Runner
 from tcprov.system import native
+from tcprov.versions import Version
 
 from .facts import Driver, Gpu, Lookup, Machine, Python, Torch, Triton
 

@@ -10,9 +10,9 @@ import os
 import re
 from collections.abc import Mapping
 
-from tcprov.manifest import Version
 from tcprov.process.children import Runner
 from tcprov.report import Origin
+from tcprov.versions import Version
 
 from .compilers import on_path
 from .facts import Python, Toolkit

@@ -14,18 +14,19 @@ from typing import Any, Literal
 
 from tcprov.activation import host_name
 from tcprov.cache import plans
+from tcprov.model import Plan
 from tcprov.process import locks
 
 from . import store
 
-_RECEIPT = re.compile(r"[0-9a-f]{16}\.(json|\w+\.part)")
+_PLAN_FILE = re.compile(r"[0-9a-f]{16}\.(json|\w+\.part)")
 _ENTRY = re.compile(r"[a-z+-]+-.*[0-9a-f]{12}")
 _ENTRY_IN_PATH = r"[\w.+-]+"
 _LOCK = re.compile(rf"([0-9a-f]{{16}}|{_ENTRY.pattern})\.(lock|held)")
 
 
 UNUSED_SECONDS = 30 * 86400
-MAX_RECEIPTS = 2000
+MAX_PLANS = 2000
 
 
 @dataclass(frozen=True)
@@ -69,12 +70,12 @@ def view_of(python: str) -> list[Any]:
     return [host_name(), folders]
 
 
-def _is_deleted(receipt: plans.Receipt) -> bool:
+def _is_deleted(plan: Plan) -> bool:
     """An interpreter on another node, in a container or under a mount is only out of sight."""
-    if os.path.lexists(receipt.python) or not receipt.seen_from:
+    if os.path.lexists(plan.python) or not plan.seen_from:
         return False
-    node, folders = view_of(receipt.python)
-    return node == receipt.seen_from[0] and all(f in receipt.seen_from[1] for f in folders)
+    node, folders = view_of(plan.python)
+    return node == plan.seen_from[0] and all(f in plan.seen_from[1] for f in folders)
 
 
 def running_jobs(root: Path) -> dict[int, set[str]]:
@@ -95,13 +96,13 @@ def running_jobs(root: Path) -> dict[int, set[str]]:
 def items(root: Path) -> Iterator[Item]:
     busy = locks.in_use(root)
     in_use = {name for tools in running_jobs(root).values() for name in tools}
-    for path in _children(root / "receipts", _RECEIPT):
-        _, receipt = plans.load(str(path)) or (None, None)
+    for path in _children(root / "receipts", _PLAN_FILE):
+        _, plan = plans.read(str(path)) or (None, None)
         # Other stamps may be of another node's files, so they cannot be judged from here.
-        stamped = [Path(s[1]) for s in receipt.stamps if s[2]] if receipt else []
+        stamped = [Path(s[1]) for s in plan.files if s[2]] if plan else []
         tools = [file for file in stamped if root / "tools" in file.parents]
         # An expired failure may have repairs too, and the job that got them may still be running.
-        is_live = receipt is not None and not _is_deleted(receipt) and _age(path) < UNUSED_SECONDS
+        is_live = plan is not None and not _is_deleted(plan) and _age(path) < UNUSED_SECONDS
         is_needed = is_live and all(file.exists() for file in tools)
         if is_needed:
             in_use.update(file.relative_to(root / "tools").parts[0] for file in tools)
@@ -120,12 +121,12 @@ def items(root: Path) -> Iterator[Item]:
         yield Item("lock", path, _age(path) < UNUSED_SECONDS, path.stem in busy)
 
 
-def clear_old_receipts(root: Path) -> None:
+def clear_old_plans(root: Path) -> None:
     """After each cold run, since nobody remembers to prune. It reads no file."""
-    for folder, pattern in (("receipts", _RECEIPT), ("locks", _LOCK)):
+    for folder, pattern in (("receipts", _PLAN_FILE), ("locks", _LOCK)):
         by_age = sorted((_age(path), path) for path in _children(root / folder, pattern))
         for rank, (age, path) in enumerate(by_age):
-            if age > UNUSED_SECONDS or rank >= MAX_RECEIPTS:
+            if age > UNUSED_SECONDS or rank >= MAX_PLANS:
                 with suppress(OSError):
                     path.unlink()
 

@@ -14,9 +14,9 @@ from tcprov import system
 from tcprov.cache import location
 from tcprov.log import announce
 from tcprov.manifest import Artifact, Tool
-from tcprov.options.parsing import dotted
-from tcprov.settings import Settings
+from tcprov.model import Request
 from tcprov.system import native
+from tcprov.versions import dotted
 from tcprov.wording import megabytes
 
 from .errors import DownloadError, combined
@@ -33,15 +33,15 @@ def entry_name(tool: Tool) -> str:
 
 
 class Downloader:
-    def __init__(self, settings: Settings, store: Store, prefix: str) -> None:
-        self.settings, self.store, self.prefix = settings, store, prefix
+    def __init__(self, request: Request, store: Store, prefix: str) -> None:
+        self.request, self.store, self.prefix = request, store, prefix
         self._other_bytes = 0
 
     @cached_property
     def sources(self) -> Sources:
         from .sources import Sources  # with requests, which a healthy machine never needs
 
-        return Sources(self.settings, self.prefix)
+        return Sources(self.request, self.prefix)
 
     @property
     def downloaded_bytes(self) -> int:
@@ -72,7 +72,7 @@ class Downloader:
         """For a program whose path will be pasted, unquoted, into a command."""
         if all(map(native.is_plain, self.store.roots)):
             return self.store
-        spare = filter(native.is_plain, location.spare_folders(self.settings.environ))
+        spare = filter(native.is_plain, location.spare_folders(self.request.environ))
         roots = (os.path.join(folder, location.LAYOUT) for folder in spare)
         root = next(filter(location.is_writable, roots), None)
         if root and not self.store.only_planned:
@@ -93,8 +93,10 @@ class Downloader:
 
     def install(self, recipe: Recipe, tool: Tool) -> Path:
         """The tool's executable."""
-        is_local = "://" not in (self.settings.conda_channel or "://")
-        has_no_source = self.settings.offline and not self.settings.find_links and not is_local
+        is_local = "://" not in (self.request.options.conda_channel or "://")
+        has_no_source = (
+            self.request.options.offline and not self.request.options.find_links and not is_local
+        )
         if self.store.only_planned and has_no_source and not self.find(recipe, tool):
             raise DownloadError("tcprov is offline")
         fill, task = partial(self._fill, recipe, tool), f"downloading {recipe.name_of(tool)}"
@@ -164,7 +166,11 @@ class Downloader:
                 return option
             undo()
         if self.sources.offline:
-            errors = errors if self.settings.find_links else [e for e in errors if not e.is_absent]
+            errors = (
+                errors
+                if self.request.options.find_links
+                else [e for e in errors if not e.is_absent]
+            )
             failure = combined([DownloadError("tcprov is offline"), *errors])
             failure.is_absent = True  # a local folder may still hold another release
             raise failure

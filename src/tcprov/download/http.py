@@ -180,8 +180,8 @@ class Client:
         )
         # A slow mirror deserves patience and a dead network none; connecting tells them apart.
         if not wait([answer], SUSPECT_AFTER_SECONDS).done:
-            reach = _in_background(lambda: self._connect(url))
-            is_reachable = wait([reach], CONNECT_SECONDS).done and not reach.exception()
+            attempt = _in_background(lambda: self._connect(url))
+            is_reachable = wait([attempt], CONNECT_SECONDS).done and not attempt.exception()
             if not is_reachable and not answer.done():
                 self._silent.add(origin)
                 raise silence

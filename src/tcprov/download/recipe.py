@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tcprov.manifest import Artifact, Tool
-from tcprov.options.parsing import dotted
+from tcprov.versions import dotted
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 from tcprov.manifest import Artifact
-from tcprov.settings import Settings
+from tcprov.model import Request
 
 from . import index_pages, installers
 from .errors import DownloadError, public
@@ -38,15 +38,15 @@ def _join(base: Location, path: str) -> Location:
 
 
 class Sources:
-    def __init__(self, settings: Settings, prefix: str) -> None:
-        self._settings, self._prefix = settings, prefix
-        self.config = config = installers.read(settings.environ, prefix)
-        self.client = Client(config, settings.timeout, Logins(settings.environ))
+    def __init__(self, request: Request, prefix: str) -> None:
+        self._request, self._prefix = request, prefix
+        self.config = config = installers.read(request.environ, prefix)
+        self.client = Client(config, request.options.timeout, Logins(request.environ))
         self._clients = [self.client]
         self._pages: dict[Location, dict[str, str] | DownloadError] = {}
-        named = (settings.find_links, settings.index_url, settings.redist_url)
-        is_named = any(named) or bool(settings.conda_channel)
-        self.offline = settings.offline or (config.offline and not is_named)
+        named = (request.options.find_links, request.options.index_url, request.options.redist_url)
+        is_named = any(named) or bool(request.options.conda_channel)
+        self.offline = request.options.offline or (config.offline and not is_named)
         self._uses_conda_settings = not is_named and not config.no_index
         self._uses_default = self._uses_conda_settings and not (
             config.main_indexes or config.no_default_index
@@ -71,15 +71,15 @@ class Sources:
         """A client of its own, since conda's proxy and certificates may not be pip's."""
         from .conda import CondaConfig
 
-        config = CondaConfig.of(self._settings.environ, self._prefix)
-        urls = [self._settings.conda_channel] if self._settings.conda_channel else []
+        config = CondaConfig.of(self._request.environ, self._prefix)
+        urls = [self._request.options.conda_channel] if self._request.options.conda_channel else []
         if self._uses_conda_settings:
             urls = [
                 url for url in config.channels() if not config.is_offline or "http" not in url[:4]
             ]
         hosts = [public(url).split("/")[2] for url in urls if "://" in url]
-        network, logins = config.network(self.config, hosts), Logins(self._settings.environ)
-        client = Client(network, self._settings.timeout, logins)
+        network, logins = config.network(self.config, hosts), Logins(self._request.environ)
+        client = Client(network, self._request.options.timeout, logins)
         self._clients.append(client)
         return client, self._usable(client, urls)
 

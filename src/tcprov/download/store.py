@@ -18,8 +18,8 @@ from pathlib import Path
 
 from tcprov import system
 from tcprov.cache import location
+from tcprov.model import Request
 from tcprov.process import locks
-from tcprov.settings import Settings
 
 from .errors import DownloadError
 
@@ -103,8 +103,8 @@ class Store:
         self._handed_out: list[Path] = []
 
     @classmethod
-    def of(cls, settings: Settings) -> Store:
-        return cls(list(location.cache_roots(settings)), settings.dry_run, settings.timeout)
+    def of(cls, request: Request) -> Store:
+        return cls(list(location.cache_roots(request)), request.dry_run, request.options.timeout)
 
     def at(self, roots: Sequence[str]) -> Store:
         """Another place, whose promises and entries count as this store's."""

@@ -1,1 +1,1 @@
-"""The cold run: its lock, the list of parts and their loop, the status, doctor and bench."""
+"""Run the checks in this process. Only tcprov's own processes import this package."""

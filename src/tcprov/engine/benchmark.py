@@ -9,10 +9,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tcprov.log import announce
+from tcprov.model import Request
 from tcprov.process import scratch
 from tcprov.process.children import ProcessAborted, Runner
 from tcprov.report import OptionError, Report
-from tcprov.settings import Settings
 from tcprov.smoke.failure import first_failure
 
 BACKENDS = ("eager", "aot_eager", "cudagraphs", "inductor", "reduce-overhead")
@@ -57,9 +57,9 @@ def _measure(runner: Runner, report: Report, work: str, backend: str) -> Row:
     folder = tempfile.mkdtemp(dir=runner.scratch)
     env = {**report.env, "TRITON_CACHE_DIR": folder, "TORCHINDUCTOR_CACHE_DIR": folder}
     env["TMPDIR"] = runner.scratch
-    request = {"work": work, "backend": backend, "folder": os.getcwd()}
+    arguments = {"work": work, "backend": backend, "folder": os.getcwd()}
     try:
-        result = runner.probe("time_backend", request, env).result()
+        result = runner.probe("time_backend", arguments, env).result()
     except ProcessAborted as silence:
         return {"reason": str(silence)}
     failure = first_failure(result)
@@ -79,10 +79,10 @@ def _measure(runner: Runner, report: Report, work: str, backend: str) -> Row:
 
 
 def run(
-    settings: Settings, report: Report, works: Sequence[str], names: Sequence[str]
+    request: Request, report: Report, works: Sequence[str], names: Sequence[str]
 ) -> Iterator[list[Row]]:
     """The rows of each piece of work, the baseline first."""
-    with scratch.runner_for(settings) as runner:
+    with scratch.runner_for(request) as runner:
         for work in works:
             rows: list[Row] = []
             for backend in ("tf32 off", "tf32 on") if work == "tf32" else names:

@@ -5,19 +5,18 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 from tcprov import wording
-from tcprov.cache import keys
-from tcprov.cache.plans import Receipt
+from tcprov.cache import hardware
 from tcprov.checks import nvcc, ptxas
 from tcprov.checks.context import Context
 from tcprov.detect import toolkits
 from tcprov.detect.facts import Driver, Machine, Ptxas, Toolkit
-from tcprov.environment.changes import fit_to_process
-from tcprov.options.parsing import dotted
+from tcprov.environment.changes import for_process
+from tcprov.model import Plan, Request
 from tcprov.process.children import Runner
 from tcprov.report import Report
-from tcprov.settings import Settings
+from tcprov.versions import dotted
 
-from . import check, conclusion, gpu_gate, preflight
+from . import conclusion, gpu_gate, preflight, runs
 
 
 @dataclass(frozen=True)
@@ -39,16 +38,16 @@ class Diagnosis:
         return has_errors or self.report.status == "repaired" or self.needs_warning
 
 
-def diagnose(settings: Settings) -> Diagnosis:
-    preflight.check(settings)
+def diagnose(request: Request) -> Diagnosis:
+    preflight.check(request)
     described: list[Diagnosis] = []
 
-    def examine(runner: Runner, driver: Driver) -> Receipt:
-        context = check.everything(settings, runner, driver)
-        receipt = conclusion.receipt_of(context)
-        result = fit_to_process(receipt, settings, is_new=True)
-        if settings.require_gpu:
-            result = gpu_gate.checked(result, settings)
+    def examine(runner: Runner, driver: Driver) -> Plan:
+        context = runs.everything(request, runner, driver)
+        plan = conclusion.plan_of(context)
+        result = for_process(plan, request)
+        if request.options.require_gpu:
+            result = gpu_gate.checked(result, request)
         report = result.report
         try:
             diagnosis = _describe(context, report)
@@ -56,15 +55,15 @@ def diagnose(settings: Settings) -> Diagnosis:
             crash = wording.crashed("the CUDA versions", error)
             diagnosis = Diagnosis(report.replace(findings=(*report.findings, crash)))
         described.append(replace(diagnosis, needs_warning=result.needs_warning))
-        return receipt
+        return plan
 
-    receipt = check.with_driver(settings, examine)
-    return described[0] if described else Diagnosis(receipt.report)
+    plan = runs.with_driver(request, examine)
+    return described[0] if described else Diagnosis(plan.report)
 
 
 def _describe(context: Context, report: Report) -> Diagnosis:
     machine = context.machine
-    found = toolkits.find_toolkits(context.runner, machine.python, context.settings.no_system)
+    found = toolkits.find_toolkits(context.runner, machine.python, context.options.no_system)
     review = ptxas.review(context)
     return Diagnosis(
         report.replace(findings=(*report.findings, *review.advisories, *nvcc.review(context))),
@@ -81,7 +80,7 @@ def _describe(context: Context, report: Report) -> Diagnosis:
 
 def _driver_text(machine: Machine) -> str | None:
     driver = machine.target_driver or machine.driver.cuda
-    own = keys.kernel_driver() if driver == machine.driver.cuda else None
+    own = hardware.kernel_driver() if driver == machine.driver.cuda else None
     if not driver:
         return None
     return f"CUDA {dotted(driver)} ({own})" if own else f"CUDA {dotted(driver)}"

@@ -9,19 +9,20 @@ from tcprov.checks import cxx_compiler, ptxas
 from tcprov.detect import gpus
 from tcprov.detect.facts import Driver
 from tcprov.detect.packages import find_machine
+from tcprov.interpreters import package_folders
+from tcprov.model import Request
 from tcprov.process.children import Runner
-from tcprov.settings import Settings, package_folders
 from tcprov.smoke import cuda_utils
 from tcprov.system import native
 
 
-def take(settings: Settings, runner: Runner) -> None:
-    folders = package_folders(settings.path)
-    if not settings.quick or len(folders) < 2 or not native.has_gpu_device():
+def take(request: Request, runner: Runner) -> None:
+    folders = package_folders(request.path)
+    if not request.allows_quick_test or len(folders) < 2 or not native.has_gpu_device():
         return
     ahead = runner.ahead()
     gpus.start_asking(ahead, gpus.SONAME)
-    ptxas.start_quick_tests(ahead, settings, f"{folders['torch']}/torch")
+    ptxas.start_quick_tests(ahead, request, f"{folders['torch']}/torch")
     cuda_utils.start(ahead, {}, with_driver=True)
     # With no GPU named, this survey imports nothing, and so answers well before the driver.
     torch = find_machine(runner, Driver(), (), ()).torch

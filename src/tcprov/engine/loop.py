@@ -10,24 +10,26 @@ from tcprov.detect.facts import FIRST_VARIABLE, Driver
 from tcprov.detect.packages import DetectionTimedOut, find_machine
 from tcprov.download.downloader import Downloader
 from tcprov.download.store import Store
+from tcprov.model import Request
 from tcprov.process.children import ProcessAborted, Runner
-from tcprov.settings import Settings
 from tcprov.smoke.cuda_utils import CudaUtilsBuilds
 from tcprov.smoke.torch_runs import TorchBuildProbe
 
 from .parts_list import Parts
 
 
-def first_context(settings: Settings, runner: Runner, driver: Driver) -> Context:
-    known = manifest.load(settings.manifest_path)
+def first_context(request: Request, runner: Runner, driver: Driver) -> Context:
+    known = manifest.load(request.options.manifest_path)
     torch_build = TorchBuildProbe(runner, {})
-    if not settings.quick:
+    if not request.allows_quick_test:
         torch_build.start()
     variables = {FIRST_VARIABLE, *(rules.second.variable for rules in known.triton if rules.second)}
-    machine = find_machine(runner, driver, gpus.to_serve(driver, settings.arch), sorted(variables))
-    downloader = Downloader(settings, Store.of(settings), machine.python.prefix)
+    machine = find_machine(
+        runner, driver, gpus.to_serve(driver, request.options.arch), sorted(variables)
+    )
+    downloader = Downloader(request, Store.of(request), machine.python.prefix)
     return Context(
-        settings, known, runner, downloader, machine, torch_build, CudaUtilsBuilds(runner)
+        request, known, runner, downloader, machine, torch_build, CudaUtilsBuilds(runner)
     )
 
 

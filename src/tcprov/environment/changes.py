@@ -1,169 +1,159 @@
-"""A receipt, fitted to this process: its folders, the carrier, and the undoing of old variables."""
+"""Fit a plan to one process: add its folders, the guard's config and the record for undoing."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
+from dataclasses import replace
 
-from tcprov import activation, capabilities, quickjson, undo_record
+from tcprov import activation, capabilities, undo_record
+from tcprov.activation import driver
+from tcprov.activation.protocol import Fault, GuardConfig
 from tcprov.cache import location
 from tcprov.capabilities import BrokenCapability
-from tcprov.environment import program_folders
-from tcprov.frozen import Frozen, FrozenDict
-from tcprov.report import Finding, Report, as_planned, error, info
-from tcprov.settings import own_interpreter
+from tcprov.interpreters import own_interpreter
+from tcprov.model import Options, Plan, Request
+from tcprov.options import CHOICES_VARIABLE
+from tcprov.report import Finding, FrozenDict, error, for_report, info
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from tcprov.activation import GuardConfig
-    from tcprov.cache.plans import Receipt
-    from tcprov.settings import Settings
+from . import program_folders
 
-_TOOLS = f"/{location.LAYOUT}/tools/"
-_RECALLED = info(
+_TOOLS_FOLDER = f"/{location.LAYOUT}/tools/"
+_HANDLED_BY_GUARD = ("dynamo", "triton", "inductor-gpu", "inductor-cpu", "own-target")
+_FROM_CACHE = info(
     "recalled",
     "This result is recalled from an earlier check.",
     "`tcprov ensure --refresh` checks again.",
 )
 
 
-class Result(Frozen):
-    report: Report
-    losses: tuple[BrokenCapability, ...] = ()
-    guard_config: GuardConfig | None = None  # for the guard; None where there is nothing to guard
-    is_new: bool = True
-    is_quick: bool = False
-    lacks_required_gpu: bool = False
+def for_process(plan: Plan, request: Request) -> Plan:
+    """Return the plan with a guard config, and with every change to os.environ in `report.env`."""
+    if plan.is_cached and not plan.report.works:
+        plan = _with_findings(plan, _FROM_CACHE)
+    plan = _with_usable_folders(plan, request)
+    plan = _with_driver_that_can_load(plan, request)
+    config = _guard_config(plan, request)
+    wanted = dict(plan.report.env)
 
-    def is_refused_by(self, settings: Settings) -> bool:
-        return self.lacks_required_gpu or (settings.strict and not self.passes_strict)
+    may_fall_back = bool(config["faults"]) or plan.report.status == "unchecked"
+    needs_guard = wanted or (may_fall_back and request.options.fallback != "none")
+    if needs_guard and "torch" in plan.packages:
+        wanted[activation.GUARD_VARIABLE] = undo_record.compact_json(config)
+    if any(name in wanted for name in activation.SHIM_VARIABLES):
+        wanted.update(_shim_variables(request.environ))
+    wanted.update(_exported_choices(request.options, activation.GUARD_VARIABLE in wanted))
 
-    @property
-    def passes_strict(self) -> bool:
-        falls_short = capabilities.is_broken(self.losses, "right-results", "extensions")
-        return self.report.works and not falls_short
-
-    @property
-    def needs_warning(self) -> bool:
-        is_risky = capabilities.is_broken(self.losses, "right-results")
-        return is_risky or self.report.status in ("fallback", "unusable")
+    env = FrozenDict(undo_record.changes_for(os.environ, wanted))
+    return replace(plan, report=plan.report.replace(env=env), guard_config=config)
 
 
-def fit_to_process(receipt: Receipt, settings: Settings, is_new: bool) -> Result:
-    report, losses = receipt.report, receipt.losses
-    moved, folder_findings = program_folders.repair(receipt.folders, settings)
-    wanted = {**report.env, **moved}
-    findings = [*report.findings, *folder_findings]
+def only_choices(options: Options) -> Mapping[str, str | None]:
+    """Return the changes that export the choices, and leave every earlier repair in place."""
+    choices = _exported_choices(options, has_guard=False)
+    kept = {name: os.environ.get(name) for name in undo_record.former_values(os.environ)}
+    return FrozenDict(undo_record.changes_for(os.environ, {**kept, **choices}) if choices else {})
+
+
+def _with_findings(plan: Plan, *findings: Finding) -> Plan:
+    return replace(plan, report=plan.report.replace(findings=(*plan.report.findings, *findings)))
+
+
+def _with_usable_folders(plan: Plan, request: Request) -> Plan:
+    """Move the cache and temporary folders that this process cannot use, and update the status."""
+    moved, findings = program_folders.repair(plan.folders, request)
+    plan = _with_findings(plan, *for_report(findings, request.dry_run))
+    report, broken = plan.report.replace(env={**plan.report.env, **moved}), plan.broken
     if report.works:
-        for finding in folder_findings:
+        for finding in findings:
             if finding.severity == "error":
-                losses += (
-                    BrokenCapability("triton", finding),
-                    BrokenCapability("inductor-cpu", finding),
-                )
+                broken += (BrokenCapability("triton", finding),)
+                broken += (BrokenCapability("inductor-cpu", finding),)
         status = capabilities.status(
-            losses,
-            serves_gpu=receipt.serves_gpu,
+            broken,
+            serves_gpu=plan.serves_gpu,
             has_torch=bool(report.backend),
             is_checked=True,
-            changes=bool(wanted),
+            changes=bool(report.env),
         )
-        report = report.replace(status=status)
-        if status == "fallback":
-            report = report.replace(backend="aot_eager")
-    elif not is_new:
-        findings.append(_RECALLED)
-    too_late = _driver_comes_too_late(wanted.get("LD_LIBRARY_PATH"), settings.loaded_libcuda)
-    if too_late:
-        findings.append(too_late)
-        losses += (BrokenCapability("eager", too_late),)
-        report = report.replace(status="unusable")
-    if settings.dry_run:
-        findings = list(map(as_planned, findings))
+        backend = "aot_eager" if status == "fallback" else report.backend
+        report = report.replace(status=status, backend=backend)
+    return replace(plan, report=report, broken=broken)
 
-    guard_config = _guard_config(receipt, report, losses, wanted, settings)
-    can_help = (
-        bool(guard_config["faults"] or report.status == "unchecked") and settings.fallback != "none"
+
+def _with_driver_that_can_load(plan: Plan, request: Request) -> Plan:
+    """Mark the plan as unusable if it needs another libcuda than the program has loaded."""
+    folder, loaded = (
+        driver.wanted_folder(plan.report.env.get("LD_LIBRARY_PATH")),
+        request.loaded_libcuda,
     )
-    if "torch" in receipt.packages and (wanted or can_help):
-        wanted[activation.GUARD_VARIABLE] = quickjson.dumps(guard_config)
-    if any(name in wanted for name in activation.SHIM_VARIABLES):
-        wanted.update(_shim_variables(settings))
-    if settings.choices:
-        from tcprov.options.choices import handed_on
+    if not folder or not loaded:
+        return plan
+    if os.path.realpath(f"{folder}/libcuda.so.1") == os.path.realpath(loaded):
+        return plan
+    too_late = error(
+        "driver-too-late",
+        f"This process has already loaded {loaded}, as `import torch` does, and cannot change it.",
+        "call tcprov.activate() before `import torch`, or start with `tcprov run -- ...`. "
+        "With the hook, start the program again.",
+    )
+    broken = (*plan.broken, BrokenCapability("eager", too_late))
+    plan = replace(plan, report=plan.report.replace(status="unusable"), broken=broken)
+    return _with_findings(plan, too_late)
 
-        wanted.update(handed_on(settings.choices, activation.GUARD_VARIABLE in wanted))
-    env = FrozenDict(undo_record.changes_for(os.environ, wanted))
-    report = report.replace(env=env, findings=tuple(findings))
-    return Result(report, losses, guard_config, is_new, receipt.is_quick)
 
-
-def _guard_config(
-    receipt: Receipt,
-    report: Report,
-    losses: tuple[BrokenCapability, ...],
-    wanted: dict[str, str | None],
-    settings: Settings,
-) -> GuardConfig:
-    faults: list[activation.Fault] = [
+def _guard_config(plan: Plan, request: Request) -> GuardConfig:
+    report = plan.report
+    faults: list[Fault] = [
         {
-            "ability": loss.ability,
-            "message": loss.finding.message,
-            "hint": loss.finding.hint,
-            "is_fatal": loss.is_fatal,
-            "evidence": loss.evidence,
-            "can_be_fetched": loss.can_be_fetched,
-            "is_doubtful": loss.is_doubtful,
+            "ability": fault.capability,
+            "code": fault.finding.code,
+            "message": fault.finding.message,
+            "hint": fault.finding.hint,
+            "is_fatal": fault.is_fatal,
+            "evidence": fault.evidence,
+            "can_be_fetched": fault.can_be_fetched,
+            "is_doubtful": fault.is_doubtful,
             "is_told": not report.works,
         }
-        for loss in losses
-        if loss.ability in ("dynamo", "triton", "inductor-gpu", "inductor-cpu", "own-target")
+        for fault in plan.broken
+        if fault.capability in _HANDLED_BY_GUARD
     ]
-    fallback = "none" if settings.strict else settings.fallback
+    fallback = "none" if request.options.strict else request.options.fallback
     has_tested_backend = report.status == "fallback" and fallback != "none"
     where = None
     if faults:
-        environ = undo_record.overlay(settings.environ, wanted)
-        where = activation.host_fingerprint(receipt.packages.get("triton"), environ)
+        environ = undo_record.overlay(request.environ, report.env)
+        where = activation.host_fingerprint(plan.packages.get("triton"), environ)
     return {
         "format": activation.GUARD_FORMAT,
         "fallback": fallback,
         "backend": str(report.backend) if has_tested_backend else fallback,
         "faults": faults,
         "tools": [
-            path
-            for _, path, state in receipt.stamps
-            if state and _TOOLS in path.replace(os.sep, "/")
+            file.path
+            for file in plan.files
+            if file.state and _TOOLS_FOLDER in file.path.replace(os.sep, "/")
         ],
         # Where a GPU has two entries, Inductor uses the first.
         "ptxas": list({use.arch: use.path for use in reversed(report.ptxas)}.values()),
-        "torch": receipt.packages.get("torch"),
+        "torch": plan.packages.get("torch"),
         "where": where,
-        "expires": receipt.expires,
+        "expires": plan.expires,
         "python": own_interpreter(),
-        "is_quick": receipt.is_quick,
+        "is_quick": plan.is_quick,
     }
 
 
-def _driver_comes_too_late(search_path: str | None, loaded: str | None) -> Finding | None:
-    if not search_path or not loaded:
-        return None
-    from tcprov.activation import driver
-
-    folder = driver.wanted_folder(search_path)
-    if not folder or os.path.realpath(f"{folder}/libcuda.so.1") == os.path.realpath(loaded):
-        return None
-    return error(
-        "driver-too-late",
-        f"This process has already loaded {loaded}, as `import torch` does, and cannot change it.",
-        "call tcprov.activate() before `import torch`, or start with `tcprov run -- ...`. "
-        "With the hook, start the program again.",
-    )
+def _shim_variables(environ: Mapping[str, str]) -> dict[str, str]:
+    return {
+        name: undo_record.prepended(environ, name, activation.SHIM_FOLDER)
+        for name in undo_record.PYTHON_PATHS
+        if name == "PYTHONPATH" or name in environ
+    }
 
 
-def _shim_variables(settings: Settings) -> dict[str, str]:
-    variables = {}
-    for name in ("PYTHONPATH", "TORCH_CUSTOM_PYTHONPATH"):
-        if name == "PYTHONPATH" or name in settings.environ:
-            folder = activation.SHIM_FOLDER
-            variables[name] = undo_record.prepended(settings.environ, name, folder)
-    return variables
+def _exported_choices(options: Options, has_guard: bool) -> dict[str, str]:
+    """The guard of a child process needs the choices too, in order to check again."""
+    is_needed = options.choices and (options.exports_choices or has_guard)
+    return {CHOICES_VARIABLE: undo_record.compact_json(options.choices)} if is_needed else {}

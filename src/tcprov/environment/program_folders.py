@@ -8,19 +8,14 @@ from __future__ import annotations
 
 import os
 import zlib
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from tcprov import system
-from tcprov.cache import keys, location
-from tcprov.frozen import Frozen
+from tcprov.cache import location, signatures
+from tcprov.model import FolderNeeds, Request
 from tcprov.report import Finding, error, fixed
 from tcprov.system import native
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Collection, Iterator, Mapping, Sequence
-    from typing import Any
-
-    from tcprov.settings import Settings
 
 TEMPORARY = "TMPDIR"
 TRITON = "TRITON_CACHE_DIR"
@@ -33,18 +28,6 @@ _TITLES = {
     INDUCTOR: "Inductor's cache folder",
     DRIVER_JIT: "The driver's JIT cache folder",
 }
-
-
-class FolderNeeds(Frozen):
-    used: Collection[str] = ()  # the variables whose folders this machine will write to
-    split: Collection[str] = ()  # those whose cache keys ignore ptxas: they get a subfolder
-    subfolder: str = ""
-    refusing: Collection[str] = ()  # folders that looked usable but refused a real write
-    user_name: bool = False
-    ignores_triton_home: bool = False  # Triton before 3.2
-    damaged: Collection[Sequence[Any]] = ()  # (path, stamp) of each damaged file in a cache
-    only_plain: bool = False  # Triton cannot read any other path from a variable
-    longest: int | None = None  # of a folder whose files must stay within the limit on paths
 
 
 def _user_name(environ: Mapping[str, str]) -> str | None:
@@ -80,7 +63,7 @@ def also_using(needs: FolderNeeds, variable: str, environ: Mapping[str, str]) ->
     folder, refusing = folder_of(variable, environ, needs), list(needs.refusing)
     if folder and system.refuses_writes(folder):
         refusing.append(folder)
-    return needs.replace(used=[*needs.used, variable], refusing=refusing)
+    return replace(needs, used=[*needs.used, variable], refusing=refusing)
 
 
 def _fault(variable: str, folder: str | None, needs: FolderNeeds) -> str | None:
@@ -105,22 +88,22 @@ def _is_misread(variable: str, folder: str, environ: Mapping[str, str]) -> bool:
     return reaches_triton.get(variable, False) and not native.is_plain(folder)
 
 
-def _destinations(variable: str, settings: Settings) -> Iterator[str]:
-    cache = list(location.cache_roots(settings))[-1:]
-    spare = [os.path.join(f, location.LAYOUT) for f in location.spare_folders(settings.environ)]
+def _destinations(variable: str, request: Request) -> Iterator[str]:
+    cache = list(location.cache_roots(request))[-1:]
+    spare = [os.path.join(f, location.LAYOUT) for f in location.spare_folders(request.environ)]
     # Temporary files belong on this node; kernels are worth keeping.
     roots = spare + cache if variable == TEMPORARY else cache + spare
     parents = [os.path.join(root, "work", str(native.user_id())) for root in roots]
-    for parent in [*native.short_folders(settings.environ), *parents]:
+    for parent in [*native.short_folders(request.environ), *parents]:
         folder = os.path.join(parent, variable.split("_")[0].lower())
         if not system.folder_fault(folder) and not system.refuses_writes(folder):
             yield folder
 
 
-def usable_place(variable: str, settings: Settings) -> str | None:
+def usable_place(variable: str, request: Request) -> str | None:
     """A folder of tcprov's for this variable, with a plain path if there is one."""
-    places = sorted(_destinations(variable, settings), key=native.is_plain, reverse=True)
-    if places and not settings.dry_run:
+    places = sorted(_destinations(variable, request), key=native.is_plain, reverse=True)
+    if places and not request.dry_run:
         system.make_folder(os.path.dirname(os.path.dirname(places[0])))
         system.make_folder(os.path.dirname(places[0]), 0o700)
         system.make_folder(places[0])
@@ -128,31 +111,29 @@ def usable_place(variable: str, settings: Settings) -> str | None:
 
 
 def _damage_in(folder: str, needs: FolderNeeds) -> tuple[str, int] | None:
-    for path, stamp in needs.damaged:
+    for path, signature in needs.damaged:
         is_inside = path.startswith(folder + os.sep)
         is_in_subfolder = path.startswith(os.path.join(folder, SUBFOLDER_PREFIX))
-        if is_inside and not is_in_subfolder and keys.is_current("file", path, stamp):
-            return path, stamp[-1]
+        if is_inside and not is_in_subfolder and signatures.is_current("file", path, signature):
+            return path, signature[-1]
     return None
 
 
-def repair(needs: FolderNeeds, settings: Settings) -> tuple[dict[str, str], list[Finding]]:
+def repair(needs: FolderNeeds, request: Request) -> tuple[dict[str, str], list[Finding]]:
     env: dict[str, str] = {}
     findings = []
-    if needs.user_name and not _user_name(settings.environ):
+    if needs.user_name and not _user_name(request.environ):
         env["LOGNAME"] = f"uid{native.user_id()}"
         problem, remedy = f"{_TITLES[INDUCTOR]} needs a user name.", f"LOGNAME={env['LOGNAME']}"
         findings.append(fixed("folder-unusable", problem, remedy))
     for variable in needs.used:
-        folder = folder_of(
-            variable, {**settings.environ, **env} if env else settings.environ, needs
-        )
+        folder = folder_of(variable, {**request.environ, **env} if env else request.environ, needs)
         fault = _fault(variable, folder, needs)
-        if needs.only_plain and not fault and _is_misread(variable, str(folder), settings.environ):
+        if needs.only_plain and not fault and _is_misread(variable, str(folder), request.environ):
             fault = f"({folder}) has a letter outside ASCII, which Triton cannot read"
         if fault:
             problem = f"{_TITLES[variable]} {fault}."
-            folder = usable_place(variable, settings)
+            folder = usable_place(variable, request)
             if folder:
                 env[variable] = folder
                 remedy = f"{variable}={folder}"
@@ -160,7 +141,7 @@ def repair(needs: FolderNeeds, settings: Settings) -> tuple[dict[str, str], list
             else:
                 hint = f"set {variable} to a folder where you can write and run programs."
                 findings.append(error("folder-unusable", problem, hint))
-        elif folder and variable in (TRITON, INDUCTOR) and settings.environ.get(variable) == "":
+        elif folder and variable in (TRITON, INDUCTOR) and request.environ.get(variable) == "":
             env[variable] = folder
             findings.append(fixed("folder-unusable", f"{variable} is set, but is empty.", folder))
         if folder and variable in needs.split:

@@ -15,8 +15,8 @@ from contextlib import contextmanager, suppress
 from tcprov import system
 from tcprov.activation import host_name
 from tcprov.cache import location
+from tcprov.model import Request
 from tcprov.report import error
-from tcprov.settings import Settings
 from tcprov.system import native
 
 from .children import Runner
@@ -42,8 +42,8 @@ class NoScratch(Exception):
     )
 
 
-def _parents(settings: Settings) -> list[str]:
-    return [*system.spare_places(settings.environ), *list(location.cache_roots(settings))[-1:]]
+def _parents(request: Request) -> list[str]:
+    return [*system.spare_places(request.environ), *list(location.cache_roots(request))[-1:]]
 
 
 def _prefix() -> str:
@@ -52,9 +52,9 @@ def _prefix() -> str:
     return f"{_PREFIX}{zlib.crc32(ascii(identity).encode()):08x}-"
 
 
-def remove_abandoned(settings: Settings) -> None:
+def remove_abandoned(request: Request) -> None:
     """Those of runs that were killed."""
-    for parent in _parents(settings):
+    for parent in _parents(request):
         for path in glob.glob(f"{glob.escape(parent)}/{_PREFIX}*"):
             owner = re.match(rf"{_prefix()}(\d+)-", os.path.basename(path))
             with suppress(OSError):
@@ -64,8 +64,8 @@ def remove_abandoned(settings: Settings) -> None:
                     shutil.rmtree(path)
 
 
-def _scratch_parent(settings: Settings) -> str:
-    places = _parents(settings)
+def _scratch_parent(request: Request) -> str:
+    places = _parents(request)
 
     def unfitness(place: str) -> tuple[bool, bool]:
         is_cramped = native.free_bytes(system.nearest_existing(place)) < _SCRATCH_BYTES
@@ -81,8 +81,8 @@ def _scratch_parent(settings: Settings) -> str:
     raise NoScratch
 
 
-def _probe_environment(settings: Settings) -> dict[str, str]:
-    environ = {k: v for k, v in settings.environ.items() if k not in _HIDDEN_FROM_PROBES}
+def _probe_environment(request: Request) -> dict[str, str]:
+    environ = {k: v for k, v in request.environ.items() if k not in _HIDDEN_FROM_PROBES}
     if "PYTHONPATH" in environ:
         # Children run elsewhere, and must not import from the caller's working directory.
         entries = environ["PYTHONPATH"].split(os.pathsep)
@@ -92,14 +92,19 @@ def _probe_environment(settings: Settings) -> dict[str, str]:
 
 
 @contextmanager
-def runner_for(settings: Settings) -> Iterator[Runner]:
-    parent = _scratch_parent(settings)
+def runner_for(request: Request) -> Iterator[Runner]:
+    parent = _scratch_parent(request)
     prefix = f"{_prefix()}{os.getpid()}-"
     with tempfile.TemporaryDirectory("", prefix, parent, ignore_cleanup_errors=True) as scratch:
-        path = tuple(system.absolute(settings.path)) if settings.path else None
-        environ = _probe_environment(settings)
+        path = tuple(system.absolute(request.path)) if request.path else None
+        environ = _probe_environment(request)
         runner = Runner(
-            settings.interpreter, environ, scratch, settings.timeout, path, settings.program_folder
+            request.interpreter,
+            environ,
+            scratch,
+            request.options.timeout,
+            path,
+            request.program_folder,
         )
         try:
             yield runner

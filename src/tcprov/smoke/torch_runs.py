@@ -9,9 +9,9 @@ from typing import Literal
 
 from tcprov.detect.facts import Gpu, Machine
 from tcprov.log import announce
-from tcprov.manifest import Version
 from tcprov.process.children import Child, Runner
 from tcprov.report import Backend
+from tcprov.versions import Version
 
 from .failure import Failure, first_failure, wrong_values
 

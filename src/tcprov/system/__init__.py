@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import stat
 import sys
+from collections.abc import Iterable, Mapping
+
+from .interface import System
 
 if sys.platform == "win32":
     from . import windows as _module
 else:
     from . import linux as _module
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable, Mapping
-
-    from .interface import System
 
 native: System = _module
 
@@ -55,6 +54,15 @@ def nearest_existing(path: str) -> str:
     while not os.path.lexists(path) and path != os.path.dirname(path):
         path = os.path.dirname(path)
     return path
+
+
+def read_text(path: str | os.PathLike[str]) -> str:
+    """Return the file's text, or "" if it cannot be read."""
+    try:
+        with open(path, encoding="utf-8", errors="replace") as file:
+            return file.read()
+    except OSError:
+        return ""
 
 
 def is_readable_folder(path: str) -> bool:
@@ -100,7 +108,5 @@ def make_folder(path: str, mode: int = 0o755) -> None:
 
 def make_private(path: str) -> None:
     """For a cache that the user did not name. A failure shows when the cache is written."""
-    try:
+    with contextlib.suppress(OSError):
         make_folder(path, 0o700)
-    except OSError:
-        pass

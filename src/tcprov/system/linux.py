@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import mmap
 import os
+import shlex
+import signal
 import stat
+import subprocess
 import sys
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from subprocess import Popen
+from typing import Any, NoReturn
 
 assert sys.platform != "win32"
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping, Sequence
-    from subprocess import Popen
-    from typing import Any, NoReturn
+import fcntl  # noqa: E402
+import pwd  # noqa: E402
 
 NAME = "Linux"
 EXE = ""
@@ -73,7 +78,6 @@ def user_tag(environ: Mapping[str, str]) -> str:
 
 
 def account_name() -> str | None:
-    import pwd
 
     try:
         return pwd.getpwuid(os.getuid()).pw_name
@@ -86,16 +90,14 @@ def home(environ: Mapping[str, str]) -> str:
 
 
 def user_cache(environ: Mapping[str, str]) -> str | None:
-    """platformdirs' answer, which a warm call cannot afford to import."""
-    if sys.platform != "linux":
-        import platformdirs
+    """Return the user's cache folder for tcprov, unless it lies in a home that does not exist."""
+    import platformdirs  # it is slow to import, and TCPROV_CACHE_DIR makes it needless
 
-        return platformdirs.user_cache_dir("tcprov", appauthor=False)
-    base = environ.get("XDG_CACHE_HOME", "").strip()
-    if os.path.isabs(base):
-        return os.path.join(base, "tcprov")
-    folder = home(environ)
-    return f"{folder}/.cache/tcprov" if os.path.isabs(folder) and os.path.isdir(folder) else None
+    has_home = os.path.isabs(home(environ)) and os.path.isdir(home(environ))
+    if not has_home and not os.path.isabs(environ.get("XDG_CACHE_HOME", "").strip()):
+        return None
+    folder = platformdirs.user_cache_dir("tcprov")
+    return folder if os.path.isabs(folder) else None
 
 
 def short_folders(environ: Mapping[str, str]) -> list[str]:
@@ -135,8 +137,6 @@ def free_bytes(folder: str) -> float:
 
 
 def refuses_writes(folder: str) -> bool:
-    import mmap
-    import tempfile
 
     try:
         with tempfile.TemporaryFile(dir=folder) as file:
@@ -160,8 +160,6 @@ def is_plain(path: str) -> bool:
 
 
 def has_file_locks(folder: str) -> bool:
-    import fcntl
-    import tempfile
 
     with tempfile.TemporaryFile(dir=folder) as file:
         try:
@@ -184,8 +182,6 @@ def script_command(script: str) -> list[str]:
 
 
 def start_child(argv: Sequence[str], **options: Any) -> tuple[Popen[bytes], Callable[[], None]]:
-    import signal
-    import subprocess
 
     process = subprocess.Popen(argv, start_new_session=True, **options)
     return process, lambda: os.killpg(process.pid, signal.SIGKILL)
@@ -193,14 +189,12 @@ def start_child(argv: Sequence[str], **options: Any) -> tuple[Popen[bytes], Call
 
 def was_killed_from_outside(code: int) -> bool:
     """As by the kernel, when memory runs out. A crash is not that."""
-    import signal
 
     names = ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP", "SIGXCPU", "SIGXFSZ")
     return -code in (getattr(signal, name) for name in names)
 
 
 def become(command: Sequence[str], environ: Mapping[str, str]) -> NoReturn:
-    import signal
 
     # Python ignores these two, and the command would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
@@ -213,7 +207,6 @@ def default_shell(environ: Mapping[str, str]) -> str:
 
 
 def quoted(word: str) -> str:
-    import shlex
 
     return shlex.quote(word)
 

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import os
+import shutil
+import signal
+import subprocess
 import sys
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from subprocess import Popen
+from typing import Any, NoReturn
 
 assert sys.platform == "win32"
 
 import winreg  # noqa: E402
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping, Sequence
-    from subprocess import Popen
-    from typing import Any, NoReturn
 
 NAME = "Windows"
 EXE = ".exe"
@@ -74,7 +75,6 @@ def user_id() -> int:
 
 def user_tag(environ: Mapping[str, str]) -> str:
     """From a folder that other users cannot see, so that none can make tcprov's beforehand."""
-    import zlib
 
     private = environ.get("LOCALAPPDATA", "")
     identity = (private, os.stat(private).st_ino if os.path.isdir(private) else None)
@@ -122,7 +122,6 @@ def folder_fault(folder: str) -> str | None:
 
 
 def free_bytes(folder: str) -> float:
-    import shutil
 
     return shutil.disk_usage(folder).free
 
@@ -168,7 +167,6 @@ def script_command(script: str) -> list[str]:
 
 
 def start_child(argv: Sequence[str], **options: Any) -> tuple[Popen[bytes], Callable[[], None]]:
-    import subprocess
 
     from .windows_job import Job
 
@@ -190,9 +188,6 @@ def was_killed_from_outside(code: int) -> bool:
 
 def become(command: Sequence[str], environ: Mapping[str, str]) -> NoReturn:
     """There is no exec. The command gets Ctrl-C itself, and its exit code is passed on."""
-    import shutil
-    import signal
-    import subprocess
 
     program = shutil.which(command[0], path=environ.get("PATH")) or command[0]
     process = subprocess.Popen([program, *command[1:]], env=environ)

@@ -6,7 +6,7 @@ import ctypes
 import struct
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 assert sys.platform == "win32"
 
@@ -29,10 +29,8 @@ class Job:
 
     def close(self) -> None:
         """Once, from whichever thread comes first."""
-        try:
+        with suppress(IndexError):
             _kernel.CloseHandle(self._open.pop())
-        except IndexError:
-            pass
 
     @staticmethod
     @contextmanager

@@ -13,8 +13,8 @@ from tcprov.checks.context import CheckResult, Context, broken_by, depending_on
 from tcprov.detect import compilers, toolkits
 from tcprov.detect.facts import Toolkit
 from tcprov.download.errors import DownloadError
-from tcprov.options.parsing import dotted
 from tcprov.report import OptionError, error, fixed
+from tcprov.versions import dotted
 
 from . import complete, hosts, layout, needs, smoke_test
 from .needs import Needs
@@ -35,14 +35,14 @@ class _Tested(NamedTuple):
 
 
 def check(context: Context) -> CheckResult:
-    if not context.settings.nvcc:
+    if not context.options.nvcc:
         return CheckResult()
     wanted = needs.find(context)
     result = _provide(context, wanted)
-    if "CUDA_HOME" in result.env or not result.losses:
+    if "CUDA_HOME" in result.env or not result.broken:
         result += complete.ninja(context.after(result), wanted)
-    if context.settings.arch and "TORCH_CUDA_ARCH_LIST" not in context.env and not result.losses:
-        archs = (f"{gpu // 10}.{gpu % 10}" for gpu in context.settings.arch)
+    if context.options.arch and "TORCH_CUDA_ARCH_LIST" not in context.env and not result.broken:
+        archs = (f"{gpu // 10}.{gpu % 10}" for gpu in context.options.arch)
         result += CheckResult(env={"TORCH_CUDA_ARCH_LIST": ";".join(archs)})
     return result
 
@@ -80,7 +80,7 @@ def _candidates(context: Context, wanted: Needs, faults: list[str]) -> Iterator[
     here = [
         toolkit
         for toolkit in toolkits.find_toolkits(
-            context.runner, machine.python, context.settings.no_system
+            context.runner, machine.python, context.options.no_system
         )
         if wanted.is_of_its_major(toolkit.version)
         and not needs.unknown_gpus(context, toolkit.version)

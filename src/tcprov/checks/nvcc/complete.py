@@ -14,8 +14,8 @@ from tcprov.download.errors import DownloadError
 from tcprov.download.recipe import Recipe
 from tcprov.download.store import short_hash
 from tcprov.manifest import Tool
-from tcprov.options.parsing import dotted
 from tcprov.report import Finding, OptionError, fixed, warning
+from tcprov.versions import dotted
 
 from . import layout, recipes
 from .layout import DISASSEMBLERS, PIECES, Contents

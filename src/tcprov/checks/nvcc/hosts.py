@@ -28,7 +28,7 @@ def _builds(context: Context, command: list[str]) -> bool:
 
 def candidates(context: Context) -> Iterator[str]:
     """The download comes last, and only when all the others have been asked for."""
-    python, no_system = context.machine.python, context.settings.no_system
+    python, no_system = context.machine.python, context.options.no_system
     folders = compilers.search_folders(python, context.env, no_system)
     on_machine = compilers.candidates(folders, compilers.CXX_PATTERNS)
     yield from (compiler for compiler in on_machine if _builds(context, [compiler]))

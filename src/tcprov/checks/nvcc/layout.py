@@ -14,8 +14,7 @@ from tcprov.detect import compilers, toolkits
 from tcprov.detect.facts import Toolkit
 from tcprov.download.errors import DownloadError
 from tcprov.download.store import short_hash
-from tcprov.manifest import Version
-from tcprov.options.parsing import dotted
+from tcprov.versions import Version, dotted
 
 PIECES = {
     "cuobjdump": "cuobjdump and nvdisasm",
@@ -97,7 +96,7 @@ def library_roots(context: Context, major: int) -> list[str]:
             roots += [root] if name == f"cu{major}" else []
         elif major < 13 or not _WHEELS_BEFORE_13.fullmatch(name):
             roots.append(root)
-    others = [] if context.settings.no_system else toolkits.system_folders(context.settings.environ)
+    others = [] if context.options.no_system else toolkits.system_folders(context.request.environ)
     for root in dict.fromkeys([python.prefix, *(os.path.dirname(path) for path, _ in others)]):
         if find([root], "lib", f"libcublas.so.{major}"):
             roots.append(root)

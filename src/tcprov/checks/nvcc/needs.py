@@ -6,9 +6,9 @@ import os
 from dataclasses import dataclass
 
 from tcprov.checks.context import Context
-from tcprov.manifest import Tool, Version
-from tcprov.options.parsing import dotted
+from tcprov.manifest import Tool
 from tcprov.report import OptionError
+from tcprov.versions import Version, dotted
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Needs:
 def find(context: Context) -> Needs:
     machine = context.machine
     torchs = machine.torch.cuda if machine.torch else None
-    cuda = torchs or (machine.target_driver or context.settings.driver_cuda or ())[:2]
+    cuda = torchs or (machine.target_driver or context.options.driver_cuda or ())[:2]
     installed = (
         library
         for library in LIBRARIES

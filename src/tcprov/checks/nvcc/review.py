@@ -7,8 +7,8 @@ import os
 from tcprov.checks.context import Context
 from tcprov.detect import compilers, toolkits
 from tcprov.detect.facts import Toolkit
-from tcprov.options.parsing import dotted
 from tcprov.report import Finding, info, warning
+from tcprov.versions import dotted
 
 from . import layout, smoke_test
 from .needs import Library, Needs, find, unknown_gpus
@@ -27,7 +27,7 @@ def review(context: Context) -> list[Finding]:
     needs = find(context)
     if not needs.libraries:
         return []
-    home = toolkits.chosen_home(context.settings.environ)
+    home = toolkits.chosen_home(context.request.environ)
     answer = context.runner.run(f"{home}/bin/nvcc", "--version", limit=toolkits.ANSWER_SECONDS)
     toolkit = Toolkit(home, toolkits.reported_version(answer.output), "toolkit")
     shared = _fault(context, needs, toolkit)
@@ -44,7 +44,7 @@ def review(context: Context) -> list[Finding]:
 
 
 def _fault(context: Context, needs: Needs, toolkit: Toolkit) -> str | None:
-    environ, nvcc = context.settings.environ, f"nvcc {dotted(toolkit.version)} in {toolkit.home}"
+    environ, nvcc = context.request.environ, f"nvcc {dotted(toolkit.version)} in {toolkit.home}"
     if not toolkit.version:
         return f"it finds none (it looks in {toolkit.home})"
     if not needs.is_of_its_major(toolkit.version):
@@ -55,7 +55,7 @@ def _fault(context: Context, needs: Needs, toolkit: Toolkit) -> str | None:
         return f"{nvcc} lacks the headers of its own release"
     if not compilers.on_path((environ.get("CXX", "").split() or ["c++"])[0], environ):
         return "there is no C++ compiler"
-    if context.settings.smoke:
+    if context.request.runs_kernels:
         return smoke_test.attempt(context, toolkit.home, toolkit.version, environ.get("CC")).fault
     return None
 
@@ -66,7 +66,7 @@ def _own_fault(context: Context, needs: Needs, toolkit: Toolkit, library: Librar
         return f"it {rejection_reason}, and finds {dotted(toolkit.version)}"
     for piece in library.uses:
         if piece == "ninja":
-            if not compilers.on_path("ninja", context.settings.environ):
+            if not compilers.on_path("ninja", context.request.environ):
                 return "ninja is not on PATH"
         elif toolkit.home != "/usr" and not os.path.exists(f"{toolkit.home}/{_FILES[piece]}"):
             return f"{toolkit.home} lacks {_FILES[piece]}"

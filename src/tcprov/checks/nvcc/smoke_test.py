@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tcprov.checks.context import Context
-from tcprov.manifest import Version
 from tcprov.smoke import error_text
+from tcprov.versions import Version
 
 from . import layout
 

@@ -20,11 +20,11 @@ from tcprov.checks.context import CheckResult, Context, depending_on, with_findi
 from tcprov.detect import ptxas as detect
 from tcprov.detect.facts import Gpu, these_gpus
 from tcprov.download.store import file_hash, short_hash
-from tcprov.options.parsing import dotted
 from tcprov.process.children import PROBES
 from tcprov.report import Finding, PtxasUse, fixed, info
 from tcprov.smoke.kernels import KernelResults
 from tcprov.smoke.torch_runs import TorchTest
+from tcprov.versions import dotted
 
 from . import explain, fit, kernel_tests
 from .routes import Route, ptx_version, routes
@@ -38,7 +38,7 @@ _LAUNCHER = '#!/bin/sh\nexec {python} -IS "${{0%/*}}/../adapter.py" "$@"\n'
 
 def might_serve(search: Search) -> bool:
     can_adapt = search.context.machine.can_adapt and search.triton.release >= FIRST_TRITON
-    if not can_adapt or search.context.settings.failed_ptxas or search.torch_cannot_run():
+    if not can_adapt or search.context.request.failed_ptxas or search.torch_cannot_run():
         return False
     gpus = search.context.machine.gpus
     return all(next(routes(search, gpu), None) for gpu in gpus)
@@ -106,8 +106,8 @@ def _install(search: Search, taken: Collection[Route]) -> CheckResult:
         result += CheckResult(env={slot.variable: str(adapter)}) + depending_on(adapter)
     if targets:
         module = os.path.realpath(f"{triton.folder}/__init__.py")
-        is_for_here = bool(context.machine.visible_gpus) and not context.settings.driver_cuda
-        settings = {
+        is_for_here = bool(context.machine.visible_gpus) and not context.options.driver_cuda
+        retargeting = {
             "name": name,
             "triton": [module, int(os.stat(module).st_mtime)],
             "driver": context.machine.target_driver[0] if is_for_here else None,
@@ -115,7 +115,7 @@ def _install(search: Search, taken: Collection[Route]) -> CheckResult:
         }
         shim_path = context.prepending("PYTHONPATH", activation.SHIM_FOLDER)
         result += CheckResult(
-            env={activation.TARGETS_VARIABLE: json.dumps(settings)}, probe_env=shim_path
+            env={activation.TARGETS_VARIABLE: json.dumps(retargeting)}, probe_env=shim_path
         )
     uses = (
         PtxasUse(
@@ -210,6 +210,6 @@ def _described(search: Search, problem: Finding, taken: Collection[Route]) -> Ch
         message = f"For {gpu}, Triton is given the target sm_{route.compiled_as}. {lacks}."
         cost = info("other-target", message, problem.hint)
         evidence = f"tcprov compiles for {route.gpu.arch}"
-        loss = BrokenCapability("own-target", cost, is_certain=True, evidence=evidence)
-        result += CheckResult((cost,), losses=(loss,))
+        fault = BrokenCapability("own-target", cost, is_certain=True, evidence=evidence)
+        result += CheckResult((cost,), broken=(fault,))
     return result

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tcprov.detect.facts import Ptxas
-from tcprov.manifest import Tool, Version
+from tcprov.manifest import Tool
+from tcprov.versions import Version
 
 from . import fit
 from .fit import Candidate, Requirement

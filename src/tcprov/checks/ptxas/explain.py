@@ -9,8 +9,8 @@ from tcprov.checks import hints
 from tcprov.checks.context import CheckResult, broken_by, with_findings
 from tcprov.detect.facts import Gpu, Ptxas, RejectionReason, these_gpus
 from tcprov.manifest import Manifest, Tool, TritonRules, within
-from tcprov.options.parsing import dotted
 from tcprov.report import Finding, error, warning
+from tcprov.versions import dotted
 
 from . import fit
 from .fit import Requirement

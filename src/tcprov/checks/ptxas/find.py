@@ -13,7 +13,7 @@ from .fit import Requirement
 
 
 def requirements(context: Context, triton: Triton) -> list[Requirement]:
-    machine, settings = context.machine, context.settings
+    machine, request = context.machine, context.request
     rules = context.manifest.rules_for(triton.release)
     failed = _failed_in_program(context)
     return [
@@ -23,9 +23,9 @@ def requirements(context: Context, triton: Triton) -> list[Requirement]:
             rules,
             machine.target_driver,
             context.manifest.advisories,
-            pin=settings.ptxas,
-            for_elsewhere=bool(settings.arch),
-            can_compile=settings.smoke,
+            pin=request.options.ptxas,
+            for_elsewhere=bool(request.options.arch),
+            can_compile=request.runs_kernels,
             tests={**machine.ptxas_tests.get(slot.variable, {}), **failed},
         )
         for slot in detect.find_slots(context.runner, machine, triton, rules)
@@ -36,17 +36,17 @@ def _failed_in_program(context: Context) -> PtxasTests:
     """Count each ptxas that has failed on the user's kernel as one that failed the smoke test."""
     test = PtxasTest(RejectionReason("ptxas-rejected", "failed on one of this program's kernels"))
     failed = (
-        detect.inspect(context.runner, path, "cache") for path in context.settings.failed_ptxas
+        detect.inspect(context.runner, path, "cache") for path in context.request.failed_ptxas
     )
     return {(ptxas.version, ptxas.size): test for ptxas in failed}
 
 
 def everywhere(context: Context) -> list[Ptxas]:
-    machine, pin = context.machine, context.settings.ptxas
+    machine, pin = context.machine, context.options.ptxas
     cached = [
         str(entry / "bin" / detect.PROGRAM) for entry in context.downloader.store.entries("ptxas-*")
     ]
-    places = detect.places(context.runner, machine, cached, context.settings.no_system)
+    places = detect.places(context.runner, machine, cached, context.options.no_system)
     if pin and os.path.isabs(pin):
         environment = (machine.python.prefix, *machine.python.path)
         is_inside = any(Path(pin).is_relative_to(folder) for folder in environment)

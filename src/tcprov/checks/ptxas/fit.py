@@ -14,11 +14,10 @@ from tcprov.detect.facts import (
     Triton,
     these_gpus,
 )
-from tcprov.manifest import Advisory, Tool, TritonRules, Version, within
-from tcprov.options import parsing
-from tcprov.options.parsing import dotted
+from tcprov.manifest import Advisory, Tool, TritonRules, within
 from tcprov.report import WRONG_RESULTS
 from tcprov.system import native
+from tcprov.versions import Version, dotted, parse_version
 
 Candidate = Ptxas | Tool
 OLDEST_PTXAS = (11, 4)  # every Triton needs PTX 7.4
@@ -77,14 +76,14 @@ def refused_by_triton(requirement: Requirement, candidate: Candidate) -> Rejecti
 
 def is_invalid_ptx(header: Sequence[str], releases: Sequence[Tool]) -> bool:
     """Whether the PTX version predates the target, as where Triton caps it. No ptxas takes that."""
-    version, target = parsing.version(header[0]) or (), header[1]
+    version, target = parse_version(header[0]) or (), header[1]
     first = min((tool.version for tool in releases if target in tool.targets), default=None)
     # PTX's major is CUDA's less four, and its minor at most one lower: 12.8 brought PTX 8.7.
     return first is not None and first >= (12,) and version < (first[0] - 4, first[1] - 1)
 
 
 def is_pinned(requirement: Requirement, candidate: Candidate) -> bool:
-    version = parsing.version(requirement.pin or "")
+    version = parse_version(requirement.pin or "")
     if version:
         return candidate.version[: len(version)] == version
     path = requirement.slot.default.path if requirement.pin == "bundled" else requirement.pin

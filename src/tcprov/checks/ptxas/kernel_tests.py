@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 
 from tcprov.activation import PTXAS_TAG_VARIABLE
 from tcprov.checks.context import CheckResult, Context
 from tcprov.detect.facts import FIRST_VARIABLE, Gpu
 from tcprov.environment import program_folders
+from tcprov.model import Request
 from tcprov.process.children import Runner
-from tcprov.settings import Settings
 from tcprov.smoke.kernels import PACKED_ADDS, REQUIRED, KernelResults, KernelTest
 
 from .search import Search
@@ -19,13 +20,13 @@ CACHE_KEY_TAG = "TORCH_COMPILE_CACHE_KEY_TAG"
 FIRST_TORCH_WITH_TAG = (2, 6)
 
 
-def _kernels(settings: Settings) -> list[str]:
+def _kernels(request: Request) -> list[str]:
     """The packed adds come last, so that a Triton which cannot be patched fails only those."""
-    return [*REQUIRED, "dot", *(() if settings.no_workarounds else PACKED_ADDS)]
+    return [*REQUIRED, "dot", *(() if request.options.no_workarounds else PACKED_ADDS)]
 
 
 def start(search: Search, gpu: Gpu, env: Mapping[str, str | None]) -> KernelTest:
-    context, kernels = search.context, _kernels(search.context.settings)
+    context, kernels = search.context, _kernels(search.context.request)
     if not context.can_launch or gpu.index is None:
         return KernelTest(context.runner, gpu, kernels, env)
     return KernelTest(
@@ -34,18 +35,18 @@ def start(search: Search, gpu: Gpu, env: Mapping[str, str | None]) -> KernelTest
 
 
 def start_quick(
-    runner: Runner, settings: Settings, gpu: Gpu, env: Mapping[str, str | None]
+    runner: Runner, request: Request, gpu: Gpu, env: Mapping[str, str | None]
 ) -> KernelTest:
     """Start the kernels without torch. This needs to know neither the GPU's model nor Triton."""
-    return KernelTest(runner, gpu, _kernels(settings), env, "libcuda")
+    return KernelTest(runner, gpu, _kernels(request), env, "libcuda")
 
 
-def start_quick_tests(runner: Runner, settings: Settings, torch_folder: str) -> None:
+def start_quick_tests(runner: Runner, request: Request, torch_folder: str) -> None:
     """Those that a healthy machine's first GPU will get."""
     first, torchs = Gpu(0, index=0), f"{torch_folder}/bin/ptxas"
-    start_quick(runner, settings, first, {})
+    start_quick(runner, request, first, {})
     if os.path.exists(torchs):
-        start_quick(runner, settings, first, {FIRST_VARIABLE: torchs})
+        start_quick(runner, request, first, {FIRST_VARIABLE: torchs})
 
 
 def split_failure(gpu: Gpu, results: KernelResults) -> CheckResult:
@@ -72,4 +73,4 @@ def separate_caches(search: Search, tag: str) -> CheckResult:
         env[PTXAS_TAG_VARIABLE] = tag
     elif torch:
         split.append(program_folders.INDUCTOR)
-    return CheckResult(env=env, folders=context.folders.replace(split=split, subfolder=tag))
+    return CheckResult(env=env, folders=replace(context.folders, split=split, subfolder=tag))

@@ -17,13 +17,13 @@ from tcprov.checks.context import (
     with_findings,
 )
 from tcprov.detect.facts import FIRST_VARIABLE, Gpu, Ptxas, PtxasTest, RejectionReason, these_gpus
-from tcprov.options.parsing import dotted
 from tcprov.process.children import ProcessAborted
 from tcprov.report import WRONG_RESULTS, PtxasUse, error, fixed, info
 from tcprov.smoke import variables
 from tcprov.smoke.failure import Failure
 from tcprov.smoke.kernels import REQUIRED, KernelResults, KernelTest
 from tcprov.smoke.torch_runs import TorchRun, TorchTest
+from tcprov.versions import dotted
 from tcprov.wording import no_answer
 
 from . import adapt, explain, fit, kernel_tests
@@ -35,7 +35,7 @@ _EMPTY_KERNEL = ".version 7.0\n.target sm_70\n.address_size 64\n.visible .entry 
 def rule_out(context: Context) -> CheckResult:
     """Before the compilers, so that none is downloaded for a Triton that no ptxas can serve."""
     triton = context.machine.serves_triton
-    if not triton or not context.settings.smoke:
+    if not triton or not context.request.runs_kernels:
         return CheckResult()
     search = Search(context, triton)
     if search.propose() or adapt.might_serve(search):
@@ -60,7 +60,7 @@ def check(context: Context) -> CheckResult:
 def _adapted(search: Search, real: CheckResult) -> CheckResult | None:
     """Where every real ptxas has left something broken."""
     # An error that no ptxas has to do with, such as a bad variable, would only recur.
-    problems = [loss.finding for loss in real.losses if loss.is_fatal or not loss.evidence]
+    problems = [fault.finding for fault in real.broken if fault.is_fatal or not fault.evidence]
     if not real.is_checked or not (problems or search.failing_dots):
         return None
     problem = (problems or search.failing_dots)[0]
@@ -75,7 +75,7 @@ def _adapted(search: Search, real: CheckResult) -> CheckResult | None:
     # A download that failed is soon tried again, unless this cure lacks nothing.
     lifetime = (
         search.result.lifetime
-        if cure.losses
+        if cure.broken
         else min(search.result.lifetime, Lifetime.SAME_SETTINGS)
     )
     return cure + depending_on(*in_use) + CheckResult(lifetime=lifetime, machine=real.machine)
@@ -85,11 +85,11 @@ def _prove(search: Search) -> CheckResult:
     context, result = search.context, CheckResult()
     while search.propose() and context.can_test:
         result = _quick_test(search) or _test(search)
-        if not result.is_checked or result.losses or search.is_incurable:
+        if not result.is_checked or result.broken or search.is_incurable:
             return replace(result, proof=None)
         if not search.would_change:
             return result
-    if context.settings.smoke and context.downloader.has_planned:
+    if context.request.runs_kernels and context.downloader.has_planned:
         message = "No kernel was tried, since that needs repairs which only `tcprov ensure` makes."
         return with_findings(info("smoke-skipped", message))
     if search.is_complete and not context.downloader.has_planned and _assembles(search):
@@ -136,7 +136,7 @@ def _quick_test(search: Search) -> CheckResult | None:
     if not context.is_quick or search.env or any(d.tests for d in search.requirements.values()):
         return None
     tests = [
-        kernel_tests.start_quick(context.runner, context.settings, gpu, _variables(search, ptxas))
+        kernel_tests.start_quick(context.runner, context.request, gpu, _variables(search, ptxas))
         for _, ptxas, gpu in pairs
     ]
     results = [test.results() for test in tests]
@@ -167,9 +167,9 @@ def _test(search: Search) -> CheckResult:
     has_run = all(test.results().launched for *_, test in tests)
     result = CheckResult(proof="ran" if has_run else "compiled")
     for variable, ptxas, gpu, test in tests:
-        if result.is_checked and not result.losses:
+        if result.is_checked and not result.broken:
             result += _judge(search, variable, ptxas, gpu, test.results())
-    is_over = not result.is_checked or bool(result.losses) or search.is_incurable
+    is_over = not result.is_checked or bool(result.broken) or search.is_incurable
     if inductor and (is_over or search.would_change):
         inductor.cancel()
     elif inductor and not _rejects_ptxas(search, inductor.result()):
@@ -208,7 +208,7 @@ def _judge_failure(
         search.learn(variable, ptxas, _rejected_for(fatal))
         return CheckResult()
     culprit = variables.culprit(
-        search.context.settings.environ,
+        search.context.request.environ,
         lambda changes: not _start(search, ptxas, gpu, changes).results().fatal,
     )
     if not culprit and (not requirement.rules.knows_gpu(gpu.capability) or fatal.llvm_lacks_gpu):
@@ -267,7 +267,7 @@ def _conclude(search: Search) -> CheckResult:
             result += CheckResult((repair,), {variable: search.env[variable]})
         for ptxas in binaries:
             reason_to_avoid = explain.remaining_risk(requirement, ptxas, search.all_releases)
-            if not reason_to_avoid.losses:
+            if not reason_to_avoid.broken:
                 search.failing_dots += reason_to_avoid.findings
             result += reason_to_avoid
             version = dotted(ptxas.version)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from tcprov.checks.context import Context
 from tcprov.detect.facts import Ptxas
-from tcprov.options.parsing import dotted
 from tcprov.report import Finding, info
+from tcprov.versions import dotted
 
 from . import find, fit
 from .fit import Requirement

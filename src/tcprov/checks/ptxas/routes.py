@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from tcprov.detect import toolkits
 from tcprov.detect.facts import Gpu, Ptxas
-from tcprov.manifest import Version
 from tcprov.process.children import PROBES
+from tcprov.versions import Version
 
 from . import choose, fit
 from .fit import Requirement

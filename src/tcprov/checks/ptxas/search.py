@@ -16,9 +16,9 @@ from tcprov.download.errors import DownloadError
 from tcprov.download.recipe import Recipe
 from tcprov.download.store import file_hash, short_hash
 from tcprov.manifest import Artifact, Tool
-from tcprov.options.parsing import dotted
 from tcprov.report import Finding, error
 from tcprov.smoke.kernels import REQUIRED, KernelTest
+from tcprov.versions import dotted
 
 from . import choose, explain, find, fit
 from .choose import Choice, Download, Keep, Use
@@ -95,7 +95,7 @@ class Search:
     @property
     def downloadable(self) -> list[Tool]:
         # One kernel's error may be the kernel's own, so it is not worth a download.
-        may_download = self._downloads < MAX_DOWNLOADS and not self.context.settings.failed_ptxas
+        may_download = self._downloads < MAX_DOWNLOADS and not self.context.request.failed_ptxas
         return self._releases if may_download else []
 
     def _for_this_choice(self) -> list[Tool]:

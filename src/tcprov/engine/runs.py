@@ -6,24 +6,23 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from tcprov import log
-from tcprov.cache.plans import Receipt
 from tcprov.checks.context import Context, broken_by
 from tcprov.detect.facts import Driver
 from tcprov.detect.gpus import find_driver
+from tcprov.model import Plan, Request
 from tcprov.process import scratch
 from tcprov.process.children import Runner
 from tcprov.report import OptionError
-from tcprov.settings import Settings
 from tcprov.smoke.cuda_utils import CudaUtilsBuilds
 
 from . import conclusion, head_start, loop, parts_list
 
 
-def with_driver(settings: Settings, work: Callable[[Runner, Driver], Receipt]) -> Receipt:
+def with_driver(request: Request, work: Callable[[Runner, Driver], Plan]) -> Plan:
     """Even a survey that cannot be made ends in a receipt."""
     try:
-        with scratch.runner_for(settings) as runner:
-            head_start.take(settings, runner)
+        with scratch.runner_for(request) as runner:
+            head_start.take(request, runner)
             return work(runner, find_driver(runner))
     except OptionError:
         raise
@@ -31,7 +30,7 @@ def with_driver(settings: Settings, work: Callable[[Runner, Driver], Receipt]) -
         result = broken_by(error.finding, "triton", "inductor-cpu")
     except Exception as error:
         result = loop.result_of_crash("the packages", error)
-    return conclusion.receipt_without_survey(result, settings)
+    return conclusion.plan_without_detection(result, request)
 
 
 def run_parts(parts: parts_list.Parts, first: Context) -> Context:
@@ -47,23 +46,27 @@ def run_parts(parts: parts_list.Parts, first: Context) -> Context:
         first.downloader.close()
 
 
-def toolchain(settings: Settings, runner: Runner, driver: Driver) -> Receipt:
+def toolchain(request: Request, runner: Runner, driver: Driver) -> Plan:
     log.announce("Testing the compiler toolchain; the result will be remembered.")
-    first = loop.first_context(settings, runner, driver)
-    return conclusion.receipt_of(run_parts(parts_list.TARGETS + parts_list.TOOLCHAIN, first))
+    first = loop.first_context(request, runner, driver)
+    return conclusion.plan_of(run_parts(parts_list.TARGETS + parts_list.TOOLCHAIN, first))
 
 
-def everything(settings: Settings, runner: Runner, driver: Driver) -> Context:
+def everything(request: Request, runner: Runner, driver: Driver) -> Context:
     """The extras too, for a run that is not remembered."""
     parts = parts_list.TARGETS + parts_list.TOOLCHAIN + parts_list.EXTRAS
-    return run_parts(parts, loop.first_context(settings, runner, driver))
+    return run_parts(parts, loop.first_context(request, runner, driver))
 
 
-def extras(settings: Settings, runner: Runner, driver: Driver, proved: Receipt) -> Receipt:
-    context = loop.run(parts_list.TARGETS, loop.first_context(settings, runner, driver))
+def dry_run(request: Request, runner: Runner, driver: Driver) -> Plan:
+    return conclusion.plan_of(everything(request, runner, driver))
+
+
+def extras(request: Request, runner: Runner, driver: Driver, main_plan: Plan) -> Plan:
+    context = loop.run(parts_list.TARGETS, loop.first_context(request, runner, driver))
     if context.so_far.ends_run:
-        return proved
-    context = replace(context, so_far=conclusion.as_outcome(proved))
-    receipt = conclusion.receipt_of(run_parts(parts_list.EXTRAS, context))
-    downloaded = proved.report.downloaded_bytes + receipt.report.downloaded_bytes
-    return receipt.replace(report=receipt.report.replace(downloaded_bytes=downloaded))
+        return main_plan
+    context = replace(context, so_far=conclusion.as_check_result(main_plan))
+    plan = conclusion.plan_of(run_parts(parts_list.EXTRAS, context))
+    downloaded = main_plan.report.downloaded_bytes + plan.report.downloaded_bytes
+    return replace(plan, report=plan.report.replace(downloaded_bytes=downloaded))

@@ -3,8 +3,13 @@
 from __future__ import annotations
 
 import os
+import re
 
+from tcprov.activation import messages
 from tcprov.report import OptionError
+from tcprov.versions import dotted, parse_version
+
+from .gpu_names import as_capabilities
 
 FALLBACKS = ("aot_eager", "eager", "none")
 MAX_OPTION_LENGTH = 4096
@@ -29,27 +34,12 @@ def _text(value: object) -> str:
     return text.strip("\"'").strip()
 
 
-def version(text: str) -> tuple[int, ...] | None:
-    parts = text.split(".")
-    if all(part.isascii() and part.isdigit() and len(part) < 6 for part in parts):
-        return tuple(map(int, parts))
-    return None
-
-
-def dotted(numbers: tuple[int, ...]) -> str:
-    return ".".join(map(str, numbers))
-
-
 def archs(value: object) -> tuple[int, ...]:
     """Compute capabilities, as 121 for sm_121, from one string or several."""
     several = isinstance(value, (list, tuple, set, frozenset))
     text = _text(" ".join(map(str, value)) if several else value)  # type: ignore[call-overload]
     numbers = (word.removeprefix("sm_").replace(".", "") for word in text.split())
     if not all(number.isdecimal() and len(number) < 4 for number in numbers):
-        from tcprov.options.gpu_names import (
-            as_capabilities,
-        )  # with re, which a warm call can seldom afford
-
         text = as_capabilities(text)
     for separator in ";,+\"'":
         text = text.replace(separator, " ")
@@ -62,7 +52,7 @@ def archs(value: object) -> tuple[int, ...]:
 
 def _arch(word: str) -> int:
     digits = word.lower().removeprefix("compute").removeprefix("sm").lstrip("_-")
-    numbers = version(digits[:-1] if digits.endswith(("a", "f")) else digits) or ()
+    numbers = parse_version(digits[:-1] if digits.endswith(("a", "f")) else digits) or ()
     if len(numbers) == 2 and numbers[1] < 10:
         numbers = (numbers[0] * 10 + numbers[1],)
     if len(numbers) == 1 and (numbers[0] in _OLDER_GPUS or 100 <= numbers[0] < 200):
@@ -75,7 +65,7 @@ def _arch(word: str) -> int:
 
 def driver_cuda(value: object) -> tuple[int, ...]:
     text = _text(value).lower().removeprefix("cuda").strip().removeprefix("version").strip(" :v")
-    numbers = version(text.replace(",", "."))
+    numbers = parse_version(text.replace(",", "."))
     if numbers and 9 <= numbers[0] < 30 and len(numbers) <= 3:
         return (*numbers, 0)[:2]
     cause = "looks like the driver's own version" if numbers and numbers[0] > 300 else "is not one"
@@ -89,7 +79,7 @@ def ptxas(value: object) -> str:
     """`bundled`, a dotted version, or an absolute path."""
     text = _text(value)
     word = text.lower().removeprefix("ptxas").lstrip("= v")
-    if word == "bundled" or version(word):
+    if word == "bundled" or parse_version(word):
         return word
     path = absolute_path(text)
     if os.path.isfile(path):
@@ -102,7 +92,8 @@ def ptxas(value: object) -> str:
 def fallback(value: object) -> str:
     word = _text(value).lower().replace("-", "_").replace(" ", "_")
     if word in ("cudagraphs", "cuda_graphs"):
-        return "cudagraphs"  # it is retired, and `settings.read` puts aot_eager in its place
+        messages.warn_once(messages.CUDAGRAPHS_RETIRED)
+        return "aot_eager"
     if word in FALLBACKS:
         return word
     raise OptionError(f"unknown fallback {value!r}: choose one of {', '.join(FALLBACKS)}")
@@ -153,7 +144,6 @@ def url_or_path(value: object) -> str:
 
 def specs(words: tuple[str, ...]) -> list[tuple[str, tuple[int, ...]]]:
     """Tools and versions, from `ptxas==12.9`, `ptxas 12.9`, `nvcc@13` or `cc`."""
-    import re
 
     text = _text(" ".join(words)).lower().replace("_", "-")
     text = re.sub(r"\b(cxx|g\+\+)", "c++", text)
@@ -187,7 +177,6 @@ def machine(value: object) -> str:
 
 # Each option, whose variable is its name in capitals after TCPROV_.
 PARSERS = {
-    "disable": switch,
     "arch": archs,
     "driver_cuda": driver_cuda,
     "ptxas": ptxas,

@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
+import json
+import logging
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import click
 
-from tcprov import settings
-from tcprov.options import choices
+from tcprov.interpreters import default_interpreter, find_interpreter
+from tcprov.log import logger, to_stderr
+from tcprov.model import Request
+from tcprov.options import APPLICATION, OPERATOR, resolve_options
 from tcprov.report import Report, warning
-from tcprov.settings import Settings
+
+from . import environments
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 def _show_everything(context: click.Context, _: click.Parameter, is_on: bool) -> None:
     if is_on:
-        import logging
-
-        from tcprov.log import logger
-
         logger.addHandler(logging.StreamHandler())
         logger.setLevel(logging.DEBUG)
 
@@ -73,37 +75,39 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value not in (None, False, ())}
 
 
-def read(
-    options: dict[str, Any], chooser: str = choices.APPLICATION, command: Sequence[str] = ()
-) -> Settings:
-    chosen, served = given(options), None
-    if "python" not in chosen:
-        served = _meant_by(command) if command else settings.default_python()
-    asked = settings.read(**{"python": served and served[0], **chosen})
-    return asked.replace(
-        choices=choices.made_by(chooser, chosen, asked),
-        why_python=served[1] if served and asked.python else None,
+def read_request(
+    flags: dict[str, Any], chooser: str = APPLICATION, command: Sequence[str] = ()
+) -> Request:
+    """Return the request that a command's flags make. `command` is what `tcprov run` starts."""
+    arguments = given(flags)
+    options = resolve_options(arguments, chooser, is_lasting=chooser == OPERATOR)
+    python, reason = arguments.get("python"), None
+    if python is None:
+        served = environments.for_command(command) if command else default_interpreter()
+        python, reason = served or (None, None)
+    other = None if python is None else find_interpreter(python)
+    dry_run = "dry_run" in arguments
+    return Request(
+        options,
+        refresh="refresh" in arguments,
+        dry_run=dry_run,
+        runs_kernels=not dry_run,
+        python=other,
+        python_reason=reason if other else None,
     )
 
 
-def _meant_by(command: Sequence[str]) -> settings.Served | None:
-    from . import environments
-
-    return environments.for_command(command)
-
-
-def say_which(asked: Settings) -> None:
-    if asked.why_python:
-        from tcprov.log import to_stderr
-
-        to_stderr(f"Serving {asked.python}, {asked.why_python}.")
+def say_which(request: Request) -> None:
+    """Name the served interpreter, if tcprov chose it."""
+    if request.python_reason:
+        to_stderr(f"Serving {request.python}, {request.python_reason}.")
 
 
-def as_seen_from(folder: str, asked: Settings) -> Settings:
-    """For a program in `folder`, which Python will search first. Only a `triton` there matters."""
+def as_seen_from(folder: str, request: Request) -> Request:
+    """Return the request for a program in `folder`, where a `triton` would hide the real one."""
     if not any(os.path.exists(os.path.join(folder, name)) for name in ("triton", "triton.py")):
-        return asked
-    return asked.replace(program_folder=os.path.abspath(folder))
+        return request
+    return replace(request, program_folder=os.path.abspath(folder))
 
 
 def noting_what_hides_triton(report: Report) -> Report:
@@ -117,6 +121,5 @@ def noting_what_hides_triton(report: Report) -> Report:
 
 
 def print_json(data: object) -> None:
-    import json
 
     click.echo(json.dumps(data, indent=2))

@@ -1,0 +1,62 @@
+"""The JSON that passes between a program's guard or hook and the rest of tcprov.
+
+Saved variables and running jobs from earlier releases use these keys, so none may be renamed.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Callable, Mapping, Sequence, TypedDict
+
+
+class Fault(TypedDict):
+    """A broken capability, as the guard sees it. `BrokenCapability` explains the flags."""
+
+    ability: str  # the capability's name
+    code: str  # release 0.3.0 did not write this key
+    message: str
+    hint: str | None
+    is_fatal: bool
+    evidence: str | None
+    can_be_fetched: bool
+    is_doubtful: bool
+    is_told: bool  # the user has been warned of this fault
+
+
+class GuardConfig(TypedDict):
+    """The part of a plan that the guard needs."""
+
+    format: int
+    fallback: str  # the one that the user chose
+    backend: str  # the fallback that passed its test, or "none"
+    faults: list[Fault]
+    tools: list[str]  # files in tcprov's cache that the repairs need
+    ptxas: list[str]  # the path of the ptxas that Inductor uses for each GPU
+    torch: str | None  # the folder that torch was imported from
+    where: str | None  # the `host_fingerprint` under which the faults were found
+    expires: float | None
+    python: str  # an interpreter that can import tcprov
+    is_quick: bool  # the smoke test did not try Inductor itself
+
+
+class ClientRequest(TypedDict):
+    """The parts of a Request that only the running program knows."""
+
+    options: Mapping[str, str]  # those stored with the hook
+    fallback: str | None  # the guard's; None when the hook sends the request
+    path: Sequence[str]
+    variables: Mapping[str, str]  # Inductor's settings, as the variables that they override
+    refresh: bool
+    needs_cpp: bool
+    suspects: Sequence[str] | None
+    libcuda: str | None  # the one that the program has loaded
+    only_recall: bool  # look in the cache, and run no check
+    failed_ptxas: Sequence[str]
+
+
+class Response(TypedDict):
+    report: dict[str, Any]
+    orders: GuardConfig | None
+    refusal: str | None  # the message to raise, under `strict` or `require_gpu`
+
+
+Client = Callable[[ClientRequest], Response]

@@ -1,0 +1,123 @@
+"""A call with no receipt: one process does the work while any others wait for its answer."""
+
+from __future__ import annotations
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tcprov import log, system
+from tcprov.cache import hardware, keys, location, plans
+from tcprov.download import cleanup
+from tcprov.model import Plan, Request
+from tcprov.process import locks, scratch
+
+if TYPE_CHECKING:
+    from tcprov.detect.facts import Driver
+    from tcprov.process.children import Runner
+
+
+class _Terminated(BaseException):
+    pass
+
+
+@contextmanager
+def _cleaning_up_on_sigterm() -> Iterator[None]:
+    """SIGTERM still ends the process, but first the children and their scratch folder go."""
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield
+        return
+
+    def unwind(*_: object) -> None:
+        raise _Terminated
+
+    signal.signal(signal.SIGTERM, unwind)
+    try:
+        yield
+    except _Terminated:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTERM)
+        raise SystemExit(128 + signal.SIGTERM) from None  # process 1 is deaf to the signal
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def check_once(request: Request) -> Plan:
+    """Check the machine and save the plan, or take the plan of a process that is doing so now."""
+    options = request.options
+    if options.ptxas or options.manifest or request.python:
+        from . import preflight
+
+        preflight.check(request)
+    with _cleaning_up_on_sigterm():
+        if request.dry_run:
+            from . import runs
+
+            return runs.with_driver(request, partial(runs.dry_run, request))
+        return _checked(request)
+
+
+def _checked(request: Request) -> Plan:
+    gpus, is_exact = hardware.fingerprint(request.environ)
+
+    def check_machine() -> Plan:
+        # This import happens under the lock, so that 63 waiting ranks do not pay for it.
+        from . import runs
+
+        work = partial(runs.toolchain, request)
+        if any(request.extras):
+            main = replace(request, options=replace(request.options, nvcc=False), needs_cpp=False)
+            work = partial(runs.extras, request, main_plan=_checked(main))
+
+        def once_for_each_model(runner: Runner, driver: Driver) -> Plan:
+            # Ranks with different CUDA_VISIBLE_DEVICES share one check once their GPUs are known.
+            models = sorted({(gpu.capability, gpu.name, gpu.index == 0) for gpu in driver.gpus})
+            exact = (hardware.kernel_driver(), driver.cuda, driver.status, models)
+            return _under_lock(request, exact, partial(work, runner, driver))
+
+        return runs.with_driver(request, work if is_exact else once_for_each_model)
+
+    return _under_lock(request, gpus, check_machine)
+
+
+def _under_lock(request: Request, gpus: object, work: Callable[[], Plan]) -> Plan:
+    roots = list(location.cache_roots(request))
+    if not roots or not location.is_writable(roots[-1]):
+        return work()
+    root, key = roots[-1], keys.key(request, gpus)
+    earlier = {plan.made for _, plan in plans.matching(request, key)}
+
+    def saved_plan() -> Plan | None:
+        for _, plan in plans.matching(request, key):
+            # A plan that was saved while this process waited is as good as its own would be.
+            if plan.made not in earlier or not (request.refresh or plans.is_expired(plan)):
+                return plan
+        return None
+
+    if not request.options.cache_dir:
+        system.make_private(os.path.dirname(root))
+    task = "testing the compiler toolchain"
+    with locks.held(root, plans.name_of(key), task, saved_plan, request.options.timeout):
+        return saved_plan() or _run_and_save(request, key, root, work)
+
+
+def _run_and_save(request: Request, key: str, root: str, work: Callable[[], Plan]) -> Plan:
+    start = time.monotonic()
+    scratch.remove_abandoned(request)
+    plan = work()
+    log.logger.debug("the check took %.1f s", time.monotonic() - start)
+    plan = replace(plan, made=time.time(), seen_from=cleanup.view_of(plan.python))
+    try:
+        plans.save(request, key, root, plan)
+        cleanup.clear_old_plans(Path(root))
+    except OSError as error:
+        log.announce(f"The result cannot be remembered in {root} ({error.strerror}).")
+    return plan

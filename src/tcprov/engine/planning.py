@@ -1,0 +1,28 @@
+"""Get a plan in one of tcprov's own processes, where the checks may run."""
+
+from __future__ import annotations
+
+from tcprov import planner, wording
+from tcprov.environment import changes
+from tcprov.model import Plan, Request
+from tcprov.report import OptionError
+
+
+def get_plan(request: Request) -> Plan:
+    """Return the cached plan, or else check the machine. Only a bad option raises."""
+    # Most commands find a cached plan, so the modules that check are imported only when needed.
+    try:
+        plan = planner.load_plan(request)
+        if not plan:
+            from .locking import check_once
+
+            plan = changes.for_process(check_once(request), request)
+    except OptionError:
+        raise
+    except Exception as error:
+        return planner.unchecked_plan(wording.crashed("the toolchain", error), request)
+    if request.options.require_gpu and not plan.lacks_required_gpu:
+        from . import gpu_gate
+
+        return gpu_gate.checked(plan, request)
+    return plan

@@ -1,0 +1,217 @@
+"""The values that pass through tcprov: the user's Options go into a Request, which gets a Plan."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, Literal, NamedTuple
+
+from . import undo_record
+from .activation import driver
+from .activation.protocol import GuardConfig
+from .capabilities import BrokenCapability, is_broken
+from .interpreters import own_interpreter, own_path
+from .report import Fallback, Finding, Report
+from .system import native
+from .versions import Version
+
+# Each option that someone has chosen, as (its value as text, who chose it). See options.py.
+Choices = Mapping[str, Sequence[str]]
+SignatureKind = Literal["file", "packages", "exists"]
+# Who may use a cached plan: every matching request; only those with the same download sources and
+# torch variables ("circumstances"); or only those on this node as well. These words are stored.
+Scope = Literal["everywhere", "circumstances", "node"]
+
+_RANK_COUNTS = ("WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
+_CHANGES_INDUCTOR = (
+    *("TORCHINDUCTOR_", "TORCHDYNAMO_", "TORCH_COMPILE", "TORCH_LOGS", "TRITON_", "LLVM_", "MLIR_"),
+    "CUDA_FORCE_PTX_JIT",
+)
+_HARMLESS_ENDINGS = ("_CACHE_DIR", "_HOME", "_COMPILE_THREADS")
+
+
+@dataclass(frozen=True, repr=False)  # its URLs may hold passwords
+class Options:
+    """What the user chose. docs/reference.md explains each option."""
+
+    arch: tuple[int, ...] = ()
+    driver_cuda: Version | None = None
+    ptxas: str | None = None
+    no_system: bool = False
+    fallback: Fallback = "aot_eager"
+    strict: bool = False
+    offline: bool = False
+    nvcc: bool = False
+    require_gpu: bool = False
+    no_workarounds: bool = False
+    compat: str = "auto"  # or "off", or a CUDA version
+    timeout: float = 300
+    cache_dir: str | None = None
+    manifest: str | None = None
+    index_url: str | None = None
+    redist_url: str | None = None
+    find_links: str | None = None
+    conda_channel: str | None = None
+
+    choices: Choices = field(default_factory=dict)
+    exports_choices: bool = False  # child processes must obey the choices even with no guard
+
+    @property
+    def manifest_path(self) -> str:
+        package = os.path.dirname(__file__)
+        shipped = os.path.join(package, "manifest.json")
+        if self.manifest or os.path.exists(shipped):
+            return self.manifest or shipped
+        return os.path.normpath(os.path.join(package, "../../manifests/manifest.json"))  # checkout
+
+
+@dataclass(frozen=True, repr=False)  # its variables may hold passwords
+class Request:
+    """Everything that a check of the toolchain starts from."""
+
+    options: Options
+    # The user's own variables, with tcprov's earlier changes undone.
+    environ: Mapping[str, str] = field(default_factory=undo_record.user_environment)
+    refresh: bool = False
+    dry_run: bool = False
+    runs_kernels: bool = True  # false in a dry run, unless it is `doctor --smoke`
+    accepts_quick_test: bool = False
+
+    # The program to serve. A command knows only its interpreter, and perhaps its folder.
+    python: str | None = None  # None stands for the running interpreter
+    python_reason: str | None = None  # why tcprov chose that interpreter, if the user did not
+    path: Sequence[str] | None = None  # the program's sys.path
+    program_folder: str | None = None
+    loaded_libcuda: str | None = None
+
+    # The guard adds these after a compile has failed.
+    needs_cpp: bool = False  # a graph needs the C++ compiler, although a GPU is served
+    suspects: Sequence[str] | None = None  # the files that the error names
+    failed_ptxas: tuple[str, ...] = ()  # each ptxas that failed on one of the program's kernels
+
+    @classmethod
+    def for_this_process(cls, options: Options, **details: Any) -> Request:
+        libcuda = driver.loaded() if "torch" in sys.modules else None
+        return cls(options, path=own_path(), loaded_libcuda=libcuda, **details)
+
+    @property
+    def interpreter(self) -> str:
+        return self.python or own_interpreter()
+
+    @property
+    def extras(self) -> tuple[bool, ...]:
+        """Which optional checks are wanted. Their plan is cached apart from the main one."""
+        return self.options.nvcc, self.needs_cpp
+
+    @property
+    def allows_quick_test(self) -> bool:
+        """Whether the caller accepts the quick smoke test, and no setting rules it out."""
+        options, environ = self.options, self.environ
+        wants_certainty = options.strict or options.fallback == "none" or self.refresh
+        is_special = options.arch or options.ptxas or options.compat != "auto" or options.nvcc
+        has_ranks = any(environ.get(name, "").strip() not in ("", "1") for name in _RANK_COUNTS)
+        changes_inductor = any(
+            name.startswith(_CHANGES_INDUCTOR) and not name.endswith(_HARMLESS_ENDINGS)
+            for name in environ
+        )
+        needs_full_test = wants_certainty or is_special or has_ranks or changes_inductor
+        return self.accepts_quick_test and native.HAS_RUN_ON_GPUS and not needs_full_test
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Request:
+        """Rebuild a request from what `asdict` and JSON made of it."""
+        return cls(**{**_with_tuples(data), "options": Options(**_with_tuples(data["options"]))})
+
+
+def _with_tuples(data: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: tuple(item) if isinstance(item, list) else item for name, item in data.items()}
+
+
+class FileSignature(NamedTuple):
+    """The state of a path when it was checked. cache/signatures.py explains the kinds."""
+
+    kind: SignatureKind
+    path: str
+    state: Any
+
+
+@dataclass(frozen=True)
+class FolderNeeds:
+    """The folders that the program will write to. Each is named by its variable."""
+
+    used: Collection[str] = ()
+    split: Collection[str] = ()  # caches whose keys ignore ptxas, which therefore get `subfolder`
+    subfolder: str = ""
+    refusing: Collection[str] = ()  # paths that looked usable, but refused a real write
+    user_name: bool = False  # this torch fails where the user has no name
+    ignores_triton_home: bool = False  # true of Triton before 3.2
+    damaged: Collection[Sequence[Any]] = ()  # the path and the state of each damaged cache file
+    only_plain: bool = False  # this Triton misreads a variable whose path is not plain ASCII
+    longest: int | None = None  # the longest folder whose files stay within the limit on paths
+
+
+# The cache's format fixed these names before the fields got theirs.
+_STORED_NAMES = {"files": "stamps", "broken": "losses", "scope": "reach"}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What the checks found, and how to make compiling work."""
+
+    report: Report
+    broken: tuple[BrokenCapability, ...] = ()
+    folders: FolderNeeds = FolderNeeds()
+    serves_gpu: bool = False
+    is_quick: bool = False  # the smoke test did not try Inductor itself
+    packages: Mapping[str, str] = field(default_factory=dict)  # where torch and Triton came from
+
+    # These decide whether the cached plan can be used again.
+    files: tuple[FileSignature, ...] = ()
+    scope: Scope = "everywhere"
+    made: float | None = None  # None in a plan that release 0.1.0 saved
+    expires: float | None = None
+    python: str = ""
+    seen_from: Sequence[Any] = ()  # tells a deleted interpreter from one on another node or mount
+    based_on: Mapping[str, str] = field(default_factory=dict)  # search paths that `env` extends
+
+    # These hold for one request, and are filled in after the plan has been saved or loaded.
+    guard_config: GuardConfig | None = None
+    is_cached: bool = False
+    lacks_required_gpu: bool = False
+
+    @property
+    def passes_strict(self) -> bool:
+        return self.report.works and not is_broken(self.broken, "right-results", "extensions")
+
+    def is_refused_by(self, options: Options) -> bool:
+        return self.lacks_required_gpu or (options.strict and not self.passes_strict)
+
+    @property
+    def needs_warning(self) -> bool:
+        is_risky = is_broken(self.broken, "right-results")
+        return is_risky or self.report.status in ("fallback", "unusable")
+
+    def to_dict(self) -> dict[str, Any]:
+        data = {_STORED_NAMES.get(name, name): value for name, value in asdict(self).items()}
+        for fault in data["losses"]:
+            fault["ability"] = fault.pop("capability")
+        return {**data, "report": self.report.to_dict()}
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Plan:
+        """Rebuild a plan. Fields that an earlier release did not save keep their defaults."""
+        names = {_STORED_NAMES.get(f.name, f.name): f.name for f in fields(cls)}
+        values = {name: data[stored] for stored, name in names.items() if stored in data}
+        values.update(
+            report=Report.from_dict(data["report"]),
+            folders=FolderNeeds(**data["folders"]),
+            files=tuple(FileSignature(*signature) for signature in data["stamps"]),
+            broken=tuple(_broken_capability(**fault) for fault in data.get("losses", ())),
+        )
+        return cls(**values)
+
+
+def _broken_capability(ability: Any, finding: Any, **flags: Any) -> BrokenCapability:
+    return BrokenCapability(ability, Finding(**finding), **flags)

@@ -1,1 +1,0 @@
-"""Options: how their values are parsed, and who may change them."""

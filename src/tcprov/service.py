@@ -1,0 +1,50 @@
+"""Answer the requests that a program's hook or guard sends as JSON."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from . import planner, undo_record
+from .activation.protocol import ClientRequest, Response
+from .interpreters import find_interpreter
+from .model import Plan, Request
+from .options import resolve_options
+from .report import Report, ToolchainError
+
+
+def respond(
+    sent: ClientRequest,
+    python: str | None = None,
+    get_plan: Callable[[Request], Plan] = planner.get_plan,
+) -> Response:
+    """Return the plan for a running program. `python` is its interpreter, if it is not this one."""
+    request, refusal = _as_request(sent, python), None
+    if sent["only_recall"]:
+        plan = planner.load_plan(request) or Plan(Report("unchecked", None))
+    else:
+        plan = get_plan(request)
+        try:
+            if not sent["fallback"]:  # the guard words its own messages
+                planner.tell_user_or_raise(plan, request)
+        except ToolchainError as error:
+            refusal = str(error)
+    return {"report": plan.report.to_dict(), "orders": plan.guard_config, "refusal": refusal}
+
+
+def _as_request(sent: ClientRequest, python: str | None) -> Request:
+    is_guard = bool(sent["fallback"])
+    # The guard decides for itself when to raise, so no option may refuse its plan.
+    overrides = {"fallback": sent["fallback"], "strict": False, "require_gpu": False}
+    options = resolve_options(overrides if is_guard else {}, None, hook_options=sent["options"])
+    return Request(
+        options,
+        {**undo_record.user_environment(), **sent["variables"]},
+        refresh=sent["refresh"],
+        accepts_quick_test=not is_guard,
+        python=find_interpreter(python) if python else None,
+        path=sent["path"] or None,
+        loaded_libcuda=sent["libcuda"],
+        needs_cpp=sent["needs_cpp"],
+        suspects=sent["suspects"],
+        failed_ptxas=() if options.ptxas else tuple(sent["failed_ptxas"]),
+    )
