@@ -168,6 +168,12 @@ class Machine:
         self.python = str(self.folder / "debian/bin/python")
         shutil.copy(layers, lab.site_packages(self.python))
 
+    def patching(self, source):
+        """Return variables under which the program and tcprov's child first run this source."""
+        line = "import os; 'TCPROV_DISABLE' in os.environ or exec(os.getenv('TEST_PATCH', ''), {})"
+        (lab.site_packages(self.python) / "2-patch.pth").write_text(line)
+        return {"TEST_PATCH": textwrap.dedent(source)}
+
     def target(self, arch, driver):
         self.env.update(TCPROV_ARCH=str(arch), TCPROV_DRIVER_CUDA=driver)
 

@@ -66,7 +66,10 @@ def test_a_passing_failure_is_kept_five_minutes(spark):
     assert codes(spark.ensure(), "error") == ["ptxas-unavailable"]
     assert not spark.ensure()["is_cold"]
     later = "import time; now = time.time(); time.time = lambda: now + 301\n"
-    assert json.loads(spark.program(later + ACTIVATE).stdout)["status"] == "repaired"
+    assert (
+        json.loads(spark.program(ACTIVATE, env=spark.patching(later)).stdout)["status"]
+        == "repaired"
+    )
 
 
 def test_an_offline_failure_does_not_outlive_being_offline(spark):
@@ -116,9 +119,10 @@ def finish(ranks):
 @pytest.mark.parametrize("prelude", ["", NO_FLOCK], ids=["flock", "no flock"])
 def test_64_ranks_share_one_download_and_one_test_though_the_first_is_killed(spark, prelude):
     spark.index.file_faults = ["stall"]
-    first = spark.start(spark.python, "-c", prelude + ACTIVATE)
+    spark.env.update(spark.patching(prelude))
+    first = spark.start(spark.python, "-c", ACTIVATE)
     assert spark.index.stalled.wait(120)
-    ranks = [spark.start(spark.python, "-c", prelude + ACTIVATE) for _ in range(63)]
+    ranks = [spark.start(spark.python, "-c", ACTIVATE) for _ in range(63)]
     assert "Waiting for another process that is testing" in ranks[-1].stderr.readline()
     first.kill()
     first.communicate()

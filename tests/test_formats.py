@@ -112,3 +112,18 @@ def test_the_hook_of_0_3_brings_the_split(machine):
     program = lab.ROOT / "tests/programs/packed_adds.py"
     run = machine.run(machine.python, program, lab.nvdisasm(), "90")
     assert not json.loads(run.stdout)[0]["is_packed"]
+
+
+@pytest.mark.essential
+def test_the_guard_of_a_job_that_started_under_0_3_is_answered(spark):
+    source = """
+        import json, sys
+        from guard import service
+        question = {**service.question({}), "fallback": "aot_eager", "refresh": True}
+        print(json.dumps(service.asker(sys.executable)(question)))
+    """
+    shutil.copytree(ADDITIONS / "guard", spark.folder / "guard")
+    answer = json.loads(spark.program(source).stdout)
+    assert spark.witness(121, answer["report"]) == "12.9.86"
+    released = {"format", "fallback", "backend", "faults", "tools", "torch", "where", "expires"}
+    assert released <= set(answer["orders"]) and answer["orders"]["format"] == 1

@@ -85,12 +85,10 @@ def test_a_corrupt_cache_is_named_and_left_for_a_clean_folder(host):
 def test_after_the_compiler_check_crashes_the_headers_and_libcuda_are_still_checked(machine):
     machine.install("3.4.0")
     machine.add_gpus(80, link_name=False)
-    source = """
-        import tcprov, tcprov.detect.compilers
-        tcprov.detect.compilers.tritons_choice = lambda *arguments: 1 / 0
-        print(*(finding.code for finding in tcprov.activate().findings))
-    """
-    assert machine.program(source).stdout == "check-crashed libcuda-not-found\n"
+    patch = "import tcprov.detect.compilers as c; c.tritons_choice = lambda *arguments: 1 / 0"
+    source = "import tcprov; print(*(finding.code for finding in tcprov.activate().findings))"
+    run = machine.program(source, env=machine.patching(patch))
+    assert run.stdout == "check-crashed libcuda-not-found\n"
 
 
 def test_a_broken_cc_gives_way_for_tritons_builds_only(host):

@@ -80,27 +80,30 @@ def test_a_card_that_does_not_start_is_remembered_for_this_node_alone(machine):
     """As under MIG with no instance: the kernel lists the card, and cuInit says 100."""
     machine.install("3.4.0")
     machine.add_gpus(80, init=f'if (!access("{machine.folder}/no-instance", F_OK)) return 100')
-    source = """
-        import os, sys, tcprov.cache.hardware as hardware
-        hardware.cards = lambda *_: [{"Model": "A100"}]
-        uname = os.uname()
-        os.uname = lambda: type(uname)((uname[0], sys.argv[1], *uname[2:]))
-        report = __import__("tcprov").activate()
-        print(report.status, *(finding.code for finding in report.findings))
-    """
+
+    def on_node(name):
+        patch = f"""
+            import os, tcprov.cache.hardware as hardware
+            hardware.cards = lambda *_: [{{"Model": "A100"}}]
+            uname = os.uname()
+            os.uname = lambda: type(uname)((uname[0], {name!r}, *uname[2:]))
+        """
+        return json.loads(machine.program(ACTIVATE, env=machine.patching(patch)).stdout)
+
     (machine.folder / "no-instance").touch()
-    assert "no-gpu" in machine.program(source, "sick").stdout
+    assert "no-gpu" in codes(on_node("sick"))
     [path] = machine.cache.glob("*/receipts/*")
     assert plans.read(str(path))[1].expires < time.time() + 301
     (machine.folder / "no-instance").unlink()
-    assert machine.program(source, "healthy").stdout == "ready\n"
+    report = on_node("healthy")
+    assert (report["status"], codes(report)) == ("ready", [])
 
 
 def test_a_failure_that_follows_from_stamped_facts_is_kept_and_says_so(machine):
     machine.install("2.1.0")
     machine.target(90, "11.8")
     assert codes(machine.ensure()) == ["driver-too-old"]
-    run = machine.program(LATER + ACTIVATE)
+    run = machine.program(ACTIVATE, env=machine.patching(LATER))
     assert "Testing" not in run.stderr and "recalled" in run.stderr and "--refresh" in run.stderr
 
 
@@ -120,7 +123,7 @@ def test_an_nvcc_that_fails_does_not_expire_the_proof_of_the_rest(healthy):
     healthy.env["TCPROV_CONDA_CHANNEL"] = healthy.index.channel
     healthy.index.page_faults = [401]
     assert codes(healthy.ensure(), "error") == ["nvcc-unavailable"]
-    run = healthy.program(LATER + ACTIVATE)
+    run = healthy.program(ACTIVATE, env=healthy.patching(LATER))
     report = json.loads(run.stdout)
     assert (report["proof"], codes(report)) == ("compiled", ["nvcc-missing"])
     assert "Testing the compiler" not in run.stderr
@@ -152,7 +155,7 @@ def test_what_a_refresh_finds_beats_a_read_only_cache(healthy, mounts):
 
 def test_a_holder_of_the_lock_that_is_stopped_holds_nobody_up(spark):
     spark.index.file_faults = ["stall"]
-    first = spark.start(spark.python, "-c", ACTIVATE)
+    first = spark.start(spark.python, "-m", "tcprov", "ensure")
     try:
         assert spark.index.stalled.wait(120)
         first.send_signal(signal.SIGSTOP)
@@ -162,15 +165,16 @@ def test_a_holder_of_the_lock_that_is_stopped_holds_nobody_up(spark):
         first.communicate()
 
 
-@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
-def test_a_run_that_is_ended_leaves_no_scratch_folder(spark, stop):
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
+@pytest.mark.parametrize("arguments", [("-c", ACTIVATE), ("-m", "tcprov", "ensure")])
+def test_a_run_that_is_ended_leaves_no_scratch_folder(spark, stop, arguments):
     spark.index.file_faults = ["stall"]
-    process = spark.start(spark.python, "-c", ACTIVATE)
+    process = spark.start(spark.python, *arguments)
     assert spark.index.stalled.wait(120) and list(spark.folder.glob("tmp/*"))
     process.send_signal(stop)
     process.communicate()
     assert process.returncode == -stop
-    if stop == signal.SIGKILL:
+    if stop == signal.SIGKILL and "ensure" in arguments:
         spark.ensure()
     assert not list(spark.folder.glob("tmp/*"))
 

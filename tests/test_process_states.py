@@ -44,16 +44,13 @@ def test_an_application_that_embeds_python(spark):
 )
 def test_a_process_at_its_limits_goes_on_unchecked(spark, refusal):
     """The limit on processes is not enforced for root, so its two effects are stood in for."""
-    source = f"""
-        import resource, subprocess, threading, tcprov
-
+    patch = f"""
+        import resource, subprocess, threading
         def refuse(error):
             def refusing(*arguments, **named):
                 raise error
             return refusing
-
         {refusal}
-        print(tcprov.activate().status)
     """
-    run = spark.program(source)
+    run = spark.program("import tcprov; print(tcprov.activate().status)", env=spark.patching(patch))
     assert run.stdout == "unchecked\n" and "Traceback" not in run.stderr

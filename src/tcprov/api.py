@@ -46,7 +46,7 @@ def activate(
     with activation.lock():
         options = resolve_options(arguments, caller, is_lasting=True, hook_options=hook_options)
         request = Request.for_this_process(options, refresh=refresh, accepts_quick_test=True)
-        plan = planner.get_plan(request)
+        plan = planner.load_plan(request) or planner.check_in_child_process(request)
         planner.tell_user_or_raise(plan, request)
         keep_for_later_calls(options.choices)
         activation.apply(plan.report.env, plan.guard_config, service.respond)
@@ -84,7 +84,7 @@ def ensure(
     request = Request(
         options, python=other, path=path, refresh=refresh, dry_run=dry_run, runs_kernels=not dry_run
     )
-    plan = planner.get_plan(request)
+    plan = planner.load_plan(request) or planner.check_in_child_process(request)
     planner.tell_user_or_raise(plan, request)
     return plan.report
 

@@ -2,38 +2,48 @@
 
 from __future__ import annotations
 
+import os
 import sys
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 from . import log, wording
+from .activation import client, errors
 from .cache import plans
 from .environment import changes
-from .interpreters import package_folders
+from .interpreters import own_interpreter, own_path, package_folders
 from .model import Plan, Request
-from .report import Finding, Report, ToolchainError, error, info, warning
+from .report import Finding, OptionError, Report, ToolchainError, error, info, warning
 from .system import native
 
 
-def get_plan(request: Request) -> Plan:
-    from .engine import planning
-
-    return planning.get_plan(request)
-
-
 def load_plan(request: Request) -> Plan | None:
-    """Return the plan if it can be had without running anything."""
+    """Return the plan if it can be had without running anything. `require_gpu` runs a kernel."""
     reason = reason_not_to_check(request)
     if reason:
         return unchecked_plan(reason, request)
-    if request.refresh or request.dry_run:
+    if request.refresh or request.dry_run or request.options.require_gpu:
         return None
     try:
         plan = plans.load(request)
         return plan and changes.for_process(plan, request)
     except OSError as failure:
-        if failure.errno is None:
-            raise  # a signal handler of the program's raised this, as TimeoutError perhaps
+        if not errors.comes_from_system(failure):
+            raise
         return None  # the check will meet the same error, and report it
+
+
+def check_in_child_process(request: Request) -> Plan:
+    """Run the checks in a child, so that they leave this process's modules and signals alone."""
+    # The program may have taken tcprov's own folder off the path since it imported tcprov.
+    path = [*own_path(), os.path.dirname(os.path.dirname(__file__))]
+    interpreter = [own_interpreter(), *(["-E"] if sys.flags.ignore_environment else [])]
+    try:
+        reply = client.exchange(interpreter, {"request": asdict(request)}, sys_path=path)
+    except client.ChildFailed as failure:
+        return unchecked_plan(wording.aborted(str(failure)), request)
+    if "option_error" in reply:
+        raise OptionError(reply["option_error"])
+    return Plan.from_dict(reply["plan"])
 
 
 def reason_not_to_check(request: Request) -> Finding | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from . import planner, undo_record
 from .activation.protocol import ClientRequest, Response
@@ -15,14 +16,15 @@ from .report import Report, ToolchainError
 def respond(
     sent: ClientRequest,
     python: str | None = None,
-    get_plan: Callable[[Request], Plan] = planner.get_plan,
+    check: Callable[[Request], Plan] = planner.check_in_child_process,
 ) -> Response:
     """Return the plan for a running program. `python` is its interpreter, if it is not this one."""
     request, refusal = _as_request(sent, python), None
     if sent["only_recall"]:
+        request = replace(request, options=replace(request.options, require_gpu=False))
         plan = planner.load_plan(request) or Plan(Report("unchecked", None))
     else:
-        plan = get_plan(request)
+        plan = planner.load_plan(request) or check(request)
         try:
             if not sent["fallback"]:  # the guard words its own messages
                 planner.tell_user_or_raise(plan, request)

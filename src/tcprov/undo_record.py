@@ -1,6 +1,8 @@
 """Read and write TCPROV_MANAGED, which records the variables that tcprov set so as to undo them.
 
-It holds JSON of the form `{name: [value before, value set]}`.
+It holds JSON of the form `{name: [value before, value set]}`. Linux starts no program that has a
+variable over 128 KiB, so a long value is not copied: the value set is replaced by its checksum, and
+the value before by its position within the value set.
 """
 
 from __future__ import annotations
@@ -8,11 +10,14 @@ from __future__ import annotations
 import json
 import os
 import sys
+import zlib
 from collections.abc import Mapping
+from typing import Any
 
 from .activation import SHIM_FOLDER
 
 VARIABLE = "TCPROV_MANAGED"
+_LONGEST_COPIED = 2048
 PYTHON_PATHS = ("PYTHONPATH", "TORCH_CUSTOM_PYTHONPATH")
 
 
@@ -25,12 +30,31 @@ def former_values(environ: Mapping[str, str]) -> dict[str, str | None]:
     try:
         record = json.loads(environ.get(VARIABLE, "{}"))
         return {
-            name: before
+            name: _expanded(before, environ.get(name))
             for name, (before, ours) in record.items()
-            if environ.get(name) == ours and (before is None or isinstance(before, str))
+            if ours in (environ.get(name), _checksum(environ.get(name)))
         }
-    except (ValueError, TypeError, AttributeError):
+    except (ValueError, TypeError, AttributeError, LookupError):
         return {}
+
+
+def _entry(before: str | None, value: str | None) -> list[object]:
+    if value is None or len(value) <= _LONGEST_COPIED:
+        return [before, value]
+    if before and before in value:
+        start = value.index(before)
+        return [{"start": start, "end": start + len(before)}, _checksum(value)]
+    return [before, _checksum(value)]
+
+
+def _checksum(value: str | None) -> dict[str, int]:
+    return {"crc32": zlib.crc32(ascii(value).encode())}
+
+
+def _expanded(before: Any, value: str | None) -> str | None:
+    if before is None or isinstance(before, str):
+        return before
+    return str(value)[before["start"] : before["end"]]
 
 
 def overlay(environ: Mapping[str, str], changes: Mapping[str, str | None]) -> dict[str, str]:
@@ -70,7 +94,9 @@ def changes_for(
     """`wanted`, the undoing of every earlier change that it does not renew, and the new record."""
     former = former_values(environ)
     changes = {**former, **wanted}
-    record = {name: [former.get(name, environ.get(name)), wanted[name]] for name in sorted(wanted)}
+    record = {
+        name: _entry(former.get(name, environ.get(name)), wanted[name]) for name in sorted(wanted)
+    }
     if record:
         changes[VARIABLE] = compact_json(record)
     elif VARIABLE in environ:

@@ -22,7 +22,7 @@ def crashed(subject: str, error: Exception) -> Finding:
     return warning("check-crashed", message, "report this, with the output of `tcprov doctor -v`.")
 
 
-def no_answer(cause: str) -> Finding:
+def aborted(cause: str) -> Finding:
     message = f"A check was cut short, and shows nothing: {cause}."
     return warning("probe-killed", message, "the next program checks again.")
 

@@ -27,7 +27,8 @@ def substitute(name):
 
 
 @pytest.fixture
-def program(monkeypatch):
+def program(monkeypatch, caplog):
+    caplog.set_level("INFO", "tcprov")
     monkeypatch.setattr(os, "environ", {"TORCHINDUCTOR_CACHE_DIR": "/kernels"})
     monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
     yield Program(monkeypatch)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from typing import Any, Callable, ContextManager
 
-from . import InForce, blame, fallback, graphs, host_name, messages, recheck
+from . import InForce, blame, errors, fallback, graphs, host_name, messages, recheck
 from .blame import Blame
 from .fail_open import TorchCalls
 from .protocol import Fault
@@ -20,10 +20,6 @@ _REPAIRED = "The toolchain is repaired, and the graph is compiled again."
 _SOUND = "The toolchain is sound, so this error is not tcprov's to fix."
 _UNRELATED = "This error comes from none of the toolchain's faults, so it is not tcprov's to fix."
 _UNKNOWN = "The check was inconclusive, so the cause of this error is unknown."
-
-
-class ToolchainError(RuntimeError):
-    """The toolchain cannot compile a graph, and tcprov's own fallback must not be used."""
 
 
 class GuardedCompile:
@@ -157,9 +153,10 @@ class GuardedCompile:
         elif not self._has_fallback:
             _tell(fault, "Inductor cannot compile a graph, and that graph has no fallback.")
         elif not self._every_rank_knows(fault):
-            raise ToolchainError(
+            raise _toolchain_error(
                 f"tcprov: Inductor failed on the host {host_name()}. No fallback is used, since "
-                f"ranks on different backends can hang.\n{_explained(fault)}"
+                f"ranks on different backends can hang.\n{_explained(fault)}",
+                fault,
             ) from error
         elif graphs.dynamo_falls_back():
             _tell(fault, _LEFT_TO_DYNAMO)
@@ -170,7 +167,7 @@ class GuardedCompile:
     def _fall_back(self, fault: Fault) -> Any:
         if graphs.dynamo_falls_back():
             _tell(fault, _LEFT_TO_DYNAMO)
-            raise ToolchainError(f"tcprov: Inductor cannot work here. {_explained(fault)}")
+            raise _toolchain_error(f"tcprov: Inductor cannot work here. {_explained(fault)}", fault)
         if InForce.guard_config and InForce.guard_config["backend"] == "cudagraphs":
             messages.warn_once(messages.CUDAGRAPHS_RETIRED)
         outcome = f"torch.compile will run on {_backend()} where Inductor cannot compile a graph."
@@ -212,6 +209,21 @@ def _fault_of_ptxas(cause: Blame) -> Fault | None:
         "is_told": False,
         "is_doubtful": False,
     }
+
+
+def _toolchain_error(message: str, fault: Fault) -> Exception:
+    """The guard holds no whole report, so the error gets one that names this fault alone."""
+    code = fault.get("code", "inductor-fails")
+    finding = {
+        "code": code,
+        "severity": "error",
+        "message": fault["message"],
+        "hint": fault["hint"],
+    }
+    report = {"status": "fallback", "backend": _backend(), "proof": "none", "findings": [finding]}
+    return errors.toolchain_error(
+        message, {**report, "env": {}, "ptxas": [], "downloaded_bytes": 0}
+    )
 
 
 def _explained(fault: Fault) -> str:

@@ -1,24 +1,41 @@
-"""Ask tcprov from an interpreter that may be unable to import it."""
+"""Send a request to tcprov in a child process, and pass its messages on to this one's logger.
+
+The child reads two lines of JSON: a sys.path, or null to keep its own, and then the request. It
+answers with marked lines of JSON, and ends as soon as its standard input closes. `tcprov.child` is
+the other side.
+"""
 
 from __future__ import annotations
 
 import json
+import logging
 import os
+import signal
 import subprocess
 import sys
+import threading
+from contextlib import suppress
+from typing import Any, Mapping, Sequence
 
-from . import driver
-from .protocol import Client, ClientRequest, Response
+from . import driver, errors, messages
+from .protocol import REPLY_MARK, Client, ClientRequest, Response
 
-_MAIN = "import sys; sys.path[:] = filter(None, sys.path); from tcprov.cli import main; main()"
+# `python -c` puts the working folder on the path, where a json.py of the user's may lie.
+_START_CHILD = (
+    "import sys; sys.path[:] = filter(None, sys.path); import json; "
+    "sys.path[:] = json.loads(sys.stdin.buffer.readline()) or sys.path; "
+    "from tcprov.child import main; main()"
+)
+LOOKUP_SECONDS = 10  # for a look into the cache; a check limits each of its own steps instead
+_CLEAN_UP_SECONDS = 5
 
 
-class ToolchainError(RuntimeError):
-    """Stands for tcprov's own."""
+class ChildFailed(Exception):
+    """The child process could not start, or ended without a reply."""
 
 
 def new_request(variables: dict[str, str]) -> ClientRequest:
-    """The plainest one: is there a result for this process?"""
+    """Return a request for this process's plan, with no failure attached."""
     return {
         "options": {},
         "fallback": None,
@@ -34,22 +51,113 @@ def new_request(variables: dict[str, str]) -> ClientRequest:
 
 
 def for_interpreter(python: str) -> Client:
+    """Return a client for a program that may lack tcprov. The interpreter `python` has it."""
+
     def send(request: ClientRequest) -> Response:
         env = dict(os.environ)
         if env.get("TRITON_PTXAS_PATH", "").endswith("/torch/bin/ptxas"):
-            del env["TRITON_PTXAS_PATH"]  # Inductor's doing, not the user's
+            del env["TRITON_PTXAS_PATH"]  # Inductor set it, not the user
+        # This program's PYTHONPATH is not meant for another environment's Python.
         is_own = os.path.dirname(python) == os.path.dirname(sys.executable)
-        flags = (
-            [] if is_own else ["-E"]
-        )  # this program's PYTHONPATH is not meant for another Python
-        command = [python, *flags, "-c", _MAIN, "hook", "serve", sys.executable]
-        payload = json.dumps(request).encode()
-        run = subprocess.run(command, env=env, input=payload, stdout=subprocess.PIPE)
-        if not run.stdout:
-            raise RuntimeError(f"tcprov ended with status {run.returncode}")
-        response = json.loads(run.stdout)
-        if response["refusal"]:
-            raise ToolchainError(response["refusal"])
-        return {"report": response["report"], "orders": response["orders"], "refusal": None}
+        reply = exchange(
+            [python] if is_own else [python, "-E"],
+            {"client_request": request, "python": sys.executable},
+            env=env,
+            seconds=LOOKUP_SECONDS if request["only_recall"] else None,
+        )
+        if "option_error" in reply:
+            raise ValueError(reply["option_error"])
+        response: Response = reply["response"]
+        return response
 
     return send
+
+
+def exchange(
+    interpreter: Sequence[str],
+    message: Mapping[str, Any],
+    *,
+    sys_path: Sequence[str] | None = None,
+    env: Mapping[str, str] | None = None,
+    seconds: float | None = None,
+) -> Any:
+    """Start the child, send it the message and return its reply, or raise ChildFailed."""
+    message = {**message, "is_verbose": messages.logger.isEnabledFor(logging.DEBUG)}
+    text = f"{json.dumps(sys_path)}\n{json.dumps(message)}\n"
+    try:
+        child = subprocess.Popen(
+            [*interpreter, "-c", _START_CHILD],
+            env=env,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            # Ctrl-C and its like reach only the program, whose own handlers decide what follows.
+            start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+        )
+    except OSError as error:
+        if not errors.comes_from_system(error):
+            raise
+        raise ChildFailed(f"{interpreter[0]} cannot be started ({error.strerror})") from None
+
+    timer = threading.Timer(seconds or 0, _kill, [child])
+    try:
+        if seconds:
+            timer.start()
+        reply = _send_and_wait(child, text)
+    except Exception as error:
+        # Nothing above fails by itself, so the program's own signal handler has raised this.
+        errors.mark_for_program(error)
+        raise
+    finally:
+        timer.cancel()
+        _end(child)
+    if reply is None:
+        raise ChildFailed(f"tcprov's child process ended with status {child.returncode}")
+    return reply
+
+
+def _send_and_wait(child: subprocess.Popen[bytes], text: str) -> Any:
+    """Return the child's reply, or None if it ends without one."""
+    assert child.stdin and child.stdout
+    try:
+        child.stdin.write(text.encode())
+        child.stdin.flush()
+    except OSError as error:
+        if not errors.comes_from_system(error):
+            raise
+    for line in child.stdout:
+        # Other lines are not tcprov's: a sitecustomize or a .pth file may print too.
+        if line.startswith(REPLY_MARK) and line.endswith(b"\n"):
+            content = json.loads(line[len(REPLY_MARK) :])
+            if "log" not in content:
+                return content
+            _log(content["level"], content["log"])
+    return None
+
+
+def _log(level: int, message: str) -> None:
+    if level >= logging.WARNING:
+        messages.warn_once(message)  # each child repeats what the one before it said
+    elif level >= logging.INFO:
+        messages.announce(message)
+    else:
+        messages.logger.debug("%s", message)
+
+
+def _end(child: subprocess.Popen[bytes]) -> None:
+    """Close the child's input, upon which it stops its own children and removes its files."""
+    for pipe in filter(None, (child.stdin, child.stdout)):
+        with suppress(OSError):
+            pipe.close()
+    try:
+        child.wait(_CLEAN_UP_SECONDS)
+    except subprocess.TimeoutExpired:
+        _kill(child)
+
+
+def _kill(child: subprocess.Popen[bytes]) -> None:
+    with suppress(OSError):
+        if sys.platform == "win32":
+            child.kill()
+        else:
+            os.killpg(child.pid, signal.SIGKILL)

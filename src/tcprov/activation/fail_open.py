@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import Any, Callable
 
-from . import messages
+from . import errors, messages
 
 
 class TorchCalls:
@@ -37,8 +37,7 @@ def run(guarded: Callable[[TorchCalls], Any], unguarded: Callable[[], Any]) -> A
     try:
         return guarded(call_torch)
     except Exception as error:
-        # Each copy of this package has its own class of that name, and raises it on purpose.
-        if error is call_torch.error or type(error).__name__ == "ToolchainError":
+        if error is call_torch.error or errors.is_for_program(error):
             raise
         messages.logger.debug("the guard failed", exc_info=True)
         report(f"{type(error).__name__}: {error}")

@@ -8,8 +8,6 @@ import sys
 from contextlib import suppress
 
 logger = logging.getLogger("tcprov")
-if logger.level == logging.NOTSET:
-    logger.setLevel(logging.INFO)
 
 CUDAGRAPHS_RETIRED = (
     "The cudagraphs fallback could give wrong values and gradients, so it now means aot_eager.\n"
@@ -30,10 +28,10 @@ def to_stderr(message: str) -> None:
 
 
 def announce(message: str) -> None:
-    """Log progress. With logging not set up, print it, since Python would hide an INFO record."""
+    """Log progress at the INFO level, or print it if the program has not set up logging."""
     if logger.hasHandlers():
         logger.info("%s", message)
-    elif logger.isEnabledFor(logging.INFO):
+    elif logger.level <= logging.INFO and logger.manager.disable < logging.INFO:
         to_stderr(message)
 
 

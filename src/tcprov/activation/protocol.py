@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from typing import Any, Callable, Mapping, Sequence, TypedDict
 
+REPLY_MARK = b"tcprov-reply: "  # starts each line that the child process writes to its parent
+
 
 class Fault(TypedDict):
     """A broken capability, as the guard sees it. `BrokenCapability` explains the flags."""

@@ -8,7 +8,7 @@ import os
 import time
 from typing import Any
 
-from . import InForce, apply, client, graphs, host_fingerprint, lock, messages, refresh
+from . import InForce, apply, client, errors, graphs, host_fingerprint, lock, messages, refresh
 from .blame import Blame
 from .protocol import Fault, GuardConfig, Response
 
@@ -50,7 +50,9 @@ def _send(guard_config: GuardConfig, patches: dict[str, Any], **details: Any) ->
     request.update({"fallback": guard_config["fallback"], "failed_ptxas": _passed_over, **details})
     try:
         return InForce.send(request) if InForce.send else None
-    except Exception:
+    except Exception as error:
+        if errors.is_for_program(error):
+            raise
         messages.logger.debug("tcprov could not be asked", exc_info=True)
         return None
 

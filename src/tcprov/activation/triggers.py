@@ -12,7 +12,7 @@ import sys
 from contextlib import suppress
 from typing import Any
 
-from . import apply, client, driver, imports, is_switched_on, lock
+from . import apply, client, driver, errors, imports, is_switched_on, lock, messages
 from .patching import wrap_once
 from .protocol import ClientRequest, Response
 
@@ -130,11 +130,9 @@ def _fire(variables: dict[str, str]) -> None:
             if not _has_activated():
                 _activate(variables)
         except Exception as error:
-            if type(error).__name__ == "ToolchainError":
-                raise  # the user asked for strict
-            from .messages import to_stderr
-
-            to_stderr(f"the hook changed nothing: {error}")
+            if errors.is_for_program(error):
+                raise
+            messages.to_stderr(f"the hook changed nothing: {error}")
         finally:
             for owner, name, trigger, original in _patches:
                 if vars(owner).get(name) is trigger:
@@ -151,5 +149,5 @@ def _send(request: ClientRequest) -> Response:
 def _activate(variables: dict[str, str]) -> None:
     response = _send(client.new_request(variables))
     if response["refusal"]:
-        raise client.ToolchainError(response["refusal"])
+        raise errors.toolchain_error(response["refusal"], response["report"])
     apply(response["report"]["env"], response["orders"], _send, in_compile=True)

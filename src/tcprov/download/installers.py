@@ -13,7 +13,7 @@ from typing import Any
 from urllib.parse import quote
 
 from tcprov import system
-from tcprov.log import logger
+from tcprov.log import warn
 from tcprov.system import native
 
 from .errors import split_login
@@ -94,7 +94,7 @@ def _pip_options(environ: Mapping[str, str], prefix: str) -> dict[str, str]:
         try:
             parser.read(path, encoding="utf-8-sig")
         except (configparser.Error, ValueError):
-            logger.warning("tcprov: %s is not a valid pip configuration, and is ignored.", path)
+            warn(f"{path} is not a valid pip configuration, and is ignored.")
             continue
         for name, values in sections.items():
             if parser.has_section(name):
@@ -143,10 +143,10 @@ def _uv_table(path: Path) -> dict[str, Any] | None:
     except OSError:
         return None
     except ValueError:
-        logger.warning("tcprov: %s is not valid TOML, and is ignored.", path)
+        warn(f"{path} is not valid TOML, and is ignored.")
         return None
     except TypeError as error:
-        logger.warning("tcprov: %s is ignored: %s.", path, error)
+        warn(f"{path} is ignored: {error}.")
         return None
     own: dict[str, Any] | None = table.get("tool", {}).get("uv") if in_project else table
     for part in (own, own.get("pip", {})) if own else ():

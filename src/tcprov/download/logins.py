@@ -10,7 +10,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from tcprov import system
-from tcprov.log import logger
+from tcprov.log import warn
 
 from .errors import split_login
 
@@ -76,5 +76,5 @@ class Logins:
                 elif word in ("login", "password", "account"):
                     entry.setdefault(word, next(words, ""))
         except (OSError, ValueError):
-            logger.warning("tcprov: %s cannot be read to its end.", path)
+            warn(f"{path} cannot be read to its end.")
         return {name: (e.get("login", ""), e.get("password", "")) for name, e in entries.items()}

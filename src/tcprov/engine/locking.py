@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import os
-import signal
-import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,37 +14,11 @@ from tcprov import log, system
 from tcprov.cache import hardware, keys, location, plans
 from tcprov.download import cleanup
 from tcprov.model import Plan, Request
-from tcprov.process import locks, scratch
+from tcprov.process import locks, scratch, signals
 
 if TYPE_CHECKING:
     from tcprov.detect.facts import Driver
     from tcprov.process.children import Runner
-
-
-class _Terminated(BaseException):
-    pass
-
-
-@contextmanager
-def _cleaning_up_on_sigterm() -> Iterator[None]:
-    """SIGTERM still ends the process, but first the children and their scratch folder go."""
-    is_main = threading.current_thread() is threading.main_thread()
-    if not is_main or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
-        yield
-        return
-
-    def unwind(*_: object) -> None:
-        raise _Terminated
-
-    signal.signal(signal.SIGTERM, unwind)
-    try:
-        yield
-    except _Terminated:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        signal.raise_signal(signal.SIGTERM)
-        raise SystemExit(128 + signal.SIGTERM) from None  # process 1 is deaf to the signal
-    finally:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def check_once(request: Request) -> Plan:
@@ -57,7 +28,7 @@ def check_once(request: Request) -> Plan:
         from . import preflight
 
         preflight.check(request)
-    with _cleaning_up_on_sigterm():
+    with signals.cleaning_up_before_exit():
         if request.dry_run:
             from . import runs
 

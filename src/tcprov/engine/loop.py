@@ -35,7 +35,7 @@ def first_context(request: Request, runner: Runner, driver: Driver) -> Context:
 
 def result_of_crash(subject: str, error: Exception) -> CheckResult:
     if isinstance(error, ProcessAborted):
-        return unchecked(wording.no_answer(str(error)), Lifetime.NONE)
+        return unchecked(wording.aborted(str(error)), Lifetime.NONE)
     if isinstance(error, DetectionTimedOut):
         return hints.timed_out("Listing the packages")
     return unchecked(wording.crashed(subject, error))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from tcprov import planner, wording
 from tcprov.environment import changes
 from tcprov.model import Plan, Request
@@ -11,18 +13,19 @@ from tcprov.report import OptionError
 def get_plan(request: Request) -> Plan:
     """Return the cached plan, or else check the machine. Only a bad option raises."""
     # Most commands find a cached plan, so the modules that check are imported only when needed.
+    options = request.options
     try:
-        plan = planner.load_plan(request)
+        plan = planner.load_plan(replace(request, options=replace(options, require_gpu=False)))
         if not plan:
             from .locking import check_once
 
             plan = changes.for_process(check_once(request), request)
+        if options.require_gpu:
+            from . import gpu_gate
+
+            plan = gpu_gate.checked(plan, request)
     except OptionError:
         raise
     except Exception as error:
         return planner.unchecked_plan(wording.crashed("the toolchain", error), request)
-    if request.options.require_gpu and not plan.lacks_required_gpu:
-        from . import gpu_gate
-
-        return gpu_gate.checked(plan, request)
     return plan

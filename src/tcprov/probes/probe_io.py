@@ -13,12 +13,12 @@ import sys
 import types
 from typing import Any, Callable
 
-import this_system
-
 _channel = os.open(os.environ.pop("TCPROV_PROBE_CHANNEL"), os.O_WRONLY | os.O_CREAT, 0o600)
 request = json.loads(sys.argv[1])
-if request["path"]:
-    sys.path[1:] = request["path"]
+with open(request["path_file"]) as _file:
+    _programs_path = json.load(_file)
+if _programs_path:
+    sys.path[1:] = _programs_path
 elif request["program_folder"]:
     sys.path.insert(1, request["program_folder"])
 
@@ -57,7 +57,6 @@ def step(name: str, action: Callable[[], dict[str, Any] | None]) -> bool:
 
 
 def run(main: Callable[[], object]) -> None:
-    this_system.end_with_parent()
     main()
     sys.stdout.flush()
     os._exit(0)  # tearing torch down takes a second

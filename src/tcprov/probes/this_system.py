@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import _thread
 import os
 import sys
 
@@ -19,9 +18,6 @@ if "%~1"=="-o" echo cubin> "%~2"
 shift
 goto next
 """
-
-    def end_with_parent() -> None:
-        """The job object sees to that."""
 
     def drivers_path(handle: int) -> str | None:
         import _winapi
@@ -42,13 +38,6 @@ else:
 while [ $# -gt 1 ]; do [ "$1" = -o ] && echo cubin > "$2"; shift; done
 exit 0
 """
-
-    def end_with_parent() -> None:
-        def wait() -> None:
-            os.read(0, 1)
-            os.killpg(0, 9)
-
-        _thread.start_new_thread(wait, ())
 
     def _mapped() -> list[str]:
         with open("/proc/self/maps", errors="surrogateescape") as maps:

@@ -89,7 +89,7 @@ class Child:
                 argv,
                 env={**env, "TCPROV_PROBE_CHANNEL": self._channel.name},
                 cwd=cwd,
-                stdin=subprocess.PIPE,  # a probe ends itself when this closes
+                stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
             )
@@ -161,8 +161,6 @@ class Child:
         finally:
             self._exited.set()
             self.kill()  # its own children too
-        if self._process.stdin:
-            self._process.stdin.close()
         for thread in self._threads:
             thread.join(2)
         output = self._output.decode(errors="replace").replace("\r\n", "\n")
@@ -248,6 +246,11 @@ class Runner:
         flags: Sequence[str] = (),
         extra_seconds: float = 0,
     ) -> Child:
-        argument = json.dumps({**request, "path": self.path, "program_folder": self.program_folder})
+        # A long sys.path would not fit on the command line.
+        path_file = Path(self.scratch, "sys-path.json")
+        if not path_file.exists():
+            path_file.write_text(json.dumps(self.path))
+        where = {"path_file": str(path_file), "program_folder": self.program_folder}
+        argument = json.dumps({**request, **where})
         argv = [self.python, *flags, *native.script_command(str(PROBES / f"{script}.py")), argument]
         return self.start(argv, env, self.timeout + extra_seconds)

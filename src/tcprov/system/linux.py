@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from subprocess import Popen
 from typing import Any, NoReturn
 
@@ -184,7 +185,27 @@ def script_command(script: str) -> list[str]:
 def start_child(argv: Sequence[str], **options: Any) -> tuple[Popen[bytes], Callable[[], None]]:
 
     process = subprocess.Popen(argv, start_new_session=True, **options)
-    return process, lambda: os.killpg(process.pid, signal.SIGKILL)
+    # The watchdog's input closes however tcprov ends, even by SIGKILL. It then kills the child.
+    script = f"read _; kill -s KILL -- -{process.pid}"
+    watchdog = None
+    with suppress(OSError):
+        watchdog = subprocess.Popen(
+            ["/bin/sh", "-c", script],
+            env={},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+
+    def kill() -> None:
+        with suppress(OSError):
+            os.killpg(process.pid, signal.SIGKILL)
+        if watchdog:
+            with watchdog:
+                watchdog.kill()
+
+    return process, kill
 
 
 def was_killed_from_outside(code: int) -> bool:

@@ -27,7 +27,7 @@ for place in reversed(places):
 try:
     __import__("sitecustomize")
 except ImportError as error:
-    if "sitecustomize" not in str(error):
+    if getattr(error, "name", "sitecustomize") != "sitecustomize":  # Python 2 gives no name
         raise
 finally:
     sys.modules.setdefault("sitecustomize", this_module)

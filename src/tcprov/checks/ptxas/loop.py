@@ -24,7 +24,7 @@ from tcprov.smoke.failure import Failure
 from tcprov.smoke.kernels import REQUIRED, KernelResults, KernelTest
 from tcprov.smoke.torch_runs import TorchRun, TorchTest
 from tcprov.versions import dotted
-from tcprov.wording import no_answer
+from tcprov.wording import aborted
 
 from . import adapt, explain, fit, kernel_tests
 from .search import Search
@@ -52,7 +52,7 @@ def check(context: Context) -> CheckResult:
     try:
         result = _prove(search)
     except ProcessAborted as silence:
-        result = unchecked(no_answer(str(silence)), Lifetime.NONE)  # the choice so far still holds
+        result = unchecked(aborted(str(silence)), Lifetime.NONE)  # the choice so far still holds
     result += _conclude(search)
     return _adapted(search, result) or result
 

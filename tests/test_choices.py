@@ -1,0 +1,44 @@
+"""An option that someone has chosen holds for later calls, commands and child processes."""
+
+import pytest
+
+pytestmark = pytest.mark.essential
+ENSURE = "import tcprov; print(tcprov.ensure().status)"
+
+
+def test_ensure_is_offline_under_an_offline_run(spark):
+    command = ["run", "--offline", "--", spark.python]
+    assert spark.tcprov(*command, "-c", ENSURE).stdout == "unusable\n"
+    assert "is offline" in spark.tcprov(*command, "-m", "tcprov", "ensure", code=1).stdout
+    assert not spark.index.requests
+
+
+def test_ensure_is_offline_after_an_offline_activate(spark):
+    run = spark.program(f"import tcprov; tcprov.activate(offline=True); {ENSURE}")
+    assert run.stdout == "unusable\n" and not spark.index.requests
+
+
+def test_a_child_process_has_the_option_on_a_healthy_machine(machine):
+    machine.install("3.4.0")
+    machine.target(80, "13.0")
+    del machine.env["TCPROV_NO_SYSTEM"]
+    run = machine.program("""
+        import subprocess, sys, tcprov
+        print(tcprov.activate(no_system=True).status, flush=True)
+        subprocess.run([sys.executable, "-c", "import tcprov; tcprov.activate()"], check=True)
+    """)
+    # The option is part of the cache key, so a child that lacked it would run a second check.
+    assert run.stdout == "ready\n" and run.stderr.count("Testing the compiler") == 1
+
+
+def test_an_overruled_choice_gets_a_warning_that_names_who_chose(spark):
+    for package in ("library", "application"):
+        source = "import tcprov\ndef prepare(**options): return tcprov.activate(**options).status"
+        (spark.folder / f"{package}.py").write_text(source)
+    run = spark.program("""
+        import application, library
+        library.prepare(offline=True)
+        print(application.prepare(offline=True), application.prepare(offline=False))
+    """)
+    assert run.stdout == "unusable unusable\n" and run.stderr.count("is ignored") == 1
+    assert "package application is ignored, because the package library chose" in run.stderr

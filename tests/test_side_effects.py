@@ -1,0 +1,204 @@
+"""A check leaves the program's signals, logging, modules and errors as they were."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import lab
+import pytest
+from machine import QUICKER, script
+
+from tcprov import undo_record
+from tcprov.activation import SHIM_FOLDER
+
+pytestmark = pytest.mark.essential
+ACTIVATE = "import tcprov; tcprov.activate()"
+
+
+@pytest.fixture
+def hanging_compiler(spark):
+    """CC never ends. Returns a function that waits for it to start, and gives its process id."""
+    mark = spark.folder / "compiler.pid"
+    spark.env["CC"] = script(
+        spark.folder / "cc", f"echo $$ > {mark}.new; mv {mark}.new {mark}; sleep 600"
+    )
+
+    def process_id():
+        assert soon(mark.exists, 120)
+        return int(mark.read_text())
+
+    return process_id
+
+
+def soon(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return condition()
+
+
+def has_ended(process_id):
+    try:
+        return "zombie" in Path(f"/proc/{process_id}/status").read_text()
+    except OSError:
+        return True
+
+
+@pytest.mark.parametrize("way", ["activate", "hook", "hook from another environment"])
+def test_an_error_of_the_programs_signal_handler_reaches_the_program(spark, hanging_compiler, way):
+    if way != "activate":
+        installer = spark.python if way == "hook" else sys.executable
+        spark.run(installer, "-m", "tcprov", "hook", "install", "--python", spark.python)
+    (spark.folder / "job.py").write_text(f"""
+import signal
+def give_up(*_):
+    raise TimeoutError("mine")
+signal.signal(signal.SIGALRM, give_up)
+try:
+    {ACTIVATE if way == "activate" else "import witness; witness.check(121)"}
+except TimeoutError as error:
+    print(error)
+""")
+    process = spark.start(spark.python, "job.py", env={"PYTHONPATH": lab.ROOT / "tests"})
+    compiler = hanging_compiler()
+    process.send_signal(signal.SIGALRM)
+    assert process.communicate()[0] == "mine\n"
+    assert soon(lambda: has_ended(compiler)) and not list(spark.folder.glob("tmp/tcprov-scratch*"))
+
+
+@pytest.mark.parametrize("stop", [signal.SIGHUP, signal.SIGKILL])
+@pytest.mark.parametrize("arguments", [("-c", ACTIVATE), ("-m", "tcprov", "ensure")])
+def test_a_compiler_ends_with_the_process_that_asked(spark, hanging_compiler, stop, arguments):
+    process = spark.start(spark.python, *arguments)
+    compiler = hanging_compiler()
+    process.send_signal(stop)
+    process.communicate()
+    assert soon(lambda: has_ended(compiler))
+
+
+def test_a_first_call_leaves_signals_logging_and_modules_alone(spark):
+    (lab.site_packages(spark.python) / "noisy.pth").write_text("import sys; print(end='[noise]')")
+    run = spark.program("""
+        import faulthandler, logging, os, signal, sys, tcprov
+        faulthandler.register(signal.SIGTERM)
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        logging.basicConfig(stream=sys.stdout, level=logging.WARNING)
+        report = tcprov.activate()
+        os.kill(os.getpid(), signal.SIGTERM)
+        print(report.status, report.downloaded_bytes > 0, {"requests", "filelock"} & {*sys.modules})
+    """)
+    assert run.stdout.replace("[noise]", "") == "repaired True set()\n"
+    assert "most recent call first" in run.stderr and "tcprov:" not in run.stderr
+
+
+def test_the_childs_messages_go_to_the_programs_logger(spark):
+    run = spark.program("""
+        import logging, sys, tcprov
+        logging.basicConfig(stream=sys.stdout, level="INFO", format="%(name)s: %(message)s")
+        tcprov.activate()
+    """)
+    assert "tcprov: Downloading ptxas 12.9.86" in run.stdout and not run.stderr
+
+
+def test_the_child_finds_tcprov_where_the_program_found_it(machine):
+    machine.python = str(lab.environment(machine.folder / "env", lab.triton("3.4.0")))
+    machine.target(80, "13.0")
+    (machine.folder / "elsewhere").mkdir()
+    (machine.folder / "elsewhere/json.py").write_text("raise SystemExit('not the real json')")
+    source = f"""
+        import sys
+        sys.path += [{str(lab.ROOT / "src")!r}, {str(lab.site_packages(sys.executable))!r}]
+        import tcprov
+        print(tcprov.activate().status)
+    """
+    assert machine.program(source, cwd=machine.folder / "elsewhere").stdout == "ready\n"
+
+
+@pytest.mark.parametrize("executable", ["/nowhere/python", "/bin/false"])
+def test_a_child_that_cannot_start_leaves_the_toolchain_unchecked(spark, executable):
+    source = f"import sys, tcprov; sys.executable = {executable!r}; print(tcprov.activate().status)"
+    run = spark.program(source)
+    assert run.stdout == "unchecked\n" and "Traceback" not in run.stderr
+
+
+def test_children_start_under_a_long_pythonpath(spark):
+    long_path = os.pathsep.join(f"/no/{'x' * 120}/{number}" for number in range(900))
+    assert 110_000 < len(long_path) < 128_000
+    source = """
+        import subprocess, sys, tcprov
+        print(tcprov.activate().status, flush=True)
+        undo = f'eval "$({sys.executable} -m tcprov env --undo)"; echo "$PYTHONPATH"'
+        subprocess.run(undo, shell=True, check=True)
+    """
+    run = spark.program(source, env={"PYTHONPATH": long_path})
+    assert run.stdout == f"repaired\n{long_path}\n"
+
+
+@pytest.mark.parametrize("before", [None, "", "short", "é" * 30_000])
+@pytest.mark.parametrize("form", ["ours:{}", "{}:ours", "x" * 9000, "x" * 9000 + "{}"], ids=len)
+def test_a_long_value_is_undone_unless_the_user_has_changed_it(before, form):
+    users = {} if before is None else {"A": before}
+    value = form.format(before or "")
+    ours = undo_record.overlay(users, undo_record.changes_for(users, {"A": value}))
+    assert undo_record.users_own(ours) == users
+    assert undo_record.users_own({**ours, "A": f"{value}!"}) == {"A": f"{value}!"}
+    assert len(ours["TCPROV_MANAGED"]) < 100 or (before or "") not in value
+
+
+@pytest.mark.parametrize(
+    "source", ["import sitecustomize_extras", "raise ImportError('sitecustomize needs a licence')"]
+)
+def test_an_error_in_the_users_sitecustomize_is_shown_as_without_tcprov(tmp_path, source):
+    (tmp_path / "sitecustomize.py").write_text(source)
+
+    def errors(path):
+        command = [sys.executable, "-B", "-c", "pass"]
+        return subprocess.run(command, env={"PYTHONPATH": path}, capture_output=True).stderr
+
+    assert errors(f"{SHIM_FOLDER}:{tmp_path}") == errors(str(tmp_path)) != b""
+
+
+def test_looking_for_torch_does_not_wait_for_a_tcprov_that_hangs(spark):
+    spark.run(sys.executable, "-m", "tcprov", "hook", "install", "--python", spark.python)
+    hook = lab.site_packages(spark.python) / "_tcprov_hook.py"
+    hanging = script(spark.folder / "tool/python", f"touch {spark.folder}/started; sleep 600")
+    hook.write_text(hook.read_text().replace(sys.executable, str(hanging)))
+    source = """
+        import importlib.util, sys
+        importlib.util.find_spec("triton")
+        sys.modules["_tcprov_activation.client"].LOOKUP_SECONDS = 1
+        print(importlib.util.find_spec("torch"))
+    """
+    assert spark.program(source, env={"LD_LIBRARY_PATH": "/nowhere"}).stdout == "None\n"
+    assert (spark.folder / "started").exists()
+
+
+CATCH = """
+    import json, tcprov
+    try:
+        {}
+    except tcprov.ToolchainError as error:
+        print(json.dumps([finding.code for finding in error.report.findings]))
+"""
+
+
+def test_the_error_of_a_strict_hook_from_another_environment_is_the_public_one(spark):
+    spark.run(sys.executable, "-m", "tcprov", "hook", "install", "--python", spark.python)
+    spark.env.update(TCPROV_STRICT="1", TCPROV_OFFLINE="1")
+    run = spark.program(CATCH.format("import witness; witness.check(121)"))
+    assert "ptxas-unavailable" in json.loads(run.stdout)
+
+
+def test_the_guards_error_passes_through_dynamo_as_the_public_one(no_cxx):
+    """The compiler is lost after the check, and ranks may not fall back on their own."""
+    no_cxx.env.update(QUICKER, PATH=no_cxx.path_with_gxx, TCPROV_OFFLINE="1")
+    lines = [
+        "import os, torch; tcprov.activate()",
+        "os.environ.update(PATH='/nowhere', WORLD_SIZE='2')",
+        "torch.compile(torch.sin)(torch.ones(2))",
+    ]
+    assert json.loads(no_cxx.program(CATCH.format("; ".join(lines))).stdout) == ["cxx-missing"]
