@@ -97,6 +97,13 @@ class World:
     def change(self, **facts):
         self.machine = replace(self.machine, **facts)
 
+    def allow_quick_test(self):
+        """Add the files from which tcprov learns, without an import, that torch is ordinary."""
+        for name in ("__init__.py", "_dynamo/eval_frame.py"):
+            script(self.folder / "site/torch" / name, "")
+        script(self.folder / "site/torch/lib/libtorch_python.so", "sm_80 sm_90\0")
+        self.request["accepts_quick_test"] = True
+
     def context(self):
         options = {"offline": True, "no_system": True, "cache_dir": f"{self.folder}/cache"}
         request = Request(Options(**{**options, **self.options}), self.env, **self.request)

@@ -6,6 +6,7 @@ import pytest
 from machine import script
 from stand_ins import H100, HEALTHY, compiler, failed, passed, summary
 
+from tcprov import check_list
 from tcprov.activation import triggers
 from tcprov.cache import search_paths
 from tcprov.checks import (
@@ -30,7 +31,7 @@ from tcprov.checks import (
 )
 from tcprov.checks.context import CheckResult, Lifetime, broken_by
 from tcprov.detect.facts import Driver, Gpu
-from tcprov.engine import conclusion, loop, parts_list
+from tcprov.engine import conclusion, loop
 from tcprov.environment import program_folders
 from tcprov.environment.changes import for_process
 from tcprov.hook import startup
@@ -45,8 +46,7 @@ NO_TRITON = broken_by(error("triton-missing", "Gone."), "triton")
 def test_no_part_changes_a_healthy_machine(world):
     ampere = (Gpu(80, "A100", 0),)
     world.change(gpus=ampere, driver=replace(world.machine.driver, gpus=ampere))
-    parts = parts_list.TARGETS + parts_list.TOOLCHAIN + parts_list.EXTRAS
-    found = loop.run(parts, world.context()).so_far
+    found = loop.run(check_list.EXTRAS, loop.run_main_checks(world.context())).so_far
     assert (summary(found), found.env, found.proof) == (NOTHING, {}, "ran")
 
 

@@ -1,14 +1,17 @@
 """The loop, the status rules, and how long a result is remembered."""
 
 import json
+import sys
 import time
 from dataclasses import asdict
+from types import SimpleNamespace
 
 import pytest
 from stand_ins import summary
 
 from tcprov import capabilities, planner
 from tcprov.capabilities import BrokenCapability
+from tcprov.check_list import Check
 from tcprov.checks.context import CheckResult, Lifetime, broken_by, unchecked
 from tcprov.engine import conclusion, loop
 from tcprov.model import Options, Plan, Request
@@ -78,18 +81,21 @@ def test_how_a_result_is_remembered(world, result, scope, minutes):
     assert (plan.scope, left) == (scope, minutes)
 
 
-def test_a_part_that_crashes_or_gets_no_answer_stops_no_other(world):
+def test_a_check_that_crashes_or_is_aborted_stops_no_other(world, monkeypatch):
     def killed(context):
         raise ProcessAborted("it was killed")
 
-    parts = (
-        ("first", lambda context: 1 / 0),
-        ("second", killed),
-        ("third", lambda context: CheckResult(env={"A": "1"})),
-        ("fourth", lambda context: CheckResult(env={"B": context.env["A"]}, ends_run=True)),
-        ("fifth", lambda context: CheckResult(env={"C": "1"})),
+    functions = SimpleNamespace(
+        first=lambda context: 1 / 0,
+        second=killed,
+        third=lambda context: CheckResult(env={"A": "1"}),
+        fourth=lambda context: CheckResult(env={"B": context.env["A"]}, ends_run=True),
+        fifth=lambda context: CheckResult(env={"C": "1"}),
     )
-    found = loop.run(parts, world.context()).so_far
+    monkeypatch.setitem(sys.modules, "tcprov.checks.mine", functions)
+    found = loop.run(
+        [Check(f"mine.{name}", name) for name in vars(functions)], world.context()
+    ).so_far
     assert summary(found)[0] == ["warning check-crashed", "warning probe-killed"]
     assert found.env == {"A": "1", "B": "1"} and not found.is_checked
 

@@ -9,7 +9,7 @@ from stand_ins import HEALTHY, KNOWN, failed, passed, ptxas, summary
 from tcprov.checks import ptxas as ptxas_part
 from tcprov.checks.ptxas.routes import ptx_version
 from tcprov.detect.facts import Gpu
-from tcprov.engine import conclusion, loop, parts_list
+from tcprov.engine import conclusion, loop
 
 
 @pytest.fixture
@@ -23,8 +23,7 @@ def old_driver(world):
 
 
 def report_of(world):
-    parts = parts_list.TARGETS + parts_list.TOOLCHAIN
-    return conclusion.plan_of(loop.run(parts, world.context())).report
+    return conclusion.plan_of(loop.run_main_checks(world.context())).report
 
 
 def test_a_data_centre_gpu_gets_the_compatibility_driver(old_driver):

@@ -9,7 +9,7 @@ from tcprov.activation import FIRST_GPU_WITH_PACKED_ADDS, SPLIT_VARIABLE
 from tcprov.checks import packed_adds
 from tcprov.checks.context import CheckResult, broken_by
 from tcprov.detect.facts import Gpu
-from tcprov.engine import loop, parts_list
+from tcprov.engine import loop
 from tcprov.report import PtxasUse, error
 
 SPLIT = {SPLIT_VARIABLE: "1"}
@@ -54,7 +54,7 @@ def test_a_triton_that_may_still_compile_is_patched(world, is_fatal, env):
 
 
 def whole_check(world):
-    return loop.run(parts_list.TARGETS + parts_list.TOOLCHAIN, world.context()).so_far
+    return loop.run_main_checks(world.context()).so_far
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_a_failed_test_of_the_split_warns_and_keeps_inductor(world, events, env,
 
 
 def test_the_split_does_not_bring_on_the_full_smoke_test(world):
-    world.change(is_usual=True)
+    world.allow_quick_test()
     del world.answers["try_torch"]
     found = whole_check(world)
     assert (summary(found), found.env, found.is_quick) == (FIXED, SPLIT, True)

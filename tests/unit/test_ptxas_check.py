@@ -9,6 +9,7 @@ from stand_ins import HEALTHY, failed, passed, ptxas, summary
 from tcprov.checks import ptxas as part
 from tcprov.checks.context import CheckResult
 from tcprov.detect.facts import Gpu
+from tcprov.engine import loop
 
 VARIABLE = "TRITON_PTXAS_PATH"
 
@@ -128,7 +129,7 @@ def test_a_reproduced_advisory_stands_unless_tcprov_works_around_it(world, is_pa
 
 
 @pytest.mark.parametrize("fault", [None, "dot", "no launch", "repair"])
-def test_a_quick_test_can_only_pass(world, fault):
+def test_the_full_test_follows_a_quick_one_that_does_not_pass(world, fault):
     launchers = []
 
     def kernels(request, env):
@@ -141,9 +142,9 @@ def test_a_quick_test_can_only_pass(world, fault):
         return events
 
     world.answers["try_kernels"] = kernels
-    world.change(is_usual=True)
-    context = world.context().after(CheckResult(env={"CC": "ours"} if fault == "repair" else {}))
-    result = part.check(context)
+    world.allow_quick_test()
+    context = world.context().after(CheckResult(env={"A": "ours"} if fault == "repair" else {}))
+    result = loop.run_main_checks(context).so_far
     assert (result.proof, result.is_quick) == ("ran", not fault)
     assert (launchers[-1], bool(result.inductor_run)) == (
         ("torch", True) if fault else ("libcuda", False)

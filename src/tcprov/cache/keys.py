@@ -1,7 +1,7 @@
-"""Everything that a result depends on, read without starting a process.
+"""Build the keys of cached plans, from all that can be known without starting a process.
 
-The key names a receipt, and holds what can be known before any survey. Stamps record the files that
-the survey then found to matter.
+The key covers the request and the inputs that `check_list` declares. Files are not in it: a plan
+holds their signatures instead, since only a check can tell which files matter.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ import os
 import sys
 from collections.abc import Mapping
 
-from tcprov import system
+from tcprov import check_list, system
 from tcprov.activation import SHIM_FOLDER, host_name
 from tcprov.cache import search_paths
 from tcprov.interpreters import lasting_interpreter, package_folders
@@ -19,93 +19,69 @@ from tcprov.model import Request
 from tcprov.report import __version__
 from tcprov.system import native
 
-_VARIABLES = {
-    *("PYTHONHOME", "PYTHONUSERBASE", "PYTHONNOUSERSITE", "CONDA_PREFIX"),
-    *("LD_PRELOAD", "LIBRARY_PATH", "CC", "CXX", "CPATH", "C_INCLUDE_PATH"),
-    *(
-        "VCINSTALLDIR",
-        "CUDA_HOME",
-        "CUDA_PATH",
-        "CUDA_CACHE_DISABLE",
-        "CUDA_CACHE_MAXSIZE",
-        "CUDA_FORCE_PTX_JIT",
-    ),
-    *("TRITON_LIBCUDA_PATH", "TRITON_CUDACRT_PATH", "TRITON_CUDART_PATH", "PTXAS_OPTIONS"),
-    *("TORCH_COMPILE_CACHE_KEY_TAG", "TORCH_CUDA_ARCH_LIST", "NVCC_CCBIN", "NVCC_APPEND_FLAGS"),
-    *("GCC_EXEC_PREFIX", "COMPILER_PATH", "CPLUS_INCLUDE_PATH", "NVCC_PREPEND_FLAGS"),
-    *(
-        "TRITON_OVERRIDE_ARCH",
-        "TRITON_LIBDEVICE_PATH",
-        "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS",
-    ),
-}
-# Any variable with such a name can break a compile, so a failure lasts only while they all stand.
-_STEERING = (
-    "TORCH",
-    "TRITON",
-    "PYTORCH",
-    "PYTHON",
-    "CUDA_",
-    "NVCC_",
-    "GCC_",
-    "LD_",
-    "LLVM_",
-    "MLIR_",
+_DECLARED = {name for check in check_list.ALL for name in check.variables}
+_DECLARED_PREFIXES = tuple(name[:-1] for name in _DECLARED if name.endswith("*"))
+# Any variable with such a name can break a compile, so a failure is cached only while all stay.
+_MAY_BREAK_COMPILES = (
+    *("TORCH", "TRITON", "PYTORCH", "PYTHON", "CUDA_", "NVCC_", "GCC_", "LD_", "LLVM_", "MLIR_"),
 )
 # These differ between ranks, or are set by torch itself, or are replaced for the probes.
-_NOT_STEERING = (
+_IGNORED = (
     *("TORCHELASTIC_", "TORCH_NCCL_", "CUDA_VISIBLE_DEVICES", "CUDA_MODULE_LOADING"),
     *("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "PYTHON_EXEC", "PYTHONUNBUFFERED"),
 )
-_TOLD_APART_OTHERWISE = (*search_paths.VARIABLES, "UV_RUN_RECURSION_DEPTH")
+_NETWORK_SETTINGS = ("PIP_", "UV_", "SSL_", "REQUESTS_", "NETRC", "CONDA_CHANNEL", "CONDARC")
+# The key covers what the search paths resolve to, and uv counts up the last one in nested runs.
+_NOT_HASHED = (*search_paths.VARIABLES, "UV_RUN_RECURSION_DEPTH")
 
 
-def key(request: Request, hardware: object) -> str:
-    variables = {
-        name: value
-        for name, value in sorted(request.environ.items())
-        if name in _VARIABLES or name.startswith("TRITON_PTXAS")
-    }
-    options = (
-        request.options.arch,
-        request.options.driver_cuda,
-        request.options.ptxas,
-        request.options.no_system,
-        request.options.compat,
-        request.options.no_workarounds,
+def key(request: Request, gpus: object) -> str:
+    """Return the text that identifies this request's plan. `gpus` is the hardware's fingerprint."""
+    options, environ = request.options, request.environ
+    variables = {name: environ[name] for name in sorted(environ) if _is_declared(name)}
+    chosen = (
+        options.arch,
+        options.driver_cuda,
+        options.ptxas,
+        options.no_system,
+        options.compat,
+        options.no_workarounds,
         request.failed_ptxas,
     )
     python = lasting_interpreter(request.interpreter)
     packages = None if request.python else package_folders(request.path)
     served = (os.path.dirname(python), os.path.realpath(python), packages, request.program_folder)
-    paths = search_paths.resolved(request.environ, request.options.nvcc)
-    program = (__version__, request.options.manifest, native.machine())
-    return ascii((program, served, options, request.extras, variables, paths, hardware))
+    checks = check_list.for_this_system(check_list.ALL if any(request.extras) else check_list.MAIN)
+    paths = search_paths.resolved(environ, [name for check in checks for name in check.programs])
+    # With the number of checks in the key, a new check outdates the plans of a source checkout too.
+    tcprov = (__version__, len(checks), options.manifest, native.machine())
+    return ascii((tcprov, served, chosen, request.extras, variables, paths, gpus))
 
 
-def steering_variables(environ: Mapping[str, str]) -> list[str]:
-    names = (name for name in environ if name.startswith(_STEERING) or name in _VARIABLES)
-    return sorted(name for name in names if not name.startswith(_NOT_STEERING))
+def _is_declared(variable: str) -> bool:
+    return variable in _DECLARED or variable.startswith(_DECLARED_PREFIXES)
+
+
+def compile_variables(environ: Mapping[str, str]) -> list[str]:
+    """Return the names of the variables that are set and could make a compile fail."""
+    names = (name for name in environ if name.startswith(_MAY_BREAK_COMPILES) or _is_declared(name))
+    return sorted(name for name in names if not name.startswith(_IGNORED))
 
 
 def settings_hash(request: Request) -> str:
-    """What only a failure depends on. Hashed, since URLs may hold passwords."""
-
-    environ = request.environ
-    names = steering_variables(environ) + sorted(
+    """Hash the settings that only a failure depends on. The hash hides the passwords in URLs."""
+    options, environ = request.options, request.environ
+    names = compile_variables(environ) + sorted(
         name
         for name in environ
-        if name.upper().startswith(
-            ("PIP_", "UV_", "SSL_", "REQUESTS_", "NETRC", "CONDA_CHANNEL", "CONDARC")
-        )
-        or name.upper().endswith("_PROXY")
+        if name.upper().startswith(_NETWORK_SETTINGS) or name.upper().endswith("_PROXY")
     )
-    variables = [(name, environ[name]) for name in names if name not in _TOLD_APART_OTHERWISE]
+    variables = [(name, environ[name]) for name in names if name not in _NOT_HASHED]
     named = (
-        request.options.index_url,
-        request.options.redist_url,
-        request.options.find_links,
-        request.options.conda_channel,
+        options.index_url,
+        options.redist_url,
+        options.find_links,
+        options.conda_channel,
     )
     # Without the program's own folder, so that a command and the script that it starts agree.
     folders = environ.get("PYTHONPATH", "").split(os.pathsep)
@@ -123,9 +99,9 @@ def settings_hash(request: Request) -> str:
     ]
     text = ascii(
         (
-            request.options.fallback,
-            request.options.timeout,
-            request.options.offline,
+            options.fallback,
+            options.timeout,
+            options.offline,
             named,
             variables,
             path,

@@ -5,14 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping
 
+from tcprov import check_list
 from tcprov.system import native
 
 VARIABLES = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH")
-_FOR_NVCC = ("nvcc", "ninja", "c++")
-_PACKAGE_PREFIXES = (
-    *("torch", "triton", "pytorch", "nvidia", "setuptools", "ninja", "__editable__"),
-    *("flashinfer", "vllm", "deep_gemm", "deepspeed", "tilelang", "sitecustomize"),
-)
+_PACKAGE_PREFIXES = tuple(name for check in check_list.ALL for name in check.packages)
 
 
 def listing(folder: str) -> list[str]:
@@ -47,13 +44,16 @@ def _holds_a_library(folder: str) -> bool:
         return False
 
 
-def resolved(environ: Mapping[str, str], wants_nvcc: bool) -> object:
+def resolved(environ: Mapping[str, str], programs: Iterable[str]) -> object:
+    """Return the folder of each program, and those that hold packages or libraries."""
     folders = _folders(environ, "PATH")
-    named = f"{environ.get('CC', '')} {environ.get('CXX', '')}".split()
-    names = [*native.TOOLS_ON_PATH, *named, *(_FOR_NVCC if wants_nvcc else ())]
-    programs = [_first(name, folders) for name in names]
+    names = (
+        word
+        for name in programs
+        for word in (environ.get(name[1:], "").split() if name.startswith("$") else [name])
+    )
     return (
-        programs if programs[0] else [*programs, _first("clang", folders)],
+        [_first(name, folders) for name in dict.fromkeys(names)],
         [folder for folder in _folders(environ, "PYTHONPATH") if packages_in(folder)],
         list(filter(_holds_a_library, _folders(environ, "LD_LIBRARY_PATH"))),
     )

@@ -19,7 +19,7 @@ from .context import CheckResult, Context, broken_by, depending_on
 
 def check(context: Context) -> CheckResult:
     triton = context.machine.serves_triton
-    if not triton or context.downloader.has_planned or context.is_broken("triton"):
+    if not triton or not context.tools_exist or context.is_broken("triton"):
         return CheckResult()
     named = compilers.on_path(context.env.get("CC", ""), context.env)
     result = depending_on(named, *(context.env.get(name) for name in ("CUDA_PATH", "CUDA_HOME")))

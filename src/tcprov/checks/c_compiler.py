@@ -56,6 +56,7 @@ def _finish_zig(tool: Tool, folder: Path) -> None:
 
 
 RECIPE = Recipe("cc", "bin/cc", _place_zigs_file, _finish_zig, title="zig cc")
+RECIPES = (RECIPE,)
 
 
 def check(context: Context) -> CheckResult:
@@ -79,7 +80,7 @@ def check(context: Context) -> CheckResult:
 def test_with_triton(context: Context) -> CheckResult:
     """With the headers in place, it must build Triton's own helper, or give way to the next."""
     compiler = context.machine.c_compiler
-    if not context.machine.serves_triton or not compiler or context.downloader.has_planned:
+    if not context.machine.serves_triton or not compiler or not context.tools_exist:
         return CheckResult()
     build = context.cuda_utils()
     if not build.compiling or build.lacks("cuda.h") or build.lacks("Python.h"):
@@ -135,7 +136,7 @@ def _replace(context: Context, problem: str, fault_of: _Judge) -> CheckResult:
         message = f"{problem} zig cc cannot stand in: {failure}."
         return broken_by(error("compiler-missing", message, hint), "triton")
     repair = fixed("compiler-missing", problem, f"{remedy}, for Triton's builds only")
-    usable = None if context.downloader.has_planned else compiler
+    usable = None if not context.tools_exist else compiler
     machine = replace(context.machine, c_compiler=usable)
     result += depending_on(compiler, dispatcher)
     return result + CheckResult((repair,), {"CC": str(dispatcher)}, machine=machine)

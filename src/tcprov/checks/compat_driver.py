@@ -39,6 +39,7 @@ def _place(artifact: Artifact, path: str) -> str | None:
 
 
 RECIPE = Recipe("driver", "lib/libcuda.so.1", _place, title="the compatibility driver for CUDA")
+RECIPES = (RECIPE,)
 
 
 def check(context: Context) -> CheckResult:

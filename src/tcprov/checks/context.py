@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from pathlib import Path
@@ -91,6 +91,10 @@ class CheckResult:
         )
 
 
+# A check of the quick smoke test returns this if it cannot vouch for the machine.
+NEEDS_FULL_TEST = CheckResult(ends_run=True)
+
+
 def with_findings(*findings: Finding) -> CheckResult:
     return CheckResult(findings)
 
@@ -174,22 +178,16 @@ class Context:
         return capabilities.blocks_inductor(self.so_far.broken, bool(self.machine.gpus))
 
     @property
-    def can_test(self) -> bool:
-        """Whether a smoke test is wanted, and the tools that it needs are really there."""
-        return self.request.runs_kernels and not self.downloader.has_planned
+    def tools_exist(self) -> bool:
+        """Whether the repairs so far can be tested. A dry run names files without making them."""
+        return not self.downloader.has_planned
 
     @property
-    def is_quick(self) -> bool:
-        """Whether the proof may leave torch out: all is usual, and nothing has needed repair."""
-        found = self.so_far
-        is_broken = any(not fault.can_be_fetched for fault in found.broken)
-        is_clean = found.is_checked and not (is_broken or found.suspects or self.probe_env)
-        return self.machine.is_usual and is_clean
+    def can_test(self) -> bool:
+        """Whether a smoke test is wanted, and its tools exist."""
+        return self.request.runs_kernels and self.tools_exist
 
     @property
     def can_launch(self) -> bool:
         """Whether kernels can be run, and not only compiled."""
         return bool(self.machine.visible_gpus) and not self.is_blocked
-
-
-Check = Callable[[Context], CheckResult]

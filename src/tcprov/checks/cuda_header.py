@@ -18,6 +18,7 @@ from . import hints
 from .context import CheckResult, Context, broken_by, depending_on
 
 RECIPE = Recipe("cuda-headers", "include/cuda.h", lambda artifact, path: None, title="cuda.h")
+RECIPES = (RECIPE,)
 
 
 def check(context: Context) -> CheckResult:
@@ -77,7 +78,7 @@ def _supply(context: Context, triton: Triton) -> CheckResult:
     try:
         for header in _on_machine(context):
             result = using(_alone(context, header), f"a copy of {header}")
-            if context.downloader.has_planned or not context.machine.c_compiler:
+            if not context.tools_exist or not context.machine.c_compiler:
                 return result
             failure = context.after(result).cuda_utils().compiling
             if not failure or not failure.is_about_cuda_header:  # else it is too old for Triton

@@ -28,6 +28,7 @@ from . import hints
 from .context import CheckResult, Context, broken_by, depending_on
 from .gxx import RECIPE
 
+RECIPES = (RECIPE,)
 PRECOMPILE_HEADERS = "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS"
 _SOURCE = """#include <omp.h>
 #include <string>
@@ -63,11 +64,7 @@ def test_with_inductor(context: Context) -> CheckResult:
     is_due = context.can_test and context.so_far.is_checked and not context.is_blocked
     if not torch or context.machine.gpus or not is_due:
         return CheckResult()
-    return (
-        CheckResult(proof="compiled", is_quick=True)
-        if context.is_quick
-        else _proved(context, torch)
-    )
+    return _proved(context, torch)
 
 
 def for_a_graph(context: Context) -> CheckResult:

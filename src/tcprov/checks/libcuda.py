@@ -42,7 +42,7 @@ def check(context: Context) -> CheckResult:
     if not fault:
         return result
     repair = _link(context, library, fault)
-    can_build = repair.env and machine.c_compiler and not context.downloader.has_planned
+    can_build = repair.env and machine.c_compiler and context.tools_exist
     failure = context.after(repair).cuda_utils().linking if can_build else None
     if failure:
         message = f"{triton} cannot load its helper with the driver's library: {failure.cause}."

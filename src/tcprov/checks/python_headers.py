@@ -37,6 +37,7 @@ def _place(artifact: Artifact, path: str) -> str | None:
 
 RECIPE = Recipe("python-headers", "include/Python.h", _place, title="the headers of Python")
 FREE_THREADED_RECIPE = replace(RECIPE, tool="nogil-headers")
+RECIPES = (RECIPE, FREE_THREADED_RECIPE)
 
 
 def check(context: Context) -> CheckResult:

@@ -25,7 +25,7 @@ _DEFAULT_JIT_CACHE_BYTES = 1 << 30
 
 def check(context: Context) -> CheckResult:
     torch = context.machine.torch
-    if not torch or context.is_quick:
+    if not torch:
         return CheckResult()
     build = context.torch_build.answer()
     if build.failure and not build.failure.timed_out and context.probe_env:

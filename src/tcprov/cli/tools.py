@@ -15,7 +15,7 @@ from tcprov.download.downloader import Downloader
 from tcprov.download.errors import DownloadError
 from tcprov.download.recipe import Recipe
 from tcprov.download.store import KEPT, Store
-from tcprov.engine.parts_list import RECIPES
+from tcprov.engine import loop
 from tcprov.manifest import Tool
 from tcprov.model import Request
 from tcprov.report import OptionError
@@ -26,10 +26,11 @@ from . import flags
 
 def _tools(request: Request, specs: tuple[str, ...], machine: str) -> list[tuple[Recipe, Tool]]:
     known, tools = manifest.load(request.options.manifest_path), []
+    recipes = loop.recipes()
     for name, version in parsing.specs(specs):
-        if name not in RECIPES:
-            raise OptionError(f"{name!r} names no tool: choose from {', '.join(RECIPES)}")
-        tools.append((RECIPES[name], known.find(name, machine, version)))
+        if name not in recipes:
+            raise OptionError(f"{name!r} names no tool: choose from {', '.join(recipes)}")
+        tools.append((recipes[name], known.find(name, machine, version)))
     return tools
 
 

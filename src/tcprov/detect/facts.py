@@ -139,7 +139,6 @@ class Machine:
     can_serve_triton: bool = True
     has_ptxas: bool = True
     can_adapt: bool = True  # by the last resorts
-    is_usual: bool = False  # enough for a quick proof, and one is wanted
     c_compiler: str | None = None  # one that works, to try headers and libraries with
     driver_compiles_torch: bool = False
     ptxas_tests: Mapping[str, PtxasTests] = field(default_factory=dict)  # for each variable

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from tcprov import manifest, wording
+import importlib
+from types import ModuleType
+
+from tcprov import check_list, manifest, wording
+from tcprov.check_list import Check
 from tcprov.checks import hints
 from tcprov.checks.context import CheckResult, Context, Lifetime, unchecked
 from tcprov.detect import gpus
 from tcprov.detect.facts import FIRST_VARIABLE, Driver
 from tcprov.detect.packages import DetectionTimedOut, find_machine
 from tcprov.download.downloader import Downloader
+from tcprov.download.recipe import Recipe
 from tcprov.download.store import Store
 from tcprov.model import Request
 from tcprov.process.children import ProcessAborted, Runner
 from tcprov.smoke.cuda_utils import CudaUtilsBuilds
 from tcprov.smoke.torch_runs import TorchBuildProbe
-
-from .parts_list import Parts
 
 
 def first_context(request: Request, runner: Runner, driver: Driver) -> Context:
@@ -41,14 +44,35 @@ def result_of_crash(subject: str, error: Exception) -> CheckResult:
     return unchecked(wording.crashed(subject, error))
 
 
-def run(parts: Parts, context: Context) -> Context:
-    """A part that crashes is a result too, and the others go on."""
-    for subject, part in parts:
+def run(checks: tuple[Check, ...], context: Context) -> Context:
+    """Run each check on what the earlier ones found. One that crashes stops no other."""
+    for check in check_list.for_this_system(checks):
         if context.so_far.ends_run:
             break
         try:
-            result = part(context)
+            result = getattr(_module_of(check), check.function.rpartition(".")[2])(context)
         except Exception as error:
-            result = result_of_crash(subject, error)
+            result = result_of_crash(check.subject, error)
         context = context.after(result)
     return context
+
+
+def run_main_checks(context: Context) -> Context:
+    """Run every check but the extras, with the quick smoke test if that is allowed and passes."""
+    context = run(check_list.TARGETS + check_list.TOOLS, context)
+    quick = run(check_list.QUICK_TEST, context) if context.request.allows_quick_test else None
+    if quick and quick.so_far.is_checked and not quick.so_far.ends_run:
+        context = quick.after(CheckResult(is_quick=True))
+    else:
+        context = run(check_list.FULL_TEST, context)
+    return run(check_list.AFTER_TEST, context)
+
+
+def recipes() -> dict[str, Recipe]:
+    """Return the tools that `install` and `download` offer: those in each check's RECIPES."""
+    modules = map(_module_of, check_list.ALL)
+    return {recipe.tool: recipe for module in modules for recipe in vars(module).get("RECIPES", ())}
+
+
+def _module_of(check: Check) -> ModuleType:
+    return importlib.import_module(f"tcprov.checks.{check.function.rpartition('.')[0]}")

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
-from tcprov import log
+from tcprov import check_list, log
 from tcprov.checks.context import Context, broken_by
 from tcprov.detect.facts import Driver
 from tcprov.detect.gpus import find_driver
@@ -15,7 +16,7 @@ from tcprov.process.children import Runner
 from tcprov.report import OptionError
 from tcprov.smoke.cuda_utils import CudaUtilsBuilds
 
-from . import conclusion, head_start, loop, parts_list
+from . import conclusion, head_start, loop
 
 
 def with_driver(request: Request, work: Callable[[Runner, Driver], Plan]) -> Plan:
@@ -33,40 +34,43 @@ def with_driver(request: Request, work: Callable[[Runner, Driver], Plan]) -> Pla
     return conclusion.plan_without_detection(result, request)
 
 
-def run_parts(parts: parts_list.Parts, first: Context) -> Context:
-    """A second time, if `cache clean` took a tool from under the first."""
-    try:
-        context = loop.run(parts, first)
-        if first.downloader.store.has_lost_entries():
-            context = loop.run(
-                parts, replace(first, cuda_utils_builds=CudaUtilsBuilds(first.runner))
-            )
-        return context
-    finally:
-        first.downloader.close()
-
-
 def toolchain(request: Request, runner: Runner, driver: Driver) -> Plan:
+    """Run the main checks."""
     log.announce("Testing the compiler toolchain; the result will be remembered.")
     first = loop.first_context(request, runner, driver)
-    return conclusion.plan_of(run_parts(parts_list.TARGETS + parts_list.TOOLCHAIN, first))
+    return conclusion.plan_of(_with_retry(loop.run_main_checks, first))
+
+
+def extras(request: Request, runner: Runner, driver: Driver, main_plan: Plan) -> Plan:
+    """Run the extra checks, and add their results to the plan of the main checks."""
+    context = loop.run(check_list.TARGETS, loop.first_context(request, runner, driver))
+    if context.so_far.ends_run:
+        return main_plan
+    context = replace(context, so_far=conclusion.as_check_result(main_plan))
+    plan = conclusion.plan_of(_with_retry(partial(loop.run, check_list.EXTRAS), context))
+    downloaded = main_plan.report.downloaded_bytes + plan.report.downloaded_bytes
+    return replace(plan, report=plan.report.replace(downloaded_bytes=downloaded))
 
 
 def everything(request: Request, runner: Runner, driver: Driver) -> Context:
-    """The extras too, for a run that is not remembered."""
-    parts = parts_list.TARGETS + parts_list.TOOLCHAIN + parts_list.EXTRAS
-    return run_parts(parts, loop.first_context(request, runner, driver))
+    """Run the main checks and the extra ones in one go, for a result that is not cached."""
+
+    def run_all(context: Context) -> Context:
+        return loop.run(check_list.EXTRAS, loop.run_main_checks(context))
+
+    return _with_retry(run_all, loop.first_context(request, runner, driver))
 
 
 def dry_run(request: Request, runner: Runner, driver: Driver) -> Plan:
     return conclusion.plan_of(everything(request, runner, driver))
 
 
-def extras(request: Request, runner: Runner, driver: Driver, main_plan: Plan) -> Plan:
-    context = loop.run(parts_list.TARGETS, loop.first_context(request, runner, driver))
-    if context.so_far.ends_run:
-        return main_plan
-    context = replace(context, so_far=conclusion.as_check_result(main_plan))
-    plan = conclusion.plan_of(run_parts(parts_list.EXTRAS, context))
-    downloaded = main_plan.report.downloaded_bytes + plan.report.downloaded_bytes
-    return replace(plan, report=plan.report.replace(downloaded_bytes=downloaded))
+def _with_retry(run_checks: Callable[[Context], Context], first: Context) -> Context:
+    """Run the checks, and once more if `tcprov cache clean` removed a tool in the meantime."""
+    try:
+        context = run_checks(first)
+        if first.downloader.store.has_lost_entries():
+            context = run_checks(replace(first, cuda_utils_builds=CudaUtilsBuilds(first.runner)))
+        return context
+    finally:
+        first.downloader.close()

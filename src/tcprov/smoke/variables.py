@@ -23,7 +23,7 @@ _PLACES = (
 
 def culprit(environ: Mapping[str, str], passes_with: Callable[[Changes], bool]) -> str | None:
     """One name, or several joined by "and". It takes no test where no such variable is set."""
-    names = [n for n in keys.steering_variables(environ) if not n.startswith(_PLACES)]
+    names = [n for n in keys.compile_variables(environ) if not n.startswith(_PLACES)]
     if not names or not passes_with(dict.fromkeys(names)):
         return None
     while len(names) > 1:

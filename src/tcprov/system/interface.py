@@ -21,7 +21,6 @@ class System(Protocol):
     TEMPORARY_FOLDERS: tuple[str, ...]  # where no variable names one
     SPARE_FOLDERS: tuple[str, ...]  # besides those
     MISREADS_VARIABLES_FROM: tuple[int, int] | None  # the first Triton that needs them plain
-    TOOLS_ON_PATH: tuple[str, ...]  # those that a result depends on, the C compiler first
 
     # The machine
     def unserved_name(self) -> str | None: ...

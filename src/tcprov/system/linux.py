@@ -31,7 +31,6 @@ PROBE_VARIABLES: Mapping[str, str] = {}
 TEMPORARY_FOLDERS: tuple[str, ...] = ("/tmp", "/var/tmp")
 SPARE_FOLDERS: tuple[str, ...] = ("/dev/shm",)
 MISREADS_VARIABLES_FROM: tuple[int, int] | None = None
-TOOLS_ON_PATH: tuple[str, ...] = ("gcc", "g++", "as", "ld", "ptxas", "openssl", "ldconfig")
 _DEVICE_NODES = ("/dev/nvidiactl", "/dev/dxg", "/dev/nvmap")  # Linux, WSL, Jetson
 _DRIVER_FOLDERS = (
     "/usr/lib/wsl/lib",

@@ -29,7 +29,6 @@ TEMPORARY_FOLDERS: tuple[str, ...] = ()
 SPARE_FOLDERS: tuple[str, ...] = (os.environ.get("PROGRAMDATA", r"C:\ProgramData"),)  # in ASCII
 # From this release, Triton reads its variables in the code page, and decodes them as UTF-8.
 MISREADS_VARIABLES_FROM: tuple[int, int] | None = (3, 5)
-TOOLS_ON_PATH: tuple[str, ...] = ("cl", "ptxas")
 _MAX_PATH = 259
 _ACCESS_DENIED = 5
 _DRIVERS_DEVICES = r"SYSTEM\CurrentControlSet\Services\nvlddmkm\Enum"

@@ -126,7 +126,7 @@ def _tested(context: Context, wanted: Needs, toolkit: Toolkit) -> _Tested:
     while True:
         home = str(layout.build(context, contents, working)) if contents else toolkit.home
         test = smoke_test.TestResult()
-        if not context.downloader.has_planned:
+        if context.tools_exist:
             test = smoke_test.attempt(context, home, toolkit.version, ccbin or default)
         if not test.fault:
             result += hosts.use(context, f"nvcc {dotted(toolkit.version)}", ccbin, working)
@@ -168,7 +168,7 @@ def _adopt(context: Context, wanted: Needs, toolkit: Toolkit, tested: _Tested) -
         if "CUDA_HOME" not in env:
             problem = "The CUDA toolkit's programs are not on PATH."
         remedy = f"{nvcc} in {home}"
-        if not context.downloader.has_planned:
+        if context.tools_exist:
             remedy += f"; its test program {'ran' if tested.has_run else 'linked, and was not run'}"
         result += CheckResult((fixed("nvcc-missing", problem, remedy),), env)
     rejection_reasons = wanted.rejection_reasons(toolkit.version)

@@ -14,8 +14,10 @@ serves as it is, `routes` lists the other ways and `adapt` tries them.
 """
 
 from .kernel_tests import start_quick_tests
-from .loop import check, rule_out
+from .loop import check, rule_out, test_quickly
 from .review import review
 from .search import RECIPE
 
-__all__ = ["RECIPE", "check", "review", "rule_out", "start_quick_tests"]
+RECIPES = (RECIPE,)
+
+__all__ = ["RECIPES", "check", "review", "rule_out", "start_quick_tests", "test_quickly"]

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tcprov.checks import hints
 from tcprov.checks.context import (
+    NEEDS_FULL_TEST,
     CheckResult,
     Context,
     Lifetime,
@@ -57,6 +58,27 @@ def check(context: Context) -> CheckResult:
     return _adapted(search, result) or result
 
 
+def test_quickly(context: Context) -> CheckResult:
+    """Run the test kernels without torch. Anything short of a clean pass needs the full test."""
+    triton = context.machine.serves_triton
+    if not triton:
+        return CheckResult()
+    search = Search(context, triton)
+    if not all(map(search.can_keep, search.requirements)) or not search.propose():
+        return NEEDS_FULL_TEST
+    pairs = _pairs(search)
+    tests = [
+        kernel_tests.start_quick(context.runner, context.request, gpu, _variables(search, ptxas))
+        for _, ptxas, gpu in pairs
+    ]
+    results = [test.results() for test in tests]
+    if any(r.failures or not {*REQUIRED, "dot"} <= set(r.launched) for r in results):
+        return NEEDS_FULL_TEST
+    for (variable, ptxas, gpu), result in zip(pairs, results, strict=True):
+        _judge(search, variable, ptxas, gpu, result)
+    return NEEDS_FULL_TEST if search.would_change else CheckResult(proof="ran") + _conclude(search)
+
+
 def _adapted(search: Search, real: CheckResult) -> CheckResult | None:
     """Where every real ptxas has left something broken."""
     # An error that no ptxas has to do with, such as a bad variable, would only recur.
@@ -84,15 +106,15 @@ def _adapted(search: Search, real: CheckResult) -> CheckResult | None:
 def _prove(search: Search) -> CheckResult:
     context, result = search.context, CheckResult()
     while search.propose() and context.can_test:
-        result = _quick_test(search) or _test(search)
+        result = _test(search)
         if not result.is_checked or result.broken or search.is_incurable:
             return replace(result, proof=None)
         if not search.would_change:
             return result
-    if context.request.runs_kernels and context.downloader.has_planned:
+    if context.request.runs_kernels and not context.tools_exist:
         message = "No kernel was tried, since that needs repairs which only `tcprov ensure` makes."
         return with_findings(info("smoke-skipped", message))
-    if search.is_complete and not context.downloader.has_planned and _assembles(search):
+    if search.is_complete and context.tools_exist and _assembles(search):
         return CheckResult(proof="assembled")
     return CheckResult()
 
@@ -128,23 +150,6 @@ def _pairs(search: Search) -> list[tuple[str, Ptxas, Gpu]]:
         for ptxas in binaries
         for gpu in search.requirements[variable].slot.gpus
     ]
-
-
-def _quick_test(search: Search) -> CheckResult | None:
-    """It can only pass. Anything short of that is left to the full test."""
-    context, pairs = search.context, _pairs(search)
-    if not context.is_quick or search.env or any(d.tests for d in search.requirements.values()):
-        return None
-    tests = [
-        kernel_tests.start_quick(context.runner, context.request, gpu, _variables(search, ptxas))
-        for _, ptxas, gpu in pairs
-    ]
-    results = [test.results() for test in tests]
-    if any(r.failures or not {*REQUIRED, "dot"} <= set(r.launched) for r in results):
-        return None
-    for (variable, ptxas, gpu), result in zip(pairs, results, strict=True):
-        _judge(search, variable, ptxas, gpu, result)
-    return None if search.would_change else CheckResult(proof="ran", is_quick=True)
 
 
 def _test(search: Search) -> CheckResult:

@@ -101,11 +101,16 @@ class Search:
     def _for_this_choice(self) -> list[Tool]:
         return [] if self.is_incurable else self.downloadable
 
+    def can_keep(self, variable: str) -> bool:
+        """Return whether nothing speaks against the ptxas that this variable resolves to now."""
+        return (
+            choose.choose_among(self.requirements[variable], [], [], as_last_choice=False) == Keep()
+        )
+
     def _choose(self, variable: str) -> Choice | None:
-        requirement = self.requirements[variable]
-        if choose.choose_among(requirement, [], [], as_last_choice=False) == Keep():
+        if self.can_keep(variable):
             return Keep()
-        return choose.choose(requirement, self.found, self._for_this_choice())
+        return choose.choose(self.requirements[variable], self.found, self._for_this_choice())
 
     def _stands(self, variable: str) -> bool:
         requirement, binaries = self.requirements[variable], self.chosen.get(variable)
