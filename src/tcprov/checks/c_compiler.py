@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,12 +14,12 @@ from tcprov.download.recipe import Recipe
 from tcprov.environment import program_folders
 from tcprov.log import announce
 from tcprov.manifest import Artifact, Tool
-from tcprov.report import OptionError, error, fixed
+from tcprov.report import error, fixed
 from tcprov.smoke import variables
-from tcprov.wording import megabytes
 
 from . import hints
 from .context import CheckResult, Context, broken_by, depending_on
+from .provide import Candidate, Provision, provide
 
 # CC is the only way in, and every build reads it. So this passes the others on to their compiler.
 _DISPATCH = """#!/bin/sh
@@ -41,7 +41,8 @@ _FOR_OTHER_SYSTEMS = re.compile(
     r"lib/(libtsan|docs|libc/(include/[^/]*)?(mingw|windows|darwin|bsd|wasi|freebsd|netbsd|openbsd))"
 )
 
-_Judge = Callable[[Context, str, variables.Changes], str | None]  # says why a compiler fails
+# Returns why a compiler fails with these variables, or None.
+_BuildTest = Callable[[Context, str, variables.Changes], str | None]
 
 
 def _place_zigs_file(artifact: Artifact, path: str) -> str | None:
@@ -60,7 +61,7 @@ RECIPES = (RECIPE,)
 
 
 def check(context: Context) -> CheckResult:
-    """A compiler that builds something, with which the headers and libcuda can then be judged."""
+    """Provide a compiler that builds a plain file. Later checks test the headers with it."""
     if not context.machine.serves_triton:
         return CheckResult()
     choice = compilers.tritons_choice(context.env)
@@ -69,16 +70,11 @@ def check(context: Context) -> CheckResult:
     )
     result += depending_on(choice and compilers.on_path(choice, context.env))
     result += depending_on("/usr/include/stdlib.h", kind="exists")
-    if not choice:
-        cause = "CC is empty" if "CC" in context.env else "there is no gcc or clang on PATH"
-        return result + _replace(context, f"Triton needs a C compiler, and {cause}.", _simple_fault)
-    if _simple_fault(context, choice, {}):
-        return result + _replace(context, _problem(context, choice, _simple_fault), _simple_fault)
-    return result + CheckResult(machine=replace(context.machine, c_compiler=choice))
+    return result + _provide(context, choice, _simple_fault)
 
 
 def test_with_triton(context: Context) -> CheckResult:
-    """With the headers in place, it must build Triton's own helper, or give way to the next."""
+    """Replace the compiler if it cannot build Triton's cuda_utils module, headers and all."""
     compiler = context.machine.c_compiler
     if not context.machine.serves_triton or not compiler or not context.tools_exist:
         return CheckResult()
@@ -88,7 +84,7 @@ def test_with_triton(context: Context) -> CheckResult:
     inconclusive = hints.inconclusive(build.compiling)
     if inconclusive or not build.blames_compiler:
         return inconclusive or CheckResult()  # a fault of Triton's own shows in the test kernels
-    return _replace(context, _problem(context, compiler, _cuda_utils_fault), _cuda_utils_fault)
+    return _provide(context, compiler, _cuda_utils_fault)
 
 
 def _simple_fault(context: Context, compiler: str, changes: variables.Changes) -> str | None:
@@ -101,64 +97,76 @@ def _cuda_utils_fault(context: Context, compiler: str, changes: variables.Change
     return failure.cause if failure else None
 
 
-def _problem(context: Context, compiler: str, fault_of: _Judge) -> str:
-    is_named = context.request.environ.get("CC") == compiler
-    named = f"CC names {compiler!r}, which" if is_named else compiler
-    fault = fault_of(context, compiler, {})
-    problem = f"Triton needs a C compiler, and {named} does not work ({fault})."
+def _provide(context: Context, in_use: str | None, fault_of: _BuildTest) -> CheckResult:
+    def test(compiler: Candidate) -> str | None:
+        if not compiler.release:
+            return fault_of(context, compiler.path, {})
+        announce(f"Testing {compiler.name}; its first build takes some seconds.")
+        return fault_of(context, compiler.path, _zig_variables(context))
+
+    provision = provide(
+        context,
+        RECIPE,
+        test,
+        in_use=in_use,
+        on_machine=_on_machine(context),
+        may_download=not context.is_blocked,
+    )
+    if provision.is_in_use:
+        return CheckResult(machine=replace(context.machine, c_compiler=in_use))
+    problem, failure = _problem(context, in_use, provision, fault_of), provision.failure
+    if provision.tool:
+        try:
+            return _use(context, provision.tool, problem)
+        except DownloadError as cannot_write:
+            failure = str(cannot_write)
+    hint = hints.either(hints.install_from_system("c"), provision.hint)
+    message = f"{problem} zig cc cannot stand in: {failure}."
+    return broken_by(error("compiler-missing", message, hint), "triton")
+
+
+def _problem(
+    context: Context, in_use: str | None, provision: Provision, fault_of: _BuildTest
+) -> str:
+    """Say why the compiler in use will not do, and name the variable that breaks it, if any."""
+    if not in_use:
+        cause = "CC is empty" if "CC" in context.env else "there is no gcc or clang on PATH"
+        return f"Triton needs a C compiler, and {cause}."
+    is_named = context.request.environ.get("CC") == in_use
+    named = f"CC names {in_use!r}, which" if is_named else in_use
+    problem = f"Triton needs a C compiler, and {named} does not work ({provision.fault_in_use})."
     culprit = variables.culprit(
-        context.request.environ, lambda changes: not fault_of(context, compiler, changes)
+        context.request.environ, lambda changes: not fault_of(context, in_use, changes)
     )
     return f"{problem} It works without {culprit}." if culprit else problem
 
 
-def _candidates(context: Context) -> list[str]:
-    """Those on the machine, then the gcc of any tool that is in the cache."""
+def _on_machine(context: Context) -> Iterator[str]:
+    """Yield the machine's compilers, and then the gcc of any tool that is in the cache."""
     machine = context.machine
     folders = compilers.search_folders(machine.python, context.env, context.options.no_system)
-    cached = context.downloader.plain_store.programs(f"*-{machine.kind}-*", "bin/gcc")
-    return [*compilers.candidates(folders), *map(str, cached)]
+    yield from compilers.candidates(folders)
+    yield from map(str, context.downloader.plain_store.programs(f"*-{machine.kind}-*", "bin/gcc"))
 
 
-def _replace(context: Context, problem: str, fault_of: _Judge) -> CheckResult:
-    try:
-        compiler = remedy = next(
-            (c for c in _candidates(context) if not fault_of(context, c, {})), None
-        )
-        result = CheckResult()
-        if not compiler:
-            compiler, remedy, result = _zig(context, fault_of)
-        dispatcher = _dispatcher(context, compiler)
-    except (DownloadError, OptionError) as failure:
-        hint = hints.install_from_system("c")
-        if context.manifest.releases("cc", context.machine.kind):
-            hint += f"; or {hints.air_gap(context.manifest.find('cc', context.machine.kind), 'cc')}"
-        message = f"{problem} zig cc cannot stand in: {failure}."
-        return broken_by(error("compiler-missing", message, hint), "triton")
-    repair = fixed("compiler-missing", problem, f"{remedy}, for Triton's builds only")
-    usable = None if not context.tools_exist else compiler
-    machine = replace(context.machine, c_compiler=usable)
-    result += depending_on(compiler, dispatcher)
-    return result + CheckResult((repair,), {"CC": str(dispatcher)}, machine=machine)
+def _zig_variables(context: Context) -> dict[str, str]:
+    """Have zig keep its libc stubs in the program's cache, though probes run with empty caches."""
+    environ = {**context.env, **context.probe_env}
+    kernels = program_folders.folder_of(program_folders.TRITON, environ, context.folders)
+    return {
+        "TCPROV_ZIG_CACHE": f"{context.downloader.lasting_or(kernels, context.runner.scratch)}/zig"
+    }
 
 
-def _zig(context: Context, fault_of: _Judge) -> tuple[str, str, CheckResult]:
-    """Its path, its name for a message, and what later probes need in order to use it."""
-    tool, downloader = context.manifest.find("cc", context.machine.kind), context.downloader
-    if context.is_blocked and not downloader.find(RECIPE, tool):
-        raise DownloadError("it is not downloaded while Triton cannot work anyway")
-    path, name = downloader.install(RECIPE, tool), RECIPE.name_of(tool)
-    if downloader.is_planned(path):
-        return str(path), f"{name} (a download of {megabytes(tool.download_size)})", CheckResult()
-    # Probes have empty caches, but the stubs that zig builds now should serve the program too.
-    moved = {**context.env, **context.probe_env}
-    kernels = program_folders.folder_of(program_folders.TRITON, moved, context.folders)
-    stubs = {"TCPROV_ZIG_CACHE": f"{downloader.lasting_or(kernels, context.runner.scratch)}/zig"}
-    announce(f"Testing {name}; its first build takes some seconds.")
-    fault = fault_of(context, str(path), stubs)
-    if fault:
-        raise DownloadError(f"it does not work here ({fault})")
-    return str(path), name, depending_on(path.parent.parent / "zig") + CheckResult(probe_env=stubs)
+def _use(context: Context, compiler: Candidate, problem: str) -> CheckResult:
+    dispatcher = _dispatcher(context, compiler.path)
+    repair = fixed("compiler-missing", problem, f"{compiler.name}, for Triton's builds only")
+    machine = replace(context.machine, c_compiler=compiler.path if context.tools_exist else None)
+    result = CheckResult((repair,), {"CC": str(dispatcher)}, machine=machine)
+    if compiler.release:
+        result += depending_on(Path(compiler.path).parent.parent / "zig")
+        result += CheckResult(probe_env=_zig_variables(context))
+    return result + depending_on(compiler.path, dispatcher)
 
 
 def _dispatcher(context: Context, compiler: str) -> Path:

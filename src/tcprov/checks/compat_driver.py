@@ -15,7 +15,7 @@ from pathlib import Path
 
 from tcprov.activation.driver import COMPAT_PREFIX
 from tcprov.detect import gpus, toolkits
-from tcprov.detect.facts import Gpu
+from tcprov.detect.facts import Driver, Gpu
 from tcprov.download.errors import DownloadError
 from tcprov.download.recipe import Recipe
 from tcprov.download.store import short_hash
@@ -23,10 +23,9 @@ from tcprov.manifest import Artifact, Tool
 from tcprov.report import error, fixed, warning
 from tcprov.smoke.failure import first_failure
 from tcprov.versions import Version, dotted, parse_version
-from tcprov.wording import megabytes
 
-from . import hints
-from .context import CheckResult, Context, Lifetime, broken_by, depending_on, with_findings
+from .context import CheckResult, Context, Lifetime, broken_by, depending_on
+from .provide import Candidate, provide
 
 _ONLY_IN_DATA_CENTRES = (70, 80, 90, 100, 103, 107)
 _CONSUMER_NAMES = re.compile(r"GeForce|TITAN|Quadro|RTX(?!.*Server)|\bGB10\b|Orin|Thor|Xavier")
@@ -58,21 +57,38 @@ def check(context: Context) -> CheckResult:
             f"torch is built for CUDA {dotted(needed)}, "
             f"and the driver supports only CUDA {dotted(machine.target_driver)}."
         )
-    try:
+    releases = _releases(context, forced, needed)
+    drivers: list[Driver] = []  # what each candidate said of itself
+
+    def test(library: Candidate) -> str | None:
         if context.options.arch:
-            return _fetch_for_elsewhere(context, problem, forced, needed)
-        return _first_that_runs(context, problem, forced, needed)
-    except DownloadError as failure:
-        message = f"NVIDIA's forward-compatibility driver cannot be used: {failure}."
-        releases = _releases(context, forced, needed)
-        hint = None
-        if releases and not context.downloader.find(RECIPE, releases[0]):
-            hint = hints.air_gap(releases[0], f"driver=={dotted(releases[0].version)}")
-        if forced:
-            return broken_by(error("compat-driver-fails", message, hint), "eager")
-        return CheckResult(
-            (warning("compat-driver-fails", message, hint),), lifetime=Lifetime.BRIEF
-        )
+            return None  # the driver is for another node, and can be tested only there
+        drivers.append(gpus.ask(context.runner, gpus.SONAME, _first_on_path(context, library)))
+        fault = _fault(context, library, drivers[-1])
+        if fault and library.release and drivers[-1].status == _NOT_FOR_THIS_GPU:
+            raise DownloadError(fault)  # no later release would serve this GPU either
+        return fault
+
+    here = () if context.options.arch else _on_machine(context, forced, needed)
+    provision = provide(context, RECIPE, test, on_machine=here, releases=releases)
+    library, failure = provision.tool, provision.failure
+    if library and library.release and context.options.arch:
+        return _for_another_node(context, problem, library.path, library.release)
+    if library and library.release and library.is_planned:
+        machine = replace(context.machine, target_driver=library.release.version)
+        repair = fixed("compat-driver", problem, library.name)
+        return CheckResult((repair,), _first_on_path(context, library), machine=machine)
+    if library:
+        try:
+            return _use(context, Path(library.path), drivers[-1], problem)
+        except DownloadError as cannot_write:
+            failure = str(cannot_write)
+
+    message = f"NVIDIA's forward-compatibility driver cannot be used: {failure}."
+    if forced:
+        return broken_by(error("compat-driver-fails", message, provision.hint), "eager")
+    finding = warning("compat-driver-fails", message, provision.hint)
+    return CheckResult((finding,), lifetime=Lifetime.BRIEF)
 
 
 def _is_supported(gpu: Gpu) -> bool:
@@ -93,73 +109,49 @@ def _releases(context: Context, forced: Version | None, needed: Version | None) 
     return [tool for tool in releases if _suits(tool.version, forced, needed)]
 
 
-def _fetch_for_elsewhere(
-    context: Context, problem: str, forced: Version | None, needed: Version | None
-) -> CheckResult:
-    releases = _releases(context, forced, needed)
-    if not releases:
-        raise DownloadError("tcprov knows no such release for this machine")
-    library = context.downloader.install(RECIPE, releases[0])
+def _for_another_node(context: Context, problem: str, library: str, release: Tool) -> CheckResult:
     message = (
-        f"{problem} The cache now holds {RECIPE.name_of(releases[0])} for that node, untested. "
+        f"{problem} The cache now holds {RECIPE.name_of(release)} for that node, untested. "
         "It is not among these variables."
     )
     hint = "on the node, start with `tcprov run -- ...` and no --arch; that tests it, and uses it."
     # A GPU that is here would be asked through its own driver, so kernels are only compiled.
     elsewhere = tuple(replace(gpu, index=None) for gpu in context.machine.gpus)
-    machine = replace(context.machine, gpus=elsewhere, target_driver=releases[0].version)
+    machine = replace(context.machine, gpus=elsewhere, target_driver=release.version)
     untested = warning("compat-driver-untested", message, hint)
     return CheckResult((untested,), machine=machine) + depending_on(library)
 
 
-def _on_machine(context: Context) -> Iterator[str]:
+def _on_machine(context: Context, forced: Version | None, needed: Version | None) -> Iterator[str]:
+    """Yield the compatibility drivers of the machine's toolkits that are of the wanted release."""
     programs = toolkits.environment_folders(context.machine.python)
     if not context.options.no_system:
         programs += toolkits.system_folders(context.env)
     for home in dict.fromkeys(os.path.dirname(os.path.normpath(folder)) for folder, _ in programs):
         for inner in ("compat", "compat/lib.real", "cuda-compat"):
-            yield from glob.glob(f"{glob.escape(home)}/{inner}/{gpus.SONAME}")
+            for library in glob.glob(f"{glob.escape(home)}/{inner}/{gpus.SONAME}"):
+                version = gpus.ask(context.runner, library).cuda
+                if version and _suits(version, forced, needed):
+                    yield library
 
 
-def _first_that_runs(
-    context: Context, problem: str, forced: Version | None, needed: Version | None
-) -> CheckResult:
-    cause = "none is here, and tcprov knows no such release for this machine"
-    for library in _on_machine(context):
-        version = gpus.ask(context.runner, library).cuda
-        if version and _suits(version, forced, needed):
-            result = _tested(context, Path(library), problem)
-            if isinstance(result, CheckResult):
-                return result
-            cause = result
-    for tool in _releases(context, forced, needed):
-        path = context.downloader.install(RECIPE, tool)
-        if context.downloader.is_planned(path):
-            remedy = f"{RECIPE.name_of(tool)} (a download of {megabytes(tool.download_size)})"
-            machine = replace(context.machine, target_driver=tool.version)
-            result = with_findings(fixed("compat-driver", problem, remedy))
-            return result + CheckResult(
-                env=context.prepending("LD_LIBRARY_PATH", str(path.parent)), machine=machine
-            )
-        result = _tested(context, path, problem)
-        if isinstance(result, CheckResult):
-            return result
-        cause = result
-        if f"error {_NOT_FOR_THIS_GPU}" in cause:
-            break
-    raise DownloadError(cause)
+def _first_on_path(context: Context, library: Candidate) -> dict[str, str]:
+    return context.prepending("LD_LIBRARY_PATH", os.path.dirname(library.path))
 
 
-def _tested(context: Context, library: Path, problem: str) -> CheckResult | str:
-    """Its adoption, or why it does not serve."""
-    env = context.prepending("LD_LIBRARY_PATH", str(library.parent))
-    driver = gpus.ask(context.runner, gpus.SONAME, env)
+def _fault(context: Context, library: Candidate, driver: Driver) -> str | None:
+    """Return why this library cannot run a kernel on every GPU, or None if it can."""
     if driver.status or not driver.cuda or not driver.gpus:
-        return f"{library} does not start ({gpus.why_it_fails(driver)})"
+        return f"it does not start: {gpus.why_it_fails(driver)}"
     arguments = {"devices": [gpu.index for gpu in context.machine.gpus]}
-    failure = first_failure(context.runner.probe("try_driver", arguments, env).result())
-    if failure:
-        return f"{library} runs no kernel ({failure.cause})"
+    probe = context.runner.probe("try_driver", arguments, _first_on_path(context, library))
+    failure = first_failure(probe.result())
+    return f"it runs no kernel: {failure.cause}" if failure else None
+
+
+def _use(context: Context, library: Path, driver: Driver, problem: str) -> CheckResult:
+    """Put a folder of links to this driver first on LD_LIBRARY_PATH."""
+    assert driver.cuda
 
     def fill(folder: Path) -> None:
         for path in library.parent.glob("lib*"):

@@ -9,13 +9,12 @@ from pathlib import Path
 
 from tcprov.detect import toolkits
 from tcprov.detect.facts import Triton
-from tcprov.download.errors import DownloadError
 from tcprov.download.recipe import Recipe
 from tcprov.download.store import file_hash, short_hash
-from tcprov.report import OptionError, error, fixed
+from tcprov.report import error, fixed
 
-from . import hints
 from .context import CheckResult, Context, broken_by, depending_on
+from .provide import Candidate, provide
 
 RECIPE = Recipe("cuda-headers", "include/cuda.h", lambda artifact, path: None, title="cuda.h")
 RECIPES = (RECIPE,)
@@ -31,7 +30,7 @@ def check(context: Context) -> CheckResult:
         is_missing = context.cuda_utils().lacks("cuda.h")
     else:
         is_missing = not any(map(os.path.isfile, headers))
-    return result + _supply(context, triton) if is_missing else result
+    return result + _provide(context, triton) if is_missing else result
 
 
 def _tritons_folders(context: Context, triton: Triton) -> list[str]:
@@ -65,29 +64,31 @@ def _alone(context: Context, header: str) -> Path:
     return context.downloader.store.build(name, fill) / RECIPE.program
 
 
-def _supply(context: Context, triton: Triton) -> CheckResult:
+def _provide(context: Context, triton: Triton) -> CheckResult:
     problem = f"{triton} builds its launcher with cuda.h, which is missing from its folders."
 
-    def using(header: Path, remedy: str) -> CheckResult:
-        env = context.prepending("CPATH", str(header.parent))
+    def using(header: Candidate) -> CheckResult:
+        if header.release:
+            path, remedy = (
+                Path(header.path),
+                f"{RECIPE.name_of(header.release)} from NVIDIA's wheel",
+            )
+        else:
+            path, remedy = _alone(context, header.path), f"a copy of {header.path}"
+        env = context.prepending("CPATH", str(path.parent))
         return CheckResult((fixed("cuda-header-missing", problem, remedy),), env) + depending_on(
-            header
+            path
         )
 
-    hint = None
-    try:
-        for header in _on_machine(context):
-            result = using(_alone(context, header), f"a copy of {header}")
-            if not context.tools_exist or not context.machine.c_compiler:
-                return result
-            failure = context.after(result).cuda_utils().compiling
-            if not failure or not failure.is_about_cuda_header:  # else it is too old for Triton
-                return result
-        tool = context.manifest.find(RECIPE.tool, context.machine.kind)
-        hint = hints.air_gap(tool, RECIPE.tool)
-        return using(
-            context.downloader.install(RECIPE, tool), f"{RECIPE.name_of(tool)} from NVIDIA's wheel"
-        )
-    except (DownloadError, OptionError) as failure:
-        message = f"{problem} No other copy here will do, and none was fetched: {failure}."
-        return broken_by(error("cuda-header-missing", message, hint), "triton")
+    def test(header: Candidate) -> str | None:
+        repaired = context.after(using(header))
+        can_build = context.tools_exist and context.machine.c_compiler
+        failure = repaired.cuda_utils().compiling if can_build else None
+        # Any other error is for the check of the compiler to explain.
+        return failure.cause if failure and failure.is_about_cuda_header else None
+
+    provision = provide(context, RECIPE, test, on_machine=_on_machine(context))
+    if provision.tool:
+        return using(provision.tool)
+    message = f"{problem} No other copy here will do, and none was fetched: {provision.failure}."
+    return broken_by(error("cuda-header-missing", message, provision.hint), "triton")

@@ -10,7 +10,6 @@ import os
 import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from pathlib import Path
 
 from tcprov.capabilities import BrokenCapability
 from tcprov.detect import compilers, gpus
@@ -19,14 +18,15 @@ from tcprov.download.errors import DownloadError
 from tcprov.download.store import short_hash
 from tcprov.manifest import Tool
 from tcprov.process.children import Runner
-from tcprov.report import OptionError, error, fixed, warning
+from tcprov.report import error, fixed, warning
 from tcprov.smoke import variables
-from tcprov.smoke.torch_runs import TorchTest
+from tcprov.smoke.torch_runs import TorchRun, TorchTest
 from tcprov.wording import megabytes
 
 from . import hints
 from .context import CheckResult, Context, broken_by, depending_on
 from .gxx import RECIPE
+from .provide import Candidate, Provision, provide
 
 RECIPES = (RECIPE,)
 PRECOMPILE_HEADERS = "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS"
@@ -47,38 +47,34 @@ exec {theirs} "$@"
 
 
 def check(context: Context) -> CheckResult:
-    """A quick test, with the flags that this torch gives the compiler."""
+    """Provide a compiler that builds a small file with the flags that this torch gives it."""
     torch = context.machine.torch
     if not torch or context.is_broken("eager"):
         return CheckResult()
     result = CheckResult(depends_on=hints.program_signatures(context, _in_use(context)[0]))
-    problem = _problem(context, torch)
-    if problem:
-        return result + _replace(context, torch, problem, may_download=not context.machine.gpus)
-    return result + _with_compiler(context, torch, shlex.join(_in_use(context)))
+    return result + _provide(context, torch, may_download=not context.machine.gpus)
 
 
 def test_with_inductor(context: Context) -> CheckResult:
-    """Inductor's own test, once the headers are there. A compiler that fails it gives way."""
+    """On a machine with no GPU, run Inductor, and replace the compiler if it is at fault."""
     torch = context.machine.torch
     is_due = context.can_test and context.so_far.is_checked and not context.is_blocked
     if not torch or context.machine.gpus or not is_due:
         return CheckResult()
-    return _proved(context, torch)
+    return _tested_with_inductor(context, torch)
 
 
 def for_a_graph(context: Context) -> CheckResult:
-    """The guard has met a graph that needs the compiler, on a machine with a GPU."""
+    """With a GPU, provide the compiler only once the guard has met a graph that needs it."""
     torch = context.machine.torch
     if not torch or not context.machine.gpus or not context.request.needs_cpp:
         return CheckResult()
-    awaited = tuple(fault for fault in context.so_far.broken if fault.can_be_fetched)
-    problem = _problem(context, torch) if awaited else None
-    if problem:
-        return CheckResult(cured=awaited) + _replace(context, torch, problem, may_download=True)
-    if context.is_broken("inductor-cpu") and not awaited:
+    put_off = tuple(fault for fault in context.so_far.broken if fault.can_be_fetched)
+    if put_off:
+        return CheckResult(cured=put_off) + _provide(context, torch, may_download=True)
+    if context.is_broken("inductor-cpu"):
         return CheckResult()
-    return CheckResult(cured=awaited) + replace(_proved(context, torch), inductor_run=None)
+    return replace(_tested_with_inductor(context, torch), inductor_run=None)
 
 
 def _named_in(environ: Mapping[str, str]) -> list[str]:
@@ -112,18 +108,13 @@ def _fault(
     return start_test(context.runner, torch, command, env).fault()
 
 
-def _problem(context: Context, torch: Torch) -> str | None:
+def _problem(context: Context, torch: Torch, fault: str | None) -> str:
+    """Say why the compiler in use will not do. `fault` is None if there is no such program."""
     command = _in_use(context)
-    if not compilers.on_path(command[0], context.env):
-        what = (
-            f"CXX names {command[0]!r}, which is not there"
-            if "CXX" in context.env
-            else "there is no g++"
-        )
-        return f"{_need(context)}, and {what}."
-    fault = _fault(context, torch, command)
+    if not fault and "CXX" in context.env:
+        return f"{_need(context)}, and CXX names {command[0]!r}, which is not there."
     if not fault:
-        return None
+        return f"{_need(context)}, and there is no g++."
     problem = f"{_need(context)}, and {shlex.join(command)} does not work ({fault})."
     culprit = variables.culprit(
         context.request.environ, lambda changes: not _fault(context, torch, command, changes)
@@ -137,97 +128,101 @@ def _need(context: Context) -> str:
     return "On the CPU, Inductor needs a C++ compiler"
 
 
-def _proved(context: Context, torch: Torch) -> CheckResult:
-    on_cpu = replace(context.machine, gpus=())
-    run = TorchTest(context.runner, on_cpu, "inductor", context.probe_env).result()
-    if not run.failure or not run.failure.is_cpp_compilers:
-        return CheckResult(inductor_run=run)
-    problem = f"{_need(context)}, and the one in use fails on torch's code ({run.failure.cause})."
-    passed_over = compilers.on_path(_in_use(context)[-1], context.env)
-    return _replace(context, torch, problem, may_download=True, failed_inductor=passed_over or "")
-
-
 def _on_machine(context: Context) -> Iterator[str]:
-    python, no_system = context.machine.python, context.options.no_system
-    folders = compilers.search_folders(python, context.env, no_system)
+    folders = compilers.search_folders(
+        context.machine.python, context.env, context.options.no_system
+    )
     return compilers.candidates(folders, compilers.CXX_PATTERNS)
 
 
-def _replace(
-    context: Context,
-    torch: Torch,
-    problem: str,
-    may_download: bool,
-    failed_inductor: str | None = None,
+def _provide(context: Context, torch: Torch, may_download: bool) -> CheckResult:
+    command = _in_use(context)
+    in_use = shlex.join(command) if compilers.on_path(command[0], context.env) else None
+
+    def test(compiler: Candidate) -> str | None:
+        return _fault(context, torch, command if compiler.is_in_use else [compiler.path])
+
+    provision = provide(
+        context,
+        RECIPE,
+        test,
+        in_use=in_use,
+        on_machine=_on_machine(context),
+        may_download=may_download,
+    )
+    if in_use and provision.is_in_use:
+        return _with_compiler(context, torch, in_use)
+    problem = _problem(context, torch, provision.fault_in_use)
+    if provision.put_off:
+        return _awaiting_a_graph(context, provision.put_off, problem)
+    # On a GPU the rest of the toolchain has passed, and its plan must not expire with this fault.
+    return _use_or_give_up(context, torch, provision, problem, is_certain=not may_download)
+
+
+def _run_inductor(context: Context) -> TorchRun:
+    on_cpu = replace(context.machine, gpus=())
+    return TorchTest(context.runner, on_cpu, "inductor", context.probe_env).result()
+
+
+def _tested_with_inductor(context: Context, torch: Torch) -> CheckResult:
+    """Run Inductor on the CPU. If the compiler fails there, find one that passes both tests."""
+    runs = [_run_inductor(context)]
+    failure = runs[0].failure
+    if not failure or not failure.is_cpp_compilers:
+        return CheckResult(inductor_run=runs[0])
+    problem = f"{_need(context)}, and the one in use fails on torch's code ({failure.cause})."
+
+    def test(compiler: Candidate) -> str | None:
+        fault = _fault(context, torch, [compiler.path])
+        if fault:
+            return fault
+        runs.append(_run_inductor(context.after(_use(context, torch, compiler, problem))))
+        failure = runs[-1].failure
+        return "Inductor fails with it too" if failure and failure.is_cpp_compilers else None
+
+    failed = compilers.on_path(_in_use(context)[-1], context.env)
+    others = (c for c in _on_machine(context) if not failed or not os.path.samefile(c, failed))
+    provision = provide(context, RECIPE, test, on_machine=others)
+    result = _use_or_give_up(context, torch, provision, problem)
+    has_run = provision.tool and not provision.tool.is_planned and not result.broken
+    return result + CheckResult(inductor_run=runs[-1]) if has_run else result
+
+
+def _use_or_give_up(
+    context: Context, torch: Torch, provision: Provision, problem: str, is_certain: bool = False
 ) -> CheckResult:
-    """Where a compiler passed the quick test and `failed_inductor`, the next must pass both."""
-
-    def adopted(compiler: str, name: str) -> CheckResult | None:
-        is_planned = context.downloader.is_planned(Path(compiler))
-        if not is_planned and _fault(context, torch, [compiler]):
-            return None
-        result = _use(context, compiler, problem, name) + _with_compiler(context, torch, compiler)
-        if not is_planned:
-            result += _linking_libcuda(context, compiler)
-        if failed_inductor is None:
-            return result
-        env, on_cpu = context.after(result).probe_env, replace(context.machine, gpus=())
-        run = TorchTest(context.runner, on_cpu, "inductor", env).result()
-        return (
-            None
-            if run.failure and run.failure.is_cpp_compilers
-            else result + CheckResult(inductor_run=run)
-        )
-
-    for compiler in _on_machine(context):
-        is_skipped = failed_inductor and os.path.samefile(compiler, failed_inductor)
-        result = None if is_skipped else adopted(compiler, compiler)
-        if result:
-            return result
-    hint = hints.install_from_system("c++")
-    try:
-        tool = context.manifest.find(RECIPE.tool, context.machine.kind)
-        name, size = RECIPE.name_of(tool), megabytes(tool.download_size)
-        if not may_download and not context.downloader.find(RECIPE, tool):
-            return _awaiting_a_graph(
-                context, tool, f"{problem} {name} ({size}) will be downloaded if one comes."
-            )
-        hint += f"; or {hints.air_gap(tool, RECIPE.tool)}"
-        path = context.downloader.install(RECIPE, tool)
-        if context.downloader.is_planned(path):
-            name += f" (a download of {size})"
-        result = adopted(str(path), name)
-        if result:
-            return result
-        fault = _fault(context, torch, [str(path)]) or "Inductor fails with it too"
-        raise DownloadError(f"it does not work here ({fault})")
-    except (DownloadError, OptionError) as failure:
-        severity = warning if context.machine.gpus else error
-        message = f"{problem} conda-forge's g++ cannot stand in: {failure}."
-        # On a GPU the rest is proved, and must not expire with this.
-        is_certain = not may_download
-        return broken_by(
-            severity("cxx-missing", message, hint), "inductor-cpu", is_certain=is_certain
-        )
+    failure = provision.failure
+    if provision.tool:
+        try:
+            return _use(context, torch, provision.tool, problem)
+        except DownloadError as cannot_write:
+            failure = str(cannot_write)
+    severity = warning if context.machine.gpus else error
+    message = f"{problem} conda-forge's g++ cannot stand in: {failure}."
+    hint = hints.either(hints.install_from_system("c++"), provision.hint)
+    return broken_by(severity("cxx-missing", message, hint), "inductor-cpu", is_certain=is_certain)
 
 
-def _awaiting_a_graph(context: Context, tool: Tool, message: str) -> CheckResult:
+def _awaiting_a_graph(context: Context, release: Tool, problem: str) -> CheckResult:
+    name, size = RECIPE.name_of(release), megabytes(release.download_size)
+    message = f"{problem} {name} ({size}) will be downloaded if one comes."
     finding = warning("cxx-missing", message, "`tcprov install c++` downloads it now.")
     fault = BrokenCapability("inductor-cpu", finding, is_certain=True, can_be_fetched=True)
-    places = depending_on(*context.downloader.path_of(RECIPE, tool), kind="exists")
+    places = depending_on(*context.downloader.path_of(RECIPE, release), kind="exists")
     return CheckResult((finding,), broken=(fault,)) + places
 
 
-def _use(context: Context, compiler: str, problem: str, name: str) -> CheckResult:
-    former = _in_use(context)
-    value = compiler
+def _use(context: Context, torch: Torch, compiler: Candidate, problem: str) -> CheckResult:
+    """Point CXX at this compiler. If the user has one too, their other builds keep it."""
+    former, value = _in_use(context), compiler.path
     if compilers.on_path(former[0], context.env):
-        script = _DISPATCH.format(ours=shlex.quote(compiler), theirs=shlex.join(former))
+        script = _DISPATCH.format(ours=shlex.quote(compiler.path), theirs=shlex.join(former))
         # Inductor chooses its flags by the compiler's name.
-        program = "bin/clang++" if "clang" in os.path.basename(compiler) else "bin/g++"
+        program = "bin/clang++" if "clang" in os.path.basename(compiler.path) else "bin/g++"
         value = str(context.downloader.plain_store.script("inductor-cxx", program, script))
-    repair = fixed("cxx-missing", problem, name)
-    return CheckResult((repair,), {"CXX": value}) + depending_on(compiler, value)
+    result = CheckResult((fixed("cxx-missing", problem, compiler.name),), {"CXX": value})
+    result += depending_on(compiler.path, value) + _with_compiler(context, torch, compiler.path)
+    return result if compiler.is_planned else result + _linking_libcuda(context, compiler.path)
 
 
 def _linking_libcuda(context: Context, compiler: str) -> CheckResult:

@@ -42,6 +42,11 @@ def install_from_system(part: Literal["c", "c++", "headers"], python: str = "") 
     return f"{command} {package.format(version=python, digits=python.replace('.', ''))}"
 
 
+def either(*ways: str | None) -> str:
+    """Join the ways to a cure into one hint."""
+    return "; or ".join(filter(None, ways))
+
+
 def program_signatures(
     context: Context, program: str, kind: SignatureKind = "file"
 ) -> tuple[FileSignature, ...]:

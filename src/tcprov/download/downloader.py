@@ -12,13 +12,15 @@ from typing import TYPE_CHECKING
 
 from tcprov import system
 from tcprov.cache import location
-from tcprov.log import announce
+from tcprov.log import announce, logger
 from tcprov.manifest import Artifact, Tool
 from tcprov.model import Request
+from tcprov.process.children import Runner
 from tcprov.system import native
 from tcprov.versions import dotted
 from tcprov.wording import megabytes
 
+from . import debian
 from .errors import DownloadError, combined
 from .recipe import Recipe
 from .store import Store, file_hash, short_hash
@@ -47,9 +49,6 @@ class Downloader:
     def downloaded_bytes(self) -> int:
         has_begun = "sources" in vars(self)
         return self._other_bytes + (self.sources.received_bytes if has_begun else 0)
-
-    def count(self, size: int) -> None:
-        self._other_bytes += size
 
     def close(self) -> None:
         if "sources" in vars(self):
@@ -102,6 +101,23 @@ class Downloader:
         fill, task = partial(self._fill, recipe, tool), f"downloading {recipe.name_of(tool)}"
         entry = self._store_for(recipe).build(entry_name(tool), fill, task, [recipe.program])
         return entry / recipe.program
+
+    def debian_headers(
+        self, runner: Runner, package: str, name: str, may_download: bool
+    ) -> Path | None:
+        """Return the entry with the headers of one of Debian's packages, if they can be had."""
+
+        def fill(folder: Path) -> None:
+            announce(f"Downloading Python's headers ({package}) with apt-get.")
+            self._other_bytes += debian.fetch(runner, package, "include", folder)
+
+        if not may_download or self.sources.offline or self.request.options.conda_channel:
+            return self.store.find(name)
+        try:
+            return self.store.build(name, fill, "fetching Python's headers")
+        except DownloadError as error:
+            logger.debug("%s was not fetched: %s", package, error)
+            return None
 
     def _fill(self, recipe: Recipe, tool: Tool, folder: Path) -> None:
         from .transfer import fetch_into

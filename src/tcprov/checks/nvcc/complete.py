@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from tcprov.checks import hints
 from tcprov.checks.context import CheckResult, Context, broken_by, depending_on, with_findings
+from tcprov.checks.provide import Candidate, provide
 from tcprov.detect import compilers, toolkits
 from tcprov.detect.facts import Toolkit
 from tcprov.download.errors import DownloadError
@@ -136,32 +138,41 @@ def takes_ptxas_from_path(context: Context) -> bool:
 
 
 def ninja(context: Context, needs: Needs) -> CheckResult:
-    """On PATH, in a folder that holds nothing else."""
+    """Put ninja on PATH, in a folder that holds nothing else."""
     if not context.machine.torch and not needs.users_of("ninja"):
         return CheckResult()
     result = CheckResult(depends_on=hints.program_signatures(context, "ninja", "exists"))
-    if compilers.on_path("ninja", context.env):
+
+    def test(program: Candidate) -> str | None:
+        answer = context.runner.run(program.path, "--version", limit=toolkits.ANSWER_SECONDS)
+        return None if answer.ok else answer.last_words
+
+    in_use = compilers.on_path("ninja", context.env)
+    provision = provide(context, recipes.NINJA, test, in_use=in_use, on_machine=_ninjas(context))
+    if provision.is_in_use:
         return result
+    state = f"does not start ({provision.fault_in_use})" if in_use else "is not on PATH"
+    problem = f"Extensions are built with ninja, which {state}"
+    if not provision.tool:
+        message = f"{problem}, and none can be had: {provision.failure}."
+        missing = warning("nvcc-ninja-missing", message, "pip install ninja")
+        return result + _shortfall(needs, "ninja", missing)
+    program = provision.tool.path
+    repair = fixed("nvcc-ninja-missing", f"{problem}.", os.path.realpath(program))
+    folder = os.path.dirname(program)
+    env = context.prepending("PATH", folder) if in_use else _appending(context, "PATH", folder)
+    return result + CheckResult((repair,), env) + depending_on(program)
+
+
+def _ninjas(context: Context) -> Iterator[str]:
+    """Yield a link in the cache to each ninja that is installed in the served environment."""
     python = context.machine.python
     places = (f"{folder}/bin/ninja" for folder in (python.prefix, *python.path))
-    installed = next(filter(os.path.isfile, places), None)
-    problem = "Extensions are built with ninja, which is not on PATH"
+    for installed in filter(os.path.isfile, places):
 
-    def link(folder: Path) -> None:
-        (folder / "bin").mkdir()
-        (folder / "bin/ninja").symlink_to(str(installed))
+        def link(folder: Path, target: str = installed) -> None:
+            (folder / "bin").mkdir()
+            (folder / "bin/ninja").symlink_to(target)
 
-    try:
-        if installed:
-            name = f"link-to-ninja-{short_hash(installed)}"
-            program = context.downloader.store.build(name, link) / "bin/ninja"
-        else:
-            tool = context.manifest.find("ninja", context.machine.kind)
-            program = context.downloader.install(recipes.NINJA, tool)
-    except (DownloadError, OptionError) as failure:
-        problem = f"{problem}, and none can be had: {failure}."
-        missing = warning("nvcc-ninja-missing", problem, "pip install ninja")
-        return result + _shortfall(needs, "ninja", missing)
-    repair = fixed("nvcc-ninja-missing", f"{problem}.", installed or str(program))
-    env = _appending(context, "PATH", str(program.parent))
-    return result + CheckResult((repair,), env) + depending_on(program)
+        entry = context.downloader.store.build(f"link-to-ninja-{short_hash(installed)}", link)
+        yield str(entry / "bin/ninja")
