@@ -1,16 +1,15 @@
 """A ptxas for each of Triton's variables: keep it, point to another, copy one, or download one.
 
-Five words are used in this folder:
+Triton reads one variable for each kind of GPU. Here a `Slot` is such a variable with its GPUs, and
+a `Requirement` is a slot with all that its ptxas must satisfy. A `Route` is a way through the
+adapter: the target that Triton is given, the assembler, and the assembler's target.
 
-    slot       one variable that Triton reads, the GPUs behind it, and what it resolves to now
-    demand     a slot, what its ptxas must satisfy, and what the smoke test has shown so far
-    objection  why a ptxas cannot serve a demand, with a finding's code for it
-    flaw       an objection that is borne where no other ptxas can be had, such as a failing tl.dot
-    route      a way to a cubin through the adapter: Triton's target, the assembler, and its target
-
-`find` looks around the machine; `fit` and `choose` decide, with no I/O; `obtain` carries a choice
-out; `prove` tests it, and chooses again; `explain` puts the result into words. Where no ptxas
-serves as it is, `routes` lists the other ways and `adapt` tries them.
+    loop.py       the checks, and the loop that proposes and tests candidates
+    real.py       real releases as candidates; `search` keeps their state and carries choices out
+    adapter.py    the adapter's routes as candidates; `routes` lists them
+    find.py       the requirements, and every ptxas on the machine
+    fit.py        whether one ptxas meets a requirement; `choose` picks the best, with no I/O
+    explain.py    the findings
 """
 
 from .kernel_tests import start_quick_tests

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from tcprov.activation import PTXAS_TAG_VARIABLE
 from tcprov.checks.context import CheckResult, Context
@@ -12,12 +12,22 @@ from tcprov.detect.facts import FIRST_VARIABLE, Gpu
 from tcprov.environment import program_folders
 from tcprov.model import Request
 from tcprov.process.children import Runner
+from tcprov.report import Proof
 from tcprov.smoke.kernels import PACKED_ADDS, REQUIRED, KernelResults, KernelTest
+from tcprov.smoke.torch_runs import TorchTest
 
 from .search import Search
 
 CACHE_KEY_TAG = "TORCH_COMPILE_CACHE_KEY_TAG"
 FIRST_TORCH_WITH_TAG = (2, 6)
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The variables under which to test one set of candidates."""
+
+    inductor: Mapping[str, str]
+    kernels: Sequence[tuple[Gpu, Mapping[str, str]]]  # one run of the test kernels for each
 
 
 def _kernels(request: Request) -> list[str]:
@@ -32,6 +42,36 @@ def start(search: Search, gpu: Gpu, env: Mapping[str, str | None]) -> KernelTest
     return KernelTest(
         context.runner, gpu, kernels, env, "torch" if context.machine.torch_gpus else "libcuda"
     )
+
+
+class Trial:
+    """The smoke test of one set of candidates: the test kernels and Inductor, side by side."""
+
+    def __init__(self, search: Search, setup: Setup) -> None:
+        context = search.context
+        context.runner.cancel_unclaimed()  # a child that was started early may hold the GPU
+        # A GPU in exclusive mode takes one process at a time.
+        takes_turns = any(gpu.is_exclusive for gpu in context.machine.gpus)
+        self.inductor = None
+        if wants_inductor(context):
+            self.inductor = TorchTest(context.runner, context.machine, "inductor", setup.inductor)
+            if takes_turns:
+                self.inductor.result()
+        tests = []
+        for gpu, env in setup.kernels:
+            tests.append(start(search, gpu, env))
+            if takes_turns:
+                tests[-1].results()
+        self.kernels = [test.results() for test in tests]
+
+    @property
+    def proof(self) -> Proof:
+        return "ran" if all(results.launched for results in self.kernels) else "compiled"
+
+    def cancel(self) -> None:
+        """Stop Inductor's test if nobody has waited for it."""
+        if self.inductor:
+            self.inductor.cancel()
 
 
 def start_quick(

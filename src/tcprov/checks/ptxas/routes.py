@@ -108,9 +108,7 @@ def _assembler(search: Search, requirement: Requirement, target: str) -> tuple[P
 
 def routes(search: Search, gpu: Gpu) -> Iterator[Route]:
     """Nothing is downloaded for a route until it is asked for."""
-    requirement = next(
-        requirement for requirement in search.requirements.values() if gpu in requirement.slot.gpus
-    )
+    requirement = search.requirement_of(gpu)
     for compiled_as, target in _targets(search, requirement, gpu):
         found = _assembler(search, requirement, target)
         if found:

@@ -8,10 +8,10 @@ from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 
-from tcprov.checks import hints
+from tcprov.checks import hints, provide
 from tcprov.checks.context import CheckResult, Context, Lifetime, broken_by, depending_on
 from tcprov.detect import ptxas as detect
-from tcprov.detect.facts import Ptxas, PtxasTest, RejectionReason, Triton
+from tcprov.detect.facts import Gpu, Ptxas, PtxasTest, RejectionReason, Triton
 from tcprov.download.errors import DownloadError
 from tcprov.download.recipe import Recipe
 from tcprov.download.store import file_hash, short_hash
@@ -60,6 +60,9 @@ class Search:
     def found(self) -> list[Ptxas]:
         """Looked for only when what is in use will not do."""
         return find.everywhere(self.context)
+
+    def requirement_of(self, gpu: Gpu) -> Requirement:
+        return next(r for r in self.requirements.values() if gpu in r.slot.gpus)
 
     @property
     def is_complete(self) -> bool:
@@ -237,7 +240,7 @@ class Search:
     def download(self, variable: str, tool: Tool) -> Ptxas | None:
         self._releases = [other for other in self._releases if other != tool]
         try:
-            path = self.context.downloader.install(RECIPE, tool)
+            downloaded = provide.download(self.context, RECIPE, tool)
         except DownloadError as failure:
             self.result += CheckResult(lifetime=Lifetime.BRIEF)
             self._unavailable.setdefault(variable, (tool, failure))
@@ -248,10 +251,10 @@ class Search:
         self._downloads += 1
         # Its other patches would fare the same.
         self._releases = [t for t in self._releases if t.version[:2] != tool.version[:2]]
-        if self.context.downloader.is_planned(path):
-            ptxas = Ptxas(str(path), "download", tool.version, tool.targets, tool.size)
+        if downloaded.is_planned:
+            ptxas = Ptxas(downloaded.path, "download", tool.version, tool.targets, tool.size)
         else:
-            ptxas = detect.inspect(self.context.runner, str(path), "cache")
+            ptxas = detect.inspect(self.context.runner, downloaded.path, "cache")
         if ptxas.fault:
             self._unavailable[variable] = (
                 tool,

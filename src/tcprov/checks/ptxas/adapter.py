@@ -23,10 +23,10 @@ from tcprov.download.store import file_hash, short_hash
 from tcprov.process.children import PROBES
 from tcprov.report import Finding, PtxasUse, fixed, info
 from tcprov.smoke.kernels import KernelResults
-from tcprov.smoke.torch_runs import TorchTest
 from tcprov.versions import dotted
 
 from . import explain, fit, kernel_tests
+from .kernel_tests import Setup, Trial
 from .routes import Route, ptx_version, routes
 from .search import Search
 
@@ -44,25 +44,62 @@ def might_serve(search: Search) -> bool:
     return all(next(routes(search, gpu), None) for gpu in gpus)
 
 
-def adapted(search: Search, problem: Finding, must_do_dot: bool) -> CheckResult | None:
-    """`problem` is what the real ptxas left; None where no route cures it."""
-    if not might_serve(search):
-        return None
-    ways = {gpu: routes(search, gpu) for gpu in search.context.machine.gpus}
-    taken: dict[Gpu, Route] = {}
-    failing = list(ways)
-    while failing:
-        for gpu in failing:
-            route = next(ways[gpu], None)
+class AdapterRoutes:
+    """Proposes one route for each GPU, and moves a GPU on to its next route when its test fails."""
+
+    def __init__(self, search: Search, must_do_dot: bool) -> None:
+        self._search = search
+        self._must_do_dot = must_do_dot  # the real ptxas fails on nothing but tl.dot
+        self._routes = {gpu: routes(search, gpu) for gpu in search.context.machine.gpus}
+        self._taken: dict[Gpu, Route] = {}
+        self._failing = list(self._routes)
+        self._result: CheckResult | None = None
+
+    def propose(self) -> Setup | None:
+        self._result = None
+        for gpu in self._failing:
+            route = next(self._routes[gpu], None)
             if not route:
                 return None
-            taken[gpu] = route
-        result = _install(search, taken.values())
-        if not search.context.can_test:
-            break
-        tested, failing = _test(search, search.context.after(result), taken, must_do_dot)
-        result += tested
-    return _described(search, problem, taken.values()) + result
+            self._taken[gpu] = route
+        self._result = _install(self._search, self._taken.values())
+        env = self._search.context.after(self._result).probe_env
+        return Setup(env, [(gpu, env) for gpu in self._taken])
+
+    def judge(self, trial: Trial) -> bool:
+        assert self._result
+        by_gpu = dict(zip(self._taken, trial.kernels, strict=True))
+        for failure in (f for results in trial.kernels for f in results.failures.values()):
+            if inconclusive := hints.inconclusive(failure):
+                self._result += inconclusive
+                return True
+        self._failing = [gpu for gpu in by_gpu if not self._passes(gpu, by_gpu[gpu])]
+        if self._failing:
+            return False
+
+        run = trial.inductor.result() if trial.inductor else None
+        if run and run.failure and run.failure.ptxas_could_cure and not run.failure.is_inconclusive:
+            self._failing = [gpu for gpu in by_gpu if gpu.capability not in run.gpus_done][:1]
+            return not self._failing
+        self._result += CheckResult(proof=trial.proof, inductor_run=run)
+        for gpu, results in by_gpu.items():
+            self._result += kernel_tests.split_failure(gpu, results)
+            if dot := results.failures.get("dot"):
+                version = self._search.triton.version
+                self._result += with_findings(explain.dot_fails(version, (gpu,), dot.cause))
+        return True
+
+    def _passes(self, gpu: Gpu, results: KernelResults) -> bool:
+        if results.fatal or any(failure.wrong_values for failure in results.failures.values()):
+            return False
+        requirement = self._search.requirement_of(gpu)
+        if fit.advisories(requirement, self._taken[gpu].assembler, reproduced=True):
+            return False
+        return not (self._must_do_dot and "dot" in results.failures)
+
+    def conclusion(self, problem: Finding) -> CheckResult | None:
+        """Return the cure for what the real ptxas left broken, or None if no route is one."""
+        return self._result and _described(problem, self._taken.values()) + self._result
 
 
 def _claimed_release(search: Search, taken: Collection[Route]) -> str:
@@ -144,44 +181,6 @@ def _write(context: Context, plan: dict[str, object]) -> Path:
     return context.downloader.plain_store.build(name, fill, hashed=hashed) / "bin/ptxas"
 
 
-def _passes(search: Search, route: Route, results: KernelResults, must_do_dot: bool) -> bool:
-    if results.fatal or any(failure.wrong_values for failure in results.failures.values()):
-        return False
-    requirement = next(
-        requirement
-        for requirement in search.requirements.values()
-        if route.gpu in requirement.slot.gpus
-    )
-    if fit.advisories(requirement, route.assembler, reproduced=True):
-        return False
-    return not (must_do_dot and "dot" in results.failures)
-
-
-def _test(
-    search: Search, context: Context, taken: dict[Gpu, Route], must_do_dot: bool
-) -> tuple[CheckResult, list[Gpu]]:
-    """What was shown, and the GPUs whose route has failed."""
-    results = {gpu: kernel_tests.start(search, gpu, context.probe_env).results() for gpu in taken}
-    for failure in (f for result in results.values() for f in result.failures.values()):
-        inconclusive = hints.inconclusive(failure)
-        if inconclusive:
-            return inconclusive, []
-    failing = [gpu for gpu in taken if not _passes(search, taken[gpu], results[gpu], must_do_dot)]
-    result = CheckResult(proof="ran" if all(r.launched for r in results.values()) else "compiled")
-    for gpu, kernels in results.items():
-        result += kernel_tests.split_failure(gpu, kernels)
-        if "dot" in kernels.failures:
-            result += with_findings(
-                explain.dot_fails(search.triton.version, (gpu,), kernels.failures["dot"].cause)
-            )
-    if failing or not kernel_tests.wants_inductor(context):
-        return result, failing
-    run = TorchTest(context.runner, context.machine, "inductor", context.probe_env).result()
-    if run.failure and run.failure.ptxas_could_cure and not run.failure.is_inconclusive:
-        return result, [gpu for gpu in taken if gpu.capability not in run.gpus_done][:1]
-    return result + CheckResult(inductor_run=run), []
-
-
 def _remedy(route: Route) -> str:
     version = dotted(route.assembler.version)
     parts = (
@@ -196,7 +195,7 @@ def _remedy(route: Route) -> str:
     return ", ".join(parts)
 
 
-def _described(search: Search, problem: Finding, taken: Collection[Route]) -> CheckResult:
+def _described(problem: Finding, taken: Collection[Route]) -> CheckResult:
     remedy = "; and ".join(dict.fromkeys(map(_remedy, taken)))
     result = with_findings(fixed(problem.code, problem.message, remedy))
     for route in (route for route in taken if route.compiled_as):
