@@ -127,6 +127,7 @@ def test_bench_times_the_users_work_and_says_why_a_backend_cannot(machine):
     eager, aot, inductor = json.loads(run.stdout)["rows"]
     assert eager["median_ms"] > 0 and aot["compile_s"] > 0 and aot["relative_error"] == 0
     assert "C++ compiler" in inductor["reason"] and "Timing mine.py:work on eager" in run.stderr
+    assert "no such function" in machine.tcprov("bench", "mine.py:other", code=2).stderr
     table = machine.tcprov("bench", "matmuls", "--backend", "cudagraphs").stdout
     assert "################" in table and "needs a GPU" in table
 

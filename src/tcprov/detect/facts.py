@@ -168,6 +168,7 @@ class Ptxas:
     is_executable: bool = True
     is_script: bool = False
     is_outside: bool = False  # of the environment and the cache
+    is_missing: bool = False
 
     def __str__(self) -> str:
         return f"ptxas {dotted(self.version)}"

@@ -35,9 +35,12 @@ class Place(NamedTuple):
 
 
 def inspect(runner: Runner, path: str, origin: Origin) -> Ptxas:
+    if not path.strip():
+        return Ptxas(path, origin, fault="is empty")
+    if os.path.isdir(path):
+        return Ptxas(path, origin, fault="is a folder")
     if not os.path.isfile(path):
-        fault = "is a folder" if os.path.isdir(path) else "does not exist"
-        return Ptxas(path, origin, fault=fault if path.strip() else "is empty")
+        return Ptxas(path, origin, fault="does not exist", is_missing=True)
     size, is_executable = os.path.getsize(path), os.access(path, os.X_OK)
     if size > MAX_BYTES:
         return Ptxas(path, origin, fault="is too large to be ptxas")

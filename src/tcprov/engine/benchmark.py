@@ -63,11 +63,7 @@ def _measure(runner: Runner, report: Report, work: str, backend: str) -> Row:
     except ProcessAborted as silence:
         return {"reason": str(silence)}
     failure = first_failure(result)
-    if (
-        failure
-        and failure.cause.startswith("LookupError")
-        and "defines no function" in failure.text
-    ):
+    if (result.event("timing") or {}).get("lacks_function"):
         raise OptionError(f"{work!r} is no work: its file defines no such function")
     row = {**(result.event("setup") or {}), **(result.event("timing") or {})}
     reason = failure.cause if failure else row.pop("skipped", None)

@@ -86,7 +86,10 @@ def time_work() -> dict[str, Any]:
     if device() == "cpu" and backend in ("cudagraphs", "reduce-overhead"):
         return {"skipped": "needs a GPU"}
     os.chdir(request["folder"])
-    function, arguments = workloads.make(request["work"], device())
+    try:
+        function, arguments = workloads.make(request["work"], device())
+    except workloads.NoSuchFunction:
+        return {"lacks_function": True}
     torch.set_grad_enabled(":" in request["work"])
 
     def seeded(work: Any) -> list[Any]:

@@ -11,6 +11,10 @@ from typing import Any
 import torch
 
 
+class NoSuchFunction(Exception):
+    pass
+
+
 def small_matmuls(device: str) -> tuple[Any, list[Any]]:
     weights = list(torch.randn(32, 64, 64, device=device) / 6)
 
@@ -42,7 +46,7 @@ def users_own(target: str, device: str) -> tuple[Any, list[Any]]:
     sys.path.insert(0, os.path.dirname(path))
     names = runpy.run_path(path)
     if not callable(names.get(name)):
-        raise LookupError(f"{path} defines no function {name}")
+        raise NoSuchFunction
     function = names[name]
     arguments = [device] if inspect.signature(function).parameters else []
     made = function(*arguments)

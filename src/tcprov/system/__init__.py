@@ -8,6 +8,8 @@ import stat
 import sys
 from collections.abc import Iterable, Mapping
 
+from .interface import FULL as FULL
+from .interface import NOEXEC as NOEXEC
 from .interface import System
 
 if sys.platform == "win32":
@@ -19,8 +21,6 @@ else:
 native: System = _module
 
 MIN_FREE_BYTES = 16 << 20
-FULL = "is full"
-NOEXEC = "is mounted noexec"
 
 
 def home(environ: Mapping[str, str]) -> str | None:

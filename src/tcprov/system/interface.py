@@ -7,6 +7,9 @@ from subprocess import Popen
 from typing import Any, NoReturn, Protocol
 
 Environ = Mapping[str, str]
+# Two of the faults of a folder, which callers tell apart from the others.
+FULL = "is full"
+NOEXEC = "is mounted noexec"
 
 
 class System(Protocol):

@@ -15,6 +15,8 @@ from contextlib import suppress
 from subprocess import Popen
 from typing import Any, NoReturn
 
+from .interface import FULL, NOEXEC
+
 assert sys.platform != "win32"
 
 import fcntl  # noqa: E402
@@ -127,8 +129,8 @@ def folder_fault(folder: str) -> str | None:
         is_foreign = os.stat(folder).st_uid != os.getuid() and not disk.f_flag & os.ST_RDONLY
         return "belongs to another user" if is_foreign else "is read-only"
     if disk.f_flag & getattr(os, "ST_NOEXEC", 0):
-        return "is mounted noexec"
-    return "is full" if disk.f_files and not disk.f_favail else None
+        return NOEXEC
+    return FULL if disk.f_files and not disk.f_favail else None
 
 
 def free_bytes(folder: str) -> float:

@@ -40,7 +40,7 @@ def described(ptxas: Ptxas) -> str:
 
 def sentence(requirement: Requirement, ptxas: Ptxas, why: RejectionReason) -> str:
     variable = requirement.slot.variable
-    if ptxas.origin == "variable" and ptxas.fault == "is empty":
+    if ptxas.origin == "variable" and not ptxas.path.strip():
         return f"{variable} is set, but is empty."
     if ptxas.origin == "variable":
         named = ptxas.path if ptxas.fault else f"{ptxas} ({ptxas.path})"

@@ -92,7 +92,7 @@ def is_pinned(requirement: Requirement, candidate: Candidate) -> bool:
 
 def rejection_reason(requirement: Requirement, candidate: Candidate) -> RejectionReason | None:
     if isinstance(candidate, Ptxas) and candidate.fault:
-        code = "ptxas-missing" if candidate.fault == "does not exist" else "ptxas-broken"
+        code = "ptxas-missing" if candidate.is_missing else "ptxas-broken"
         is_setting = candidate.origin == "variable"
         return RejectionReason("ptxas-variable-invalid" if is_setting else code, candidate.fault)
     test = requirement.test_of(candidate)
