@@ -1,4 +1,4 @@
-"""What is remembered, what makes it cold again, and ranks that start together."""
+"""What is cached, what outdates it, and ranks that start together."""
 
 import json
 import os
@@ -23,7 +23,7 @@ fcntl.flock = flock
 
 
 @pytest.mark.essential
-def test_a_warm_call_starts_nothing_and_imports_nothing_heavy(spark):
+def test_a_cached_call_starts_nothing_and_imports_nothing_heavy(spark):
     spark.ensure()
     run = spark.program("""
         import os, sys

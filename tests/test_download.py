@@ -189,7 +189,7 @@ def test_netrc_is_used(machine):
 
 
 @pytest.mark.parametrize("password", ["s3cr%40t", "s3cr-wrong"])
-def test_a_password_reaches_no_output_receipt_or_other_host(spark, password):
+def test_a_password_reaches_no_output_cached_plan_or_other_host(spark, password):
     spark.index.login = LOGIN
     spark.env["TCPROV_INDEX_URL"] = spark.index.url.replace("//", f"//ada:{password}@")
     with Index() as other:

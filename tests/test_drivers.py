@@ -56,7 +56,7 @@ def test_it_is_loaded_before_torch_by_activate_run_and_env(old_node):
 
 
 @pytest.mark.parametrize("is_own", [True, False], ids=["own", "another"])
-def test_the_hook_loads_it_from_a_remembered_result(old_node, is_own):
+def test_the_hook_loads_it_from_a_cached_plan(old_node, is_own):
     python = str(lab.environment(old_node.folder / "hooked", lab.triton("3.4.0"), is_own))
     tcprov = [python if is_own else sys.executable, "-m", "tcprov"]
     old_node.run(*tcprov, "hook", "install", "--python", python)

@@ -87,7 +87,7 @@ def test_only_what_the_search_paths_resolve_to_matters(project, fails):
     assert project.ensure(env={"PATH": f"{noise}:/usr/bin"})["is_cold"]
 
 
-def test_a_recalled_repair_keeps_the_users_present_search_path(machine):
+def test_a_cached_repair_keeps_the_users_present_search_path(machine):
     machine.install("3.4.0")
     folder = machine.add_gpus(80, on_path=False)
     machine.env["TRITON_LIBCUDA_PATH"] = folder

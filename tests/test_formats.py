@@ -20,7 +20,7 @@ ADDITIONS = lab.ROOT / "tests/formats/1-additions"
 
 
 @pytest.mark.essential
-def test_a_receipt_an_entry_and_a_manifest_open():
+def test_a_cached_plan_an_entry_and_a_manifest_open():
     _, receipt = plans.read(str(STORED / "receipt.json"))
     assert receipt.report.ptxas[0].version == "12.9.86" and receipt.folders.used == ["TMPDIR"]
     assert store.is_whole(STORED / "entry")

@@ -51,7 +51,7 @@ def cpu(machine):
 
 
 @pytest.mark.essential
-def test_a_fault_after_the_check_diverts_only_the_graphs_that_meet_it(cpu):
+def test_a_fault_after_the_check_sends_only_its_own_graphs_to_the_fallback(cpu):
     run = program(
         cpu,
         """
@@ -149,7 +149,7 @@ def test_a_backward_graph_falls_back_with_its_forward_graph(machine, torch):
     assert program(machine, source, "guarded").stdout == "forward\n[4.0, 4.0, 4.0, 4.0]\n"
 
 
-def test_a_backward_graph_is_repaired_but_never_diverted_alone(cpu):
+def test_a_backward_graph_is_repaired_but_never_falls_back_alone(cpu):
     run = program(
         cpu,
         """
@@ -170,7 +170,7 @@ def test_a_backward_graph_is_repaired_but_never_diverted_alone(cpu):
     assert run.stdout == "raised None\n20.0\n" and "cannot fall back alone" in run.stderr
 
 
-def test_frozen_parameters_are_diverted_before_inductor_can_discard_them(no_cxx):
+def test_frozen_parameters_fall_back_before_inductor_can_discard_them(no_cxx):
     run = program(
         no_cxx,
         """
@@ -186,7 +186,7 @@ def test_frozen_parameters_are_diverted_before_inductor_can_discard_them(no_cxx)
     assert run.stdout.split() == ["True"] * 4
 
 
-def test_with_several_ranks_only_a_fault_known_beforehand_diverts(cpu):
+def test_with_several_ranks_only_a_fault_known_beforehand_falls_back(cpu):
     source = """
         tcprov.activate()
         open("broken", "w").close()
@@ -197,7 +197,7 @@ def test_with_several_ranks_only_a_fault_known_beforehand_diverts(cpu):
     assert program(cpu, source, env={"WORLD_SIZE": "2"}).stdout == "False\n"
 
 
-def test_fallback_none_and_a_graph_to_be_saved_are_never_diverted(no_cxx):
+def test_fallback_none_and_a_graph_to_be_saved_never_fall_back(no_cxx):
     run = program(
         no_cxx,
         """

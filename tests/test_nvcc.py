@@ -1,4 +1,4 @@
-"""`--nvcc` gives a whole toolkit. Each is judged by a build that shares no code with the proof."""
+"""`--nvcc` gives a whole toolkit. Each is judged by a build that shares no code with tcprov."""
 
 import os
 import shutil
@@ -182,7 +182,7 @@ def only_compiler(machine, flags):
 
 @pytest.mark.parametrize("fault", ["rejected", pytest.param("absent", marks=pytest.mark.slow)])
 @pytest.mark.usefixtures("ampere")
-def test_the_supplied_gxx_serves_where_no_other_does(bare, fault):
+def test_the_downloaded_gxx_serves_where_no_other_does(bare, fault):
     folder = only_compiler(bare, "-U__GNUC__ -D__GNUC__=99")
     if fault == "absent":
         for name in ("g++", "c++"):

@@ -1,4 +1,4 @@
-"""Success is remembered while its causes stand. A failure is soon forgotten."""
+"""A success is cached while its inputs stay the same. A failure expires soon."""
 
 import json
 import os
@@ -76,7 +76,7 @@ def test_a_variable_that_breaks_torch_is_named_with_its_cause(machine):
     assert machine.ensure(env=QUICKER)["status"] == "ready"
 
 
-def test_a_card_that_does_not_start_is_remembered_for_this_node_alone(machine):
+def test_a_card_that_does_not_start_is_cached_for_this_node_alone(machine):
     """As under MIG with no instance: the kernel lists the card, and cuInit says 100."""
     machine.install("3.4.0")
     machine.add_gpus(80, init=f'if (!access("{machine.folder}/no-instance", F_OK)) return 100')
@@ -99,7 +99,7 @@ def test_a_card_that_does_not_start_is_remembered_for_this_node_alone(machine):
     assert (report["status"], codes(report)) == ("ready", [])
 
 
-def test_a_failure_that_follows_from_stamped_facts_is_kept_and_says_so(machine):
+def test_a_failure_that_follows_from_the_plans_inputs_is_kept_and_says_so(machine):
     machine.install("2.1.0")
     machine.target(90, "11.8")
     assert codes(machine.ensure()) == ["driver-too-old"]
@@ -118,7 +118,7 @@ def test_a_failure_that_the_first_release_stored_is_not_brought_back(healthy):
     assert healthy.ensure()["status"] == "ready"
 
 
-def test_an_nvcc_that_fails_does_not_expire_the_proof_of_the_rest(healthy):
+def test_an_nvcc_that_fails_does_not_expire_the_plan_for_the_rest(healthy):
     healthy.env.update(TCPROV_NVCC="1", TCPROV_DRIVER_CUDA="13.0")
     healthy.env["TCPROV_CONDA_CHANNEL"] = healthy.index.channel
     healthy.index.page_faults = [401]
@@ -179,7 +179,7 @@ def test_a_run_that_is_ended_leaves_no_scratch_folder(spark, stop, arguments):
     assert not list(spark.folder.glob("tmp/*"))
 
 
-def test_old_receipts_are_cleared_away_and_used_ones_stay(healthy):
+def test_old_plans_are_cleared_away_and_used_ones_stay(healthy):
     healthy.ensure()
     [used] = healthy.cache.glob("*/receipts/*")
     for path in [used, *(used.with_name(f"{number:016x}.json") for number in range(5000))]:

@@ -1,4 +1,4 @@
-"""activate() and the hook leave torch out of the proof, where nothing is unusual."""
+"""activate() and the hook leave torch out of the smoke test, where nothing is unusual."""
 
 import json
 from dataclasses import replace
@@ -35,7 +35,7 @@ def cpu(machine):
     return machine
 
 
-def test_the_quick_proof_imports_no_torch_and_never_serves_ensure(cpu):
+def test_the_quick_test_imports_no_torch_and_never_serves_ensure(cpu):
     run = cpu.program(ACTIVATE)
     assert run.stdout == "compiled\n" and "try_torch" not in run.stderr
     assert "Testing" not in cpu.program(ACTIVATE).stderr
@@ -59,7 +59,7 @@ def test_the_quick_proof_imports_no_torch_and_never_serves_ensure(cpu):
         {"environ": {"TORCHINDUCTOR_FREEZING": "1"}},
     ],
 )
-def test_options_and_variables_that_call_for_the_full_proof(unusual):
+def test_options_and_variables_that_call_for_the_full_test(unusual):
     environ = {"WORLD_SIZE": "1", "TRITON_CACHE_DIR": "/x", "TORCH_HOME": "/y"}
     plain = Request(Options(), environ, accepts_quick_test=True)
     assert plain.allows_quick_test and not replace(plain, **unusual).allows_quick_test
@@ -73,7 +73,7 @@ def test_the_gpus_that_torch_has_code_for_are_read_from_its_library(machine, rel
     assert list(quick_test.archs_in_binary(torch)) == said and "sm_90" in said
 
 
-def test_a_backward_graph_is_saved_where_the_quick_proof_missed_the_fault(cpu):
+def test_a_backward_graph_is_saved_where_the_quick_test_missed_the_fault(cpu):
     """This g++ builds anything but Inductor's code, and the forward graph has none of that."""
     refusing = 'case "$*" in *C10_USING*) echo "error: no" >&2; exit 1;; esac'
     script(cpu.folder / "bin/g++", f'{refusing}; PATH=/usr/bin exec /usr/bin/g++ "$@"')

@@ -22,7 +22,7 @@ def older(machine):
 
 
 @pytest.mark.parametrize("release", ["2.0.0", "2.1.0", "2.3.1", "3.0.0", "3.3.1", "3.6.0", "3.9.0"])
-def test_a_compiler_that_fails_only_on_tritons_helper_gives_way_with_no_gpu(machine, release):
+def test_a_compiler_that_fails_only_on_tritons_cuda_utils_gives_way_with_no_gpu(machine, release):
     machine.install(release)
     machine.target(80, "12.8")
     refusal = 'case "$*" in *-l*cuda*) echo "x.c:1: error: C99 is needed" >&2; exit 1;; esac'
@@ -32,7 +32,7 @@ def test_a_compiler_that_fails_only_on_tritons_helper_gives_way_with_no_gpu(mach
     assert report["status"] == "repaired" and "C99 is needed" in text and "/bin/gcc, for" in text
 
 
-def test_an_empty_libcuda_so_and_the_helper_that_it_leaves_in_the_cache(older):
+def test_an_empty_libcuda_so_and_the_cuda_utils_that_it_leaves_in_the_cache(older):
     (older.driver / "libcuda.so").unlink()
     (older.driver / "libcuda.so").touch()
     report = cured(older, "libcuda-not-found", "undefined symbol: cu")
@@ -40,7 +40,7 @@ def test_an_empty_libcuda_so_and_the_helper_that_it_leaves_in_the_cache(older):
 
 
 @pytest.mark.parametrize("damage", ["badly linked", "cut short"])
-def test_a_bad_helper_among_many_entries_of_tritons_cache(older, damage):
+def test_a_bad_cuda_utils_among_many_entries_of_tritons_cache(older, damage):
     older.program(BUILD)
     [helper] = older.home.glob(".triton/cache/*/*.so")
     if damage == "cut short":

@@ -1,4 +1,4 @@
-"""The carrier reaches children and Inductor's workers, and harms no other Python."""
+"""The sitecustomize shim reaches children and Inductor's workers, and harms no other Python."""
 
 import subprocess
 from pathlib import Path
@@ -48,7 +48,7 @@ def test_what_cannot_load_it_is_named_and_the_rest_does_no_harm(no_cxx):
     assert "InvalidCxxCompiler" in run.stderr
 
 
-def test_orders_that_have_travelled_to_a_healthy_machine_divert_nothing(no_cxx):
+def test_a_guard_config_that_has_travelled_to_a_healthy_machine_causes_no_fallback(no_cxx):
     inherited = no_cxx.ensure()["env"]
     guard_config = inherited["TCPROV_GUARD"].replace('"is_fatal":false', '"is_fatal":true')
     source = f"{COMPILE}; print(torch._inductor.metrics.generated_kernel_count)"

@@ -1,4 +1,4 @@
-"""Compute capabilities from the names by which people know their GPUs."""
+"""Turn the names by which people know their GPUs into compute capabilities."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _TRIMS = (
 
 
 def as_capabilities(text: str) -> str:
-    """Each name in a list, such as "NVIDIA H100 80GB HBM3", becomes its number."""
+    """Replace each name in the text, such as "NVIDIA H100 80GB HBM3", with its number."""
     text = " ".join(re.sub(r"(?i)(?<!\bsm)(?<!\bcompute)[-_]", " ", text).split())
     for model, capability in _MODELS:
         name = rf"(?<![\w.]){_BRANDS}(?:{model}){_TRIMS}(?![\w.])"

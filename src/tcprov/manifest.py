@@ -1,4 +1,4 @@
-"""What is known before looking at the machine: tools to download, Triton's rules, advisories."""
+"""Read the manifest: the tools to download, each Triton release's rules, and advisories."""
 
 from __future__ import annotations
 
@@ -21,7 +21,10 @@ T = TypeVar("T")
 
 
 def within(version: Version, low: Version, high: Version | None) -> bool:
-    """Both ends count, and a short end covers all its releases: 12.9.86 is within (12, 12.9)."""
+    """Return whether the version lies in this range, ends included.
+
+    A short upper end covers all of its patches, so 12.9.86 is within 12 to 12.9.
+    """
     return low <= version and (high is None or version[: len(high)] <= high)
 
 
@@ -39,12 +42,12 @@ class Member:
 
 @dataclass(frozen=True)
 class Artifact:
-    package: str | None  # None: one of NVIDIA's archives
+    package: str | None  # None for one of NVIDIA's archives
     file: str  # for an archive or a conda package, its path within the source
     size: int
     sha256: str
     unpacked: int
-    members: tuple[Member, ...] = ()  # where given, nothing else is needed from it
+    members: tuple[Member, ...] = ()  # if any are given, only these files are needed
 
     @property
     def kind(self) -> Literal["wheel", "archive", "conda"]:
@@ -63,19 +66,19 @@ class Tool:
     machine: str
     version: Version
     targets: frozenset[str]
-    options: tuple[tuple[Artifact, ...], ...]  # any one of these makes the tool
+    options: tuple[tuple[Artifact, ...], ...]  # each is a set of packages that makes the tool
 
     def __str__(self) -> str:
         return f"{self.name} {dotted(self.version)}"
 
     @property
     def size(self) -> int:
-        """Of the executable, where the manifest knows it."""
+        """The size of the tool's program, or 0 if the manifest does not know it."""
         return next((member.size for member in self.options[0][0].members), 0)
 
     @property
     def options_to_try(self) -> list[tuple[Artifact, ...]]:
-        """NVIDIA's archives come last. The first of `options` names the cache's entry."""
+        """The options in the order to download them, with NVIDIA's archives last."""
         return sorted(self.options, key=lambda option: option[0].kind == "archive")
 
     @property
@@ -114,7 +117,7 @@ class Advisory:
     triton: tuple[Version, Version | None]
     gpus: tuple[int, int | None]
     reproduced: bool
-    is_packed_add: bool  # the miscompile that tcprov avoids with every ptxas
+    is_packed_add: bool  # this is the miscompile that tcprov's split of packed adds cures
 
     def covers_gpu(self, capability: int) -> bool:
         return self.gpus[0] <= capability <= (self.gpus[1] or capability)
@@ -131,7 +134,10 @@ class Manifest:
     advisories: tuple[Advisory, ...]
 
     def releases(self, name: str, machine: str) -> list[Tool]:
-        """Oldest first. A Jetson takes the Arm server build of a release that has none for it."""
+        """Return a tool's releases, oldest first.
+
+        A Jetson gets the Arm server build of any release that has no build for Jetsons.
+        """
         machines = ("aarch64", machine) if machine == "jetson" else (machine,)
         by_version = {
             tool.version: tool
@@ -142,7 +148,7 @@ class Manifest:
         return [by_version[version] for version in sorted(by_version)]
 
     def find(self, name: str, machine: str, version: Version = ()) -> Tool:
-        """The last release that starts with `version`."""
+        """Return the last release that starts with `version`, or raise OptionError."""
         releases = self.releases(name, machine)
         matching = [tool for tool in releases if tool.version[: len(version)] == version]
         if matching:
@@ -157,7 +163,10 @@ class Manifest:
         )
 
     def rules_for(self, triton: Version) -> TritonRules:
-        """A release that is not listed starts from the rules of the last one before it."""
+        """Return this Triton's rules.
+
+        A release that is not listed gets those of the one before it.
+        """
         earlier = [rules for rules in self.triton if rules.release <= triton[:2]]
         return earlier[-1] if earlier else self.triton[0]
 

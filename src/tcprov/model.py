@@ -64,7 +64,8 @@ class Options:
         shipped = os.path.join(package, "manifest.json")
         if self.manifest or os.path.exists(shipped):
             return self.manifest or shipped
-        return os.path.normpath(os.path.join(package, "../../manifests/manifest.json"))  # checkout
+        # In a source checkout, the manifest lies outside the package.
+        return os.path.normpath(os.path.join(package, "../../manifests/manifest.json"))
 
 
 @dataclass(frozen=True, repr=False)  # its variables may hold passwords

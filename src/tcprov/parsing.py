@@ -1,4 +1,4 @@
-"""Option values as people type them. Each error names the value and what would be right."""
+"""Parse option values as people type them. Each error names the value and what would be right."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def _text(value: object) -> str:
 
 
 def archs(value: object) -> tuple[int, ...]:
-    """Compute capabilities, as 121 for sm_121, from one string or several."""
+    """Return compute capabilities, such as 121 for sm_121, from one string or several."""
     several = isinstance(value, (list, tuple, set, frozenset))
     text = _text(" ".join(map(str, value)) if several else value)  # type: ignore[call-overload]
     numbers = (word.removeprefix("sm_").replace(".", "") for word in text.split())
@@ -76,7 +76,7 @@ def driver_cuda(value: object) -> tuple[int, ...]:
 
 
 def ptxas(value: object) -> str:
-    """`bundled`, a dotted version, or an absolute path."""
+    """Return "bundled", a dotted version, or an absolute path."""
     text = _text(value)
     word = text.lower().removeprefix("ptxas").lstrip("= v")
     if word == "bundled" or parse_version(word):
@@ -143,7 +143,7 @@ def url_or_path(value: object) -> str:
 
 
 def specs(words: tuple[str, ...]) -> list[tuple[str, tuple[int, ...]]]:
-    """Tools and versions, from `ptxas==12.9`, `ptxas 12.9`, `nvcc@13` or `cc`."""
+    """Return the tools and versions in words such as `ptxas==12.9`, `nvcc@13` or `cc`."""
 
     text = _text(" ".join(words)).lower().replace("_", "-")
     text = re.sub(r"\b(cxx|g\+\+)", "c++", text)
@@ -159,7 +159,7 @@ def specs(words: tuple[str, ...]) -> list[tuple[str, tuple[int, ...]]]:
 
 
 def machine(value: object) -> str:
-    """As the manifest names it, from a machine name or a wheel's platform tag."""
+    """Return the manifest's name for a machine, given its usual name or a wheel's platform tag."""
     text = _text(value).lower().replace("-", "_")
     spellings = {
         "jetson": ("jetson", "tegra"),
@@ -175,7 +175,7 @@ def machine(value: object) -> str:
     raise OptionError(f"unknown platform {value!r}: choose x86_64, aarch64, jetson or windows")
 
 
-# Each option, whose variable is its name in capitals after TCPROV_.
+# The parser of each option. An option's variable is TCPROV_ followed by its name in capitals.
 PARSERS = {
     "arch": archs,
     "driver_cuda": driver_cuda,

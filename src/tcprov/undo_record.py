@@ -62,7 +62,7 @@ def overlay(environ: Mapping[str, str], changes: Mapping[str, str | None]) -> di
 
 
 def users_own(environ: Mapping[str, str]) -> dict[str, str]:
-    """The environment as it would be had tcprov never run."""
+    """Return the environment as it would be if tcprov had never run."""
     return overlay(environ, {**former_values(environ), VARIABLE: None})
 
 
@@ -91,7 +91,7 @@ def user_environment() -> dict[str, str]:
 def changes_for(
     environ: Mapping[str, str], wanted: Mapping[str, str | None]
 ) -> dict[str, str | None]:
-    """`wanted`, the undoing of every earlier change that it does not renew, and the new record."""
+    """Return the changes that set `wanted`, undo all other earlier ones, and renew the record."""
     former = former_values(environ)
     changes = {**former, **wanted}
     record = {
@@ -105,6 +105,6 @@ def changes_for(
 
 
 def prepended(environ: Mapping[str, str], variable: str, *entries: str) -> str:
-    """A search path with `entries` first. An empty entry would mean the working folder."""
+    """Return the search path with `entries` first, and with no empty entry added."""
     former = environ.get(variable)
     return os.pathsep.join([*entries, former] if former else entries)

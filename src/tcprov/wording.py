@@ -1,4 +1,4 @@
-"""A report in words: the problem, its cause, then what happens now or what to do."""
+"""Put a report into words: the problem, its cause, and what happens now or what to do."""
 
 from __future__ import annotations
 
@@ -64,10 +64,10 @@ def summary(plan: Plan, fallback: str, dry_run: bool = False) -> str:
     start = "Ready. " if report.status == "ready" else ""
     if report.downloaded_bytes:
         start += f"Downloaded {megabytes(report.downloaded_bytes)}. "
-    return "\n".join([*lines, start + proof(report, plan.is_quick)])
+    return "\n".join([*lines, start + what_was_tested(report, plan.is_quick)])
 
 
-def proof(report: Report, is_quick: bool = False) -> str:
+def what_was_tested(report: Report, is_quick: bool = False) -> str:
     if not report.ptxas and is_quick:
         return "The C++ compiler and Python's headers passed their tests."
     if not report.ptxas:

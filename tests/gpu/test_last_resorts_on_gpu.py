@@ -52,7 +52,7 @@ def test_a_stale_driver_on_the_path_gives_way_in_a_running_process(gpu):
     assert codes(gpu.ensure()) == ["libcuda-not-found", "wrong-results"]
 
 
-def test_a_graph_that_needs_the_gpus_own_target_is_diverted_alone(gpu):
+def test_a_graph_that_needs_the_gpus_own_target_falls_back_alone(gpu):
     force(gpu, "another target")
     run = gpu.program("""
         import tcprov, torch

@@ -1,4 +1,4 @@
-"""Each part by itself: what it finds, repairs and takes away."""
+"""Each check by itself: what it finds, repairs and reports as broken."""
 
 from dataclasses import replace
 
@@ -43,7 +43,7 @@ NOTHING = ([], set())
 NO_TRITON = broken_by(error("triton-missing", "Gone."), "triton")
 
 
-def test_no_part_changes_a_healthy_machine(world):
+def test_no_check_changes_a_healthy_machine(world):
     ampere = (Gpu(80, "A100", 0),)
     world.change(gpus=ampere, driver=replace(world.machine.driver, gpus=ampere))
     found = loop.run(check_list.EXTRAS, loop.run_main_checks(world.context())).so_far

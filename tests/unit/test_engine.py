@@ -1,4 +1,4 @@
-"""The loop, the status rules, and how long a result is remembered."""
+"""The loop, the status rules, and how long a result is cached."""
 
 import json
 import sys
@@ -34,7 +34,7 @@ FAULT = error("a-code", "A fault.")
         ("extensions", "ready", "ready"),
     ],
 )
-def test_the_status_follows_from_the_ability_lost(capability, on_gpu, on_cpu):
+def test_the_status_follows_from_the_broken_capability(capability, on_gpu, on_cpu):
     facts = {"has_torch": True, "is_checked": True, "changes": False}
     broken = (BrokenCapability(capability, FAULT),)
     assert capabilities.status(broken, serves_gpu=True, **facts) == on_gpu
@@ -75,7 +75,7 @@ def test_strict(world, capability, passes):
         (unchecked(FAULT, Lifetime.NONE), "node", 0),
     ],
 )
-def test_how_a_result_is_remembered(world, result, scope, minutes):
+def test_how_a_result_is_cached(world, result, scope, minutes):
     plan = conclusion.plan_of(world.context().after(result))
     left = plan.expires and round((plan.expires - time.time()) / 60)
     assert (plan.scope, left) == (scope, minutes)

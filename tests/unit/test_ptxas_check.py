@@ -1,4 +1,4 @@
-"""The ptxas part: each objection, and the loop of choosing and testing."""
+"""The check of ptxas: each reason for rejection, and the loop of choosing and testing."""
 
 from dataclasses import replace
 

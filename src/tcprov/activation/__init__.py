@@ -1,8 +1,10 @@
-"""The only code that changes the caller's process.
+"""Apply a plan to the user's process. No other package of tcprov changes that process.
 
-It imports nothing else from tcprov and runs on Python 3.8, so that the hook and the carrier can
-load it into an interpreter where tcprov is not installed. One process may hold several copies
-under different names; the guard that was installed last is the one in force.
+This package imports nothing else from tcprov and runs on Python 3.8, so that the hook and the
+sitecustomize shim can load it into an interpreter that lacks tcprov. One process may hold several
+copies under different names, and the guard that was installed last is the one in force.
+
+Under the shim every Python process imports this file, so it imports as little as it can.
 """
 
 from __future__ import annotations
@@ -23,7 +25,8 @@ if TYPE_CHECKING:
 GUARD_VARIABLE = "TCPROV_GUARD"
 GUARD_FORMAT = 1
 TARGETS_VARIABLE = "TCPROV_TARGETS"
-SPLIT_VARIABLE = "TCPROV_SPLIT_PACKED_ADDS"  # asks for the patch; it is never part of a cache key
+# This variable asks for the split of packed adds. It is never part of a cache key.
+SPLIT_VARIABLE = "TCPROV_SPLIT_PACKED_ADDS"
 PTXAS_TAG_VARIABLE = "TCPROV_PTXAS_TAG"
 # The sitecustomize shim acts on these, so it must be on the path wherever one of them is set.
 SHIM_VARIABLES = (GUARD_VARIABLE, TARGETS_VARIABLE, SPLIT_VARIABLE, PTXAS_TAG_VARIABLE)
@@ -45,7 +48,7 @@ def lock() -> _thread.RLock:
 
 
 def _renew_lock() -> None:
-    """Another thread may have held it at the fork, and that thread does not exist in the child."""
+    """Replace the lock in a forked child, where the thread that held it no longer exists."""
     global _lock
     _lock = _thread.RLock()
 
@@ -65,7 +68,10 @@ def host_name() -> str:
 
 
 def host_fingerprint(triton_parent: str | None, environ: Mapping[str, str]) -> str:
-    """The node, GPU, driver, Triton and tools. A fault found elsewhere must be found again."""
+    """Identify this node with its driver, visible GPUs, Triton and compilers.
+
+    The guard trusts a known fault only under the fingerprint with which it was found.
+    """
     try:
         with open("/proc/driver/nvidia/version") as file:
             driver = [word for word in file.readline().split() if word[0].isdigit()][:1]
@@ -85,7 +91,7 @@ def host_fingerprint(triton_parent: str | None, environ: Mapping[str, str]) -> s
 
 
 def fallback_in_force() -> str | None:
-    """The fallback of an earlier activation, in this process or in one that started it."""
+    """Return the fallback of an earlier activation, in this process or in a parent process."""
     earlier = InForce.guard_config
     if not earlier and GUARD_VARIABLE in os.environ:
         from .shim import read_guard_config
@@ -100,7 +106,7 @@ def apply(
     client: Client,
     in_compile: bool = False,
 ) -> set[str]:
-    """Set the variables and arm the guard. Returns the names of the variables that changed."""
+    """Set the variables and install the guard. Return the names of the variables that changed."""
     global has_run
     former = {name: os.environ.get(name) for name in env}
     changed = {name for name, value in env.items() if former[name] != value}
@@ -131,7 +137,7 @@ def apply(
 
 
 def patch_on_import(variables: Collection[str]) -> None:
-    """Have the libraries that these variables concern patched, now or when they are imported."""
+    """Patch the libraries that these variables concern, now or when they are imported."""
     if TARGETS_VARIABLE in variables:
         _patch_after("triton.backends", "targets", "install")
     if SPLIT_VARIABLE in variables:
@@ -143,7 +149,10 @@ def patch_on_import(variables: Collection[str]) -> None:
 
 
 def _patch_after(library: str, module: str, function: str) -> None:
-    """The patch is imported only with its library, since every Python process may come here."""
+    """Call a function of this package on a library once that library is imported.
+
+    The patch's module is not imported before then, since most Python processes never need it.
+    """
 
     def patch(imported: Any) -> None:
         from importlib import import_module
@@ -161,15 +170,16 @@ def _install_guard(torch: Any) -> None:
 
 
 def _add_shim_to_path() -> None:
-    """Inductor's workers get sys.path for their PYTHONPATH."""
+    """Put the shim on sys.path, from which Inductor builds the PYTHONPATH of its workers."""
     if SHIM_FOLDER not in sys.path:
-        # Programs take sys.path[0] for their own folder, so it gives way only if it must.
+        # Programs take sys.path[0] for their own folder, so the shim goes first only if it would
+        # otherwise be hidden.
         hides_shim = sys.path and os.path.exists(f"{sys.path[0] or '.'}/sitecustomize.py")
         sys.path.insert(0 if hides_shim else 1, SHIM_FOLDER)
 
 
 def _hold_tools(tools: list[str]) -> None:
-    """An open folder is how `tcprov cache` sees that this process uses a tool."""
+    """Keep each tool's folder open, so that `tcprov cache` can see that this process uses it."""
     for path in tools:
         folder = os.path.dirname(path)
         try:

@@ -11,7 +11,7 @@ from .fail_open import TorchCalls
 from .protocol import Fault
 from .recheck import Verdict
 
-MAX_REPAIRS = 3  # faults stack, and a retry may meet the next
+MAX_REPAIRS = 3  # a machine may have several faults, and each retry may meet the next
 _COMPILES_BACKWARD_NOW = "force_non_lazy_backward_lowering"
 _LEFT_TO_DYNAMO = (
     "Inductor cannot compile a graph. Under suppress_errors, Dynamo runs it uncompiled."
@@ -23,7 +23,7 @@ _UNKNOWN = "The check was inconclusive, so the cause of this error is unknown."
 
 
 class GuardedCompile:
-    """One graph's way through Inductor: attempts, repairs between them, and at last the fallback.
+    """Compiles one graph with Inductor, repairs between attempts, and at last falls back.
 
     A backward graph never falls back alone, since it would draw other random numbers than its
     forward graph did.
@@ -45,7 +45,7 @@ class GuardedCompile:
         self._has_backward = not is_backward and graphs.needs_gradients(graph)
         self._has_one_try = not is_backward and graphs.discards_parameters(patches)
         can_hasten = graphs.has_autograd_setting(_COMPILES_BACKWARD_NOW)
-        # An error would then come when it is no longer possible to fall back.
+        # In these cases Inductor's error would come after the last chance to fall back.
         self._fails_too_late = self._has_one_try or (self._has_backward and not can_hasten)
         has_fallback = _backend() != "none" and not graphs.is_to_be_saved(patches)
         self._has_fallback = has_fallback and not is_backward
@@ -79,7 +79,8 @@ class GuardedCompile:
                 if not fault:
                     raise
             else:
-                # A forward graph with no kernel shows nothing of the tools that its backward needs.
+                # A forward graph that made no kernel has not used the tools that its backward graph
+                # will need.
                 may_hide_fault = self._has_backward and not graphs.any_kernel_made()
                 if may_hide_fault and recheck.run_full_test(self._patches):
                     continue
@@ -109,7 +110,7 @@ class GuardedCompile:
         """Return a fault by which Inductor would crash, give wrong values or fail too late."""
         for fault in self._own_faults() if self._has_fallback else ():
             is_unsafe = fault["is_fatal"] or (self._fails_too_late and not fault.get("is_doubtful"))
-            # Under another target nearly every graph compiles, so each is worth its one try.
+            # Nearly every graph compiles for another target, so that fault never skips Inductor.
             if is_unsafe and fault["ability"] != "own-target" and self._every_rank_knows(fault):
                 return fault
         return None
@@ -119,7 +120,7 @@ class GuardedCompile:
         return next(faults, None)
 
     def _is_worth_another_try(self, cause: Blame, included_backward: bool) -> bool:
-        """Make the next change that could cure this error. Returns False if there is none."""
+        """Make the next change that could cure this error. Return False if there is none."""
         if included_backward and not cause.ptxas_error and not self._known_fault_behind(cause):
             # The error may be the backward graph's own, and the program may never run that graph.
             self._may_compile_backward_early = False
@@ -138,7 +139,7 @@ class GuardedCompile:
         return False
 
     def _fault_to_fall_back_for(self, cause: Blame, error: Exception) -> Fault | None:
-        """Return None where the error must be raised, once the user has been told why."""
+        """Return the fault to fall back for, or tell the user why not and return None."""
         fault = self._known_fault_behind(cause) or _fault_of_ptxas(cause)
         if not fault:
             if self._verdict is Verdict.INCONCLUSIVE:
@@ -147,7 +148,7 @@ class GuardedCompile:
                 messages.announce(_UNRELATED if recheck.known_faults() else _SOUND)
             return None
         if self._verdict is not Verdict.NOT_CHECKED:
-            fault["is_told"] = False  # every check ends with its verdict
+            fault["is_told"] = False  # the user has seen a check start, and must hear its verdict
         if self._is_backward:
             _tell(fault, "A backward graph failed in Inductor, and cannot fall back alone.")
         elif not self._has_fallback:
@@ -170,17 +171,20 @@ class GuardedCompile:
             raise _toolchain_error(f"tcprov: Inductor cannot work here. {_explained(fault)}", fault)
         if InForce.guard_config and InForce.guard_config["backend"] == "cudagraphs":
             messages.warn_once(messages.CUDAGRAPHS_RETIRED)
-        outcome = f"torch.compile will run on {_backend()} where Inductor cannot compile a graph."
+        consequence = (
+            f"torch.compile will run on {_backend()} where Inductor cannot compile a graph."
+        )
         if graphs.has_flex_attention(self._graph):
-            outcome += " Flex attention needs far more memory there."
-        _tell(fault, outcome)
+            consequence += " Flex attention needs far more memory there."
+        _tell(fault, consequence)
         compiler = fallback.compiler_for(_backend(), self._graph)
         return self._call_torch(compiler, self._graph, self._inputs)
 
 
 def _backend() -> str:
     backend = InForce.guard_config["backend"] if InForce.guard_config else "none"
-    return "aot_eager" if backend == "cudagraphs" else backend  # saved variables may still name it
+    # Variables that were saved from release 0.3.0 may still name the retired cudagraphs fallback.
+    return "aot_eager" if backend == "cudagraphs" else backend
 
 
 def _device_of(fault: Fault) -> str:
@@ -230,7 +234,7 @@ def _explained(fault: Fault) -> str:
     return f"{fault['message']}\nhint: {fault['hint']}" if fault["hint"] else fault["message"]
 
 
-def _tell(fault: Fault, outcome: str) -> None:
+def _tell(fault: Fault, consequence: str) -> None:
     if not fault["is_told"]:
         fault["is_told"] = True
-        messages.warn(f"{outcome}\n{_explained(fault)}")
+        messages.warn(f"{consequence}\n{_explained(fault)}")

@@ -1,4 +1,4 @@
-"""Where an error of Inductor's comes from: Triton, ptxas, the C++ compiler, a cache, or none."""
+"""Work out whether an error of Inductor's comes from Triton, ptxas, g++, a cache, or none."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from .protocol import Fault
 
-# Dynamo's own signals, errors of tracing, and a lack of memory.
+# These are Dynamo's own control flow, errors of tracing, and a lack of memory.
 _NOT_THE_TOOLCHAIN = {
     *("RestartAnalysis", "SkipFrame", "Unsupported", "UserError", "GuardOnDataDependentSymNode"),
     *(
@@ -47,7 +47,7 @@ MAX_QUOTE = 400
 
 
 class Blame(NamedTuple):
-    kind: str  # the same for the same fault in another graph
+    kind: str  # a label that is the same when the same fault hits another graph
     text: str
     is_cpp: bool
     is_triton: bool
@@ -70,7 +70,7 @@ class Blame(NamedTuple):
 
 
 def _plain(text: str) -> str:
-    """Without the paths and the spacing, which differ between a probe and the program."""
+    """Remove the paths and the spacing, which differ between a probe's error and the program's."""
     return "".join(re.sub(r"([A-Z]:)?[/\\]\S*[/\\]", "", text).split())
 
 
@@ -96,7 +96,10 @@ def lacks_toolkit(error: BaseException) -> bool:
 
 
 def _suspects(text: str, frames: list[FrameType]) -> list[str]:
-    """A library that did not load is named in the error; a bad JSON file only in a frame."""
+    """Return the files that may be damaged, from the error's text and its frames' variables.
+
+    The text names a library that did not load, but only a frame knows which JSON file was bad.
+    """
     files = [path for path in _PATH.findall(text) if path.endswith((".so", *_READ_FILES))]
     for frame in reversed(frames):
         values = list(frame.f_locals.values())

@@ -14,12 +14,12 @@ from .patching import wrap_once
 
 
 def extend_inductors_key(codecache: Any) -> None:
-    """The graph cache and the autograd cache both hash what `get_system` returns."""
+    """Add the repairs to `get_system`, which the graph cache and the autograd cache both hash."""
     wrap_once(codecache.CacheBase, "get_system", _with_repairs)
 
 
 def extend_vllms_key(envs: Any) -> None:
-    """vLLM hashes `get_system` too, except for models that it compiles ahead of time."""
+    """Add the repairs to vLLM's own key, which leaves `get_system` out when it compiles ahead."""
     if hasattr(envs, "compile_factors"):
         wrap_once(envs, "compile_factors", _with_repairs)
 

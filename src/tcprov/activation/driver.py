@@ -1,11 +1,15 @@
-"""Load the libraries that a repair names. The loader read LD_LIBRARY_PATH at the start."""
+"""Load the libraries that a repair adds to LD_LIBRARY_PATH of a process that is running.
+
+The dynamic loader reads that variable only when the process starts.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import os
 
-LINKS_PREFIX = "libcuda-"  # of the folders that tcprov puts first on LD_LIBRARY_PATH
+# These start the names of the folders that tcprov puts first on LD_LIBRARY_PATH.
+LINKS_PREFIX = "libcuda-"
 COMPAT_PREFIX = "libcuda-compat-"
 
 
@@ -15,7 +19,7 @@ def wanted_folder(search_path: str | None) -> str | None:
 
 
 def loaded() -> str | None:
-    """`import torch` loads it, and a process cannot change its libcuda after that."""
+    """Return the libcuda that this process has loaded and cannot change. torch loads one."""
     try:
         with open("/proc/self/maps", errors="surrogateescape") as maps:
             return next(
@@ -26,23 +30,26 @@ def loaded() -> str | None:
 
 
 def preload() -> None:
-    """This does not initialise CUDA. libcuda would take its helpers from the former path."""
+    """Load the repair's libcuda, without initialising CUDA.
+
+    Its companion libraries are loaded first, or libcuda would take them from the former path.
+    """
     import ctypes
 
     folder = wanted_folder(os.environ.get("LD_LIBRARY_PATH"))
     if not folder or loaded():
         return
-    helpers = sorted(name for name in os.listdir(folder) if name.startswith("libnvidia-"))
-    for name in [*helpers, "libcuda.so.1"]:
+    companions = sorted(name for name in os.listdir(folder) if name.startswith("libnvidia-"))
+    for name in [*companions, "libcuda.so.1"]:
         with contextlib.suppress(OSError):
             ctypes.CDLL(
                 os.path.join(folder, name),
-                ctypes.RTLD_LOCAL if name in helpers else ctypes.RTLD_GLOBAL,
+                ctypes.RTLD_LOCAL if name in companions else ctypes.RTLD_GLOBAL,
             )
 
 
 def preload_curand() -> None:
-    """Newer torch has none, and an extension may link against the one that tcprov fetched."""
+    """Load a curand that tcprov downloaded, since an extension may be linked against it."""
     import ctypes
 
     for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":"):

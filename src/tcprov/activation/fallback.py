@@ -11,7 +11,8 @@ from . import graphs
 
 def compiler_for(backend: str, graph: Any) -> Callable[[Any, Any], Any]:
     """Return the Dynamo backend that gives this graph a healthy machine's results."""
-    # Dynamo's graph run as it is keeps no random state for checkpointing: its gradients are wrong.
+    # The eager backend keeps no random state for activation checkpointing, so its gradients would
+    # be wrong.
     if backend == "eager" and (graphs.needs_gradients(graph) or graphs.switches_modes(graph)):
         backend = "aot_eager"
     compiler = torch._dynamo.backends.registry.lookup_backend(backend)
@@ -25,7 +26,7 @@ def compiler_for(backend: str, graph: Any) -> Callable[[Any, Any], Any]:
 
 
 def skip_compile() -> None:
-    """For a torch that refuses this Python: its torch.compile raises, whatever the backend."""
+    """Make torch.compile return the model as it is, for a torch that refuses this Python."""
 
     def uncompiled(model: Any = None, **_: Any) -> Any:
         return uncompiled if model is None else model

@@ -1,4 +1,4 @@
-"""A graph that Dynamo has captured, and the settings under which it is being compiled."""
+"""Inspect a graph that Dynamo has captured, and the settings under which it is compiled."""
 
 from __future__ import annotations
 
@@ -13,9 +13,12 @@ import torch
 
 
 def copy_of(module: Any) -> Any:
-    """Inductor changes a graph as it works. Parameters and buffers are shared, not copied."""
+    """Copy a graph, since Inductor changes the one it is given.
+
+    Parameters and buffers are shared.
+    """
     clone = torch.fx.GraphModule(module, copy.deepcopy(module.graph))
-    # Dynamo leaves notes of its own on these, such as where each input came from.
+    # Dynamo sets attributes of its own on these, such as where each input came from.
     pairs = [(module, clone), *zip(module.graph.nodes, clone.graph.nodes)]
     for original, copied in pairs:
         for name, value in vars(original).items():
@@ -41,7 +44,10 @@ def devices(module: Any, inputs: Any) -> set[str]:
 
 
 def computes_on(module: Any, device: str) -> bool:
-    """Unlike `devices`, not true of a float argument, which arrives as a tensor on the CPU."""
+    """Return whether an operation of the graph gives a tensor on this device.
+
+    Inputs do not count, since a float argument arrives as a tensor on the CPU.
+    """
     return any(tensor.device.type == device for tensor in _tensors(module, computed_only=True))
 
 
@@ -54,7 +60,10 @@ def _targets(module: Any) -> Iterator[str]:
 
 
 def switches_modes(module: Any) -> bool:
-    """Such as no_grad or autocast, which an error in a graph run as it is would leave switched."""
+    """Return whether the graph switches a mode such as no_grad or autocast.
+
+    Under the eager backend, an error inside such a graph would leave that mode switched.
+    """
     return any(name.startswith(("_set_", "_enter_")) for name in _targets(module))
 
 
@@ -63,7 +72,7 @@ def has_flex_attention(module: Any) -> bool:
 
 
 def setting(name: str, patches: dict[str, Any]) -> Any:
-    """One of Inductor's settings, with the `options` of this torch.compile call."""
+    """Return one of Inductor's settings. `patches` are the `options` of this torch.compile call."""
     value: Any = sys.modules.get("torch._inductor.config")
     for part in name.split("."):
         value = getattr(value, part, None)
@@ -83,20 +92,23 @@ def autograd_setting(name: str, value: bool) -> ContextManager[object]:
 
 
 def is_to_be_saved(patches: dict[str, Any]) -> bool:
-    """By aot_compile or AOTInductor. The file would keep a fallback long after its cause."""
+    """Return whether aot_compile or AOTInductor will save this graph to a file.
+
+    Such a graph must not fall back, since the file would keep the fallback after the fault is gone.
+    """
     functorch = sys.modules.get("torch._functorch.config")
     is_bundled = getattr(functorch, "bundled_autograd_cache", False)
     return bool(is_bundled or patches.get("aot_inductor.package"))
 
 
 def discards_parameters(patches: dict[str, Any]) -> bool:
-    """Then a failed attempt has emptied the model, and nothing can be tried after it."""
+    """Return whether Inductor empties the model's parameters, so that it cannot be tried twice."""
     is_frozen = setting("freezing", patches) and not torch.is_grad_enabled()
     return bool(is_frozen and setting("freezing_discard_parameters", patches))
 
 
 def dynamo_falls_back() -> bool:
-    """Whether the user has asked Dynamo to run this graph's code uncompiled if Inductor raises."""
+    """Return whether the user has asked Dynamo to run the code uncompiled if Inductor raises."""
     if not torch._dynamo.config.suppress_errors:
         return False
     # Dynamo ignores that setting under fullgraph=True.

@@ -1,6 +1,6 @@
-"""Where the guard stands: on the ways from Dynamo into Inductor. `attempts` has its rules.
+"""Install the guard around each call from Dynamo into Inductor. `attempts` holds its rules.
 
-It runs while a graph is compiled, and adds nothing to the calls of what comes out.
+The guard runs only while a graph is compiled, and adds nothing to the calls of the compiled code.
 """
 
 from __future__ import annotations
@@ -13,7 +13,9 @@ from typing import Any, Callable
 from . import InForce, fail_open, imports
 from .fail_open import TorchCalls
 
-_ORIGINAL = "tcprov_original"  # by this name, any copy of the guard can take over from another
+# Each wrapper keeps torch's function under this name, so that another copy of the guard can take
+# over.
+_ORIGINAL = "tcprov_original"
 _AOT_NEEDS_TOOLKIT = (
     "On a GPU, AOTInductor needs a CUDA toolkit, and found no whole one.\n"
     "hint: call tcprov.activate(nvcc=True), or start with `tcprov run --nvcc -- ...`."
@@ -57,7 +59,10 @@ def install(torch: Any, before_compiling: Callable[[dict[str, str]], None] | Non
 
 
 def _wrapped(function: Any, replacement: Callable[..., Any]) -> Any:
-    """`replacement` gets a TorchCalls, torch's own function, and then the arguments."""
+    """Wrap a function of torch's so that `replacement` runs in its place, and fails open.
+
+    `replacement` gets a TorchCalls, torch's own function, and then the caller's arguments.
+    """
     original = getattr(function, _ORIGINAL, function)
 
     @functools.wraps(original)
@@ -105,7 +110,7 @@ def _call_backend(call_torch: TorchCalls, original: Any, /, *arguments: Any, **n
 def _call_aot_inductor(
     call_torch: TorchCalls, original: Any, /, *arguments: Any, **named: Any
 ) -> Any:
-    """It always needs the C++ compiler, and never falls back."""
+    """Run AOTInductor, which always needs the C++ compiler and never falls back."""
     from . import blame, messages, recheck
 
     patches = named.get("config_patches") or {}
@@ -135,7 +140,7 @@ def _compile(
     named: dict[str, Any],
 ) -> Any:
     if len(arguments) != 2 or not hasattr(arguments[0], "graph"):
-        return call_torch(inductor, *arguments, **named)  # not as Dynamo calls it
+        return call_torch(inductor, *arguments, **named)  # Dynamo did not make this call
     _prepare(patches)
     if not InForce.guard_config:
         return call_torch(inductor, *arguments, **named)
@@ -154,10 +159,12 @@ def _compile(
 def _call_aot_autograd(
     call_torch: TorchCalls, original: Any, /, *arguments: Any, **named: Any
 ) -> Any:
-    """A backward graph is compiled later, by a function that is handed over here."""
+    """Guard the compiler that AOTAutograd is given here, and calls later for the backward graph."""
     patches, compiler = getattr(_this_thread, "patches", None), named.get("bw_compiler")
     if patches is not None and compiler:
-        if hasattr(compiler, "compiler_fn"):  # from 2.6, torch's cache needs the object around it
+        # From torch 2.6 the cache needs the object around the function, so only the function is
+        # replaced.
+        if hasattr(compiler, "compiler_fn"):
             compiler.compiler_fn = _guarded_backward(compiler.compiler_fn, patches)
         else:
             named["bw_compiler"] = _guarded_backward(compiler, patches)
@@ -170,7 +177,8 @@ def _guarded_backward(compiler: Any, patches: dict[str, Any]) -> Any:
 
     def compile_backward(call_torch: TorchCalls, original: Any, graph: Any, inputs: Any) -> Any:
         if getattr(_this_thread, "patches", None) is not None:
-            return call_torch(original, graph, inputs)  # with its forward graph, which is guarded
+            # This graph is compiled together with its forward graph, which is guarded already.
+            return call_torch(original, graph, inputs)
         recheck.before_compiling(patches)
         return GuardedCompile(call_torch, original, graph, inputs, patches, is_backward=True).run()
 

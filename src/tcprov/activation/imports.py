@@ -48,14 +48,15 @@ class Watcher:
 def _call(callback: Callable[[Any], None], module: Any) -> None:
     try:
         callback(module)
-    except Exception as error:  # a release that tcprov does not know must still import
+    # The import must succeed even for a release that tcprov cannot patch.
+    except Exception as error:
         from .messages import warn
 
         warn(f"{module.__name__} is left as it is ({type(error).__name__}: {error}).")
 
 
 def after(name: str, callback: Callable[[Any], None]) -> None:
-    """At once if the module is there. Something must pass imports to the Watcher: see `watch`."""
+    """Call back after the module is imported, or at once if it has been. Call `watch` first."""
     if name in sys.modules:
         _call(callback, sys.modules[name])
     else:
@@ -63,7 +64,7 @@ def after(name: str, callback: Callable[[Any], None]) -> None:
 
 
 def before(name: str, callback: Callable[[], None]) -> None:
-    """When the module is really imported, and not only looked for. At once if that has begun."""
+    """Call back just before the module's code runs, or at once if its import has begun."""
     if name in sys.modules:
         callback()
     else:
@@ -77,7 +78,7 @@ def watch() -> None:
 
 
 def _hide_from_dynamo(trace_rules: Any) -> None:
-    """A compiled function may import a module or launch a kernel, and so run tcprov's code."""
+    """Keep Dynamo from tracing tcprov, whose code runs if a compiled function imports a module."""
     for name in (__package__, "_tcprov_hook"):
         if name in sys.modules and hasattr(trace_rules, "add"):
             trace_rules.add(name)

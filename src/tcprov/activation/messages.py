@@ -1,4 +1,4 @@
-"""Messages for the user. No state of the program's streams may turn one into an error."""
+"""Show messages to the user, without ever raising because a stream is closed or full."""
 
 from __future__ import annotations
 
@@ -21,7 +21,8 @@ def to_stderr(message: str) -> None:
     with suppress(Exception):
         stream = sys.stderr
         if stream is sys.__stderr__ and stream:
-            # Past the buffer: text that is stuck there makes Python exit with status 120.
+            # This bypasses the stream's buffer, since text that is stuck there makes Python exit
+            # with status 120.
             os.write(stream.fileno(), os.fsencode(line))
         else:
             stream.write(line)

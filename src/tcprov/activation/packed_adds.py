@@ -15,7 +15,7 @@ from typing import Any
 from . import FIRST_GPU_WITH_PACKED_ADDS, SPLIT_VARIABLE, messages, ptx, refresh
 from .patching import wrap_once
 
-# A kernel that was changed has the PTX as Triton wrote it under this name in its metadata.
+# If the split changes a kernel, its metadata keeps Triton's own PTX under this name.
 ORIGINAL_PTX = "tcprov_original_ptx"
 # The rewrite's name is kept on `triton.backends`, where every copy of this package finds it.
 _IN_FORCE = "tcprov_rewrite"
@@ -60,7 +60,10 @@ def rewrite_in_force() -> str:
 
 
 def _has_compiled_kernels(backend_class: Any) -> bool:
-    """Every compile calls the memoised `hash`, but a graph from Inductor's cache may not."""
+    """Return whether this process has compiled a Triton kernel, or loaded one from a cache.
+
+    Every compile calls the memoised `hash`, but a graph from Inductor's cache may not.
+    """
     memo = getattr(backend_class.hash, "cache_info", None)
     if memo and memo().misses:
         return True
@@ -93,7 +96,10 @@ def _add_stages_with_split(
 
 
 def _split(source: str, metadata: dict[str, Any]) -> str:
-    """An error here ends the compile, so Triton never stores an unsplit kernel under this key."""
+    """Return the PTX with its packed adds split, and keep the original in the metadata.
+
+    An error here ends the compile, so Triton never stores an unsplit kernel under the split key.
+    """
     rewritten = ptx.split_packed_adds(source)
     if rewritten != source:
         metadata[ORIGINAL_PTX] = source
@@ -123,7 +129,10 @@ def _use_pool_with_split(original: Any, compiler: Any) -> bool:
 
 
 def _rewrite_in_workers(pool: Any) -> str:
-    """The job is a function of the standard library, since a worker may lack this package."""
+    """Return the name of the rewrite that a worker applies, or "" for none.
+
+    The job is a function of the standard library, since a worker may lack this package.
+    """
     try:
         job = pool.submit(pkgutil.resolve_name, f"triton.backends:{_IN_FORCE}")
         return str(job.result(_WORKER_SECONDS))

@@ -1,4 +1,4 @@
-"""The guard's questions to tcprov: whether its orders still hold, and why a compile failed."""
+"""Have the toolchain checked again for the guard, after an error or once its config is old."""
 
 from __future__ import annotations
 
@@ -20,7 +20,8 @@ _TOOLCHAIN_VARIABLES = (
 _fruitless: set[str] = set()  # checks that repaired nothing, and need not be made again
 _has_confirmed = False
 _has_checked_other_error = False
-_passed_over: list[str] = []  # each ptxas that the one in force stands in for
+# Each ptxas that failed on one of the program's kernels, and has been replaced for this process.
+_passed_over: list[str] = []
 
 
 class Verdict(enum.Enum):
@@ -31,7 +32,7 @@ class Verdict(enum.Enum):
 
 
 def inductors_variables(patches: dict[str, Any]) -> dict[str, str]:
-    """The settings with which a program has overridden a variable."""
+    """Return the settings by which the program overrides a variable, as those variables."""
     compilers = graphs.setting("cpp.cxx", patches)
     named = [compilers] if isinstance(compilers, str) else [c for c in compilers or () if c]
     is_default = not named or os.environ.get("CXX", "g++") in named
@@ -58,7 +59,7 @@ def _send(guard_config: GuardConfig, patches: dict[str, Any], **details: Any) ->
 
 
 def _adopt(guard_config: GuardConfig, response: Response, patches: dict[str, Any]) -> bool:
-    """Put an answer in force in place of `orders`. Returns whether a compile may now end better."""
+    """Apply a response in place of this config. Return whether a compile could now end better."""
     report, new_config = response["report"], response["orders"]
     assert new_config and InForce.send
     told = {fault["message"] for fault in guard_config["faults"] if fault["is_told"]}
@@ -101,7 +102,7 @@ def _check(guard_config: GuardConfig, patches: dict[str, Any], **details: Any) -
 def _once(
     purpose: str, patches: dict[str, Any], concerns_cache: bool = False, **details: Any
 ) -> Verdict:
-    """Make a check, unless the same one has already repaired nothing under the same variables."""
+    """Run a check, unless the same one has already repaired nothing under the same variables."""
 
     def situation() -> str:
         names = [name for name in sorted(os.environ) if name.startswith(_TOOLCHAIN_VARIABLES)]
@@ -119,31 +120,32 @@ def _once(
 
 
 def before_compiling(patches: dict[str, Any]) -> None:
-    """Renew orders that were made elsewhere or long ago, and tools that have been deleted."""
+    """Check again if the known faults come from elsewhere or have expired, or if a tool is gone."""
     global _has_confirmed
     with lock():
         guard_config = InForce.guard_config
         if not guard_config:
             return
-        # Only at the start: ranks that saw a failure expire at different graphs would part ways.
+        # Expiry counts only at the first compile. Ranks that saw a fault expire at different graphs
+        # would end up on different backends.
         is_old = not _has_confirmed and (guard_config["expires"] or float("inf")) < time.time()
         _has_confirmed = True
         has_moved = bool(guard_config["faults"]) and guard_config["where"] != _host_fingerprint(
             patches
         )
-        # Triton passes over a ptxas that is missing, and would take the faulty one again.
+        # If the repaired ptxas is missing, Triton silently goes back to the faulty one.
         lacks_tools = not all(map(os.path.exists, guard_config["tools"]))
         if has_moved or lacks_tools or (is_old and guard_config["faults"]):
             _once("renewal", patches)
 
 
 def run_full_test(patches: dict[str, Any]) -> bool:
-    """Follow a quick proof with the full one. Returns whether that found anything."""
+    """Follow a quick smoke test with the full one. Return whether that found a fault."""
     with lock():
         if not InForce.guard_config or not InForce.guard_config.get("is_quick"):
             return False
         known = len(known_faults())
-        return _once("proof", patches) is Verdict.REPAIRED or len(known_faults()) > known
+        return _once("full test", patches) is Verdict.REPAIRED or len(known_faults()) > known
 
 
 def fetch_cpp_compiler(patches: dict[str, Any]) -> None:
@@ -175,7 +177,7 @@ def after_error(blame: Blame, devices: set[str], patches: dict[str, Any]) -> Ver
 
 
 class PtxasSubstitutes:
-    """The machine's other ptxas releases, for one graph on which the one in force has failed."""
+    """Tries the machine's other ptxas releases, for one graph on which the one in force failed."""
 
     def __init__(self, patches: dict[str, Any]) -> None:
         self._patches = patches
@@ -183,7 +185,7 @@ class PtxasSubstitutes:
         self.failed: list[str] = []
 
     def try_next(self) -> bool:
-        """Put the next one that passes the smoke test in force. Returns False if none is left."""
+        """Switch to the next ptxas that passes the smoke test. Return False if none is left."""
         with lock():
             in_force = InForce.guard_config.get("ptxas", []) if InForce.guard_config else []
             if not in_force:

@@ -36,7 +36,9 @@ _CACHE_KEY_TAG = "TORCH_COMPILE_CACHE_KEY_TAG"
 _READ_BY_WORKERS = {"PYTHONPATH", "TORCH_CUSTOM_PYTHONPATH", SPLIT_VARIABLE}
 # A change to these cures no failed compile, and is no reason to reset Dynamo.
 NEED_NO_RECOMPILE = {*_READ_BY_WORKERS, "TORCH_DISABLE_NATIVE_JIT"}
-_retired_kernels: list[Any] = []  # freeing one unloads it, and a CUDA graph may still launch it
+# Kernels that are no longer used. Freeing one would unload it, and a CUDA graph may still launch
+# it.
+_retired_kernels: list[Any] = []
 
 
 def _loaded(module: str, *names: str) -> Any:
@@ -47,7 +49,7 @@ def _loaded(module: str, *names: str) -> Any:
 
 
 def after_change(former: Mapping[str, str | None], in_compile: bool) -> None:
-    """`former` holds each variable that has changed, with the value that it had before."""
+    """Bring loaded libraries up to date. `former` maps each changed variable to its old value."""
     changed = set(former)
     if "LD_LIBRARY_PATH" in changed:
         driver.preload()
@@ -77,7 +79,7 @@ def after_change(former: Mapping[str, str | None], in_compile: bool) -> None:
 
 
 def _update_cache_key_tag(former: str) -> None:
-    """Follow the variable, unless the program has set a tag of its own in code."""
+    """Set torch's cache_key_tag from its variable, unless the program has set its own in code."""
     if _loaded("torch.compiler.config", "cache_key_tag") == former:
         _set_config("torch.compiler.config", "cache_key_tag", os.environ.get(_CACHE_KEY_TAG, ""))
 
@@ -94,7 +96,7 @@ def stop_precompiling_without_openssl() -> None:
 
 
 def forget_attempts() -> None:
-    """Inductor keeps failed builds too, and would raise their errors again."""
+    """Clear Inductor's in-memory caches, which keep failed builds and would raise them again."""
     _restart_workers()
     forget_memos()
     clear = _loaded("torch._inductor.utils", "clear_caches")
@@ -112,21 +114,24 @@ def forget_graphs() -> None:
 
 
 def _keep_eager_from_triton() -> None:
-    """torch reads the variable once, when it hands operations such as bmm to Triton."""
+    """Stop torch from handing eager operations such as bmm to Triton.
+
+    torch reads TORCH_DISABLE_NATIVE_JIT only once, so setting it later is not enough.
+    """
     withdraw = _loaded("torch._native.triton_utils", "deregister_op_overrides")
     if withdraw and os.environ.get("TORCH_DISABLE_NATIVE_JIT") == "1":
         withdraw()
 
 
 def _release_tritons_cache() -> None:
-    """Inductor points Triton into its own former folder, and does so anew if this is unset."""
+    """Unset a TRITON_CACHE_DIR that Inductor set, so that it sets one inside its new folder."""
     is_inductors = re.search(r"[/\\]triton[/\\]\d+$", os.environ.get("TRITON_CACHE_DIR", ""))
     if is_inductors and "torch._inductor" in sys.modules:
         del os.environ["TRITON_CACHE_DIR"]
 
 
 def _restart_workers() -> None:
-    """Inductor's workers copied the environment when their pool started."""
+    """Stop Inductor's workers, which copied the old environment when their pool started."""
     for module in ("torch._inductor.async_compile", "torch._inductor.codecache"):
         shut_down = _loaded(module, "shutdown_compile_workers")
         pool = _loaded(module, "AsyncCompile", "process_pool")
@@ -142,7 +147,8 @@ def _namespaces() -> Iterable[dict[str, Any]]:
     yield from (vars(sys.modules[name]) for name in _MODULES_WITH_MEMOS if name in sys.modules)
     nvidia = (_loaded("triton.backends", "backends") or {}).get("nvidia")
     if nvidia:
-        # Through functions, since in 3.0 to 3.3 the live modules are not in sys.modules.
+        # The namespaces are reached through functions, because Triton 3.0 to 3.3 keep these modules
+        # out of sys.modules.
         yield nvidia.compiler.supports_target.__globals__
         yield nvidia.driver.get_current_target.__globals__
         yield dict(vars(nvidia.compiler))
@@ -162,7 +168,7 @@ def forget_memos() -> None:
 
 
 def _set_config(module: str, name: str, value: object) -> None:
-    """For every thread: in newer releases an assignment holds for this one alone."""
+    """Set one of torch's settings for every thread, which an assignment alone no longer does."""
     *groups, last = name.split(".")
     owner = _loaded(module, *groups)
     if hasattr(owner, last):
@@ -173,7 +179,7 @@ def _set_config(module: str, name: str, value: object) -> None:
 
 
 def forget_kernels() -> None:
-    """Each @triton.jit function keeps its binaries, under keys that ignore ptxas."""
+    """Make each @triton.jit function forget its binaries, whose keys ignore ptxas."""
     jit_function = _loaded("triton.runtime.jit", "JITFunction")
     for value in gc.get_objects() if jit_function else ():
         if issubclass(type(value), jit_function):
@@ -181,4 +187,4 @@ def forget_kernels() -> None:
                 kernels = vars(value).get(name, {})
                 _retired_kernels.extend(kernels.values())
                 kernels.clear()
-            value.hash = None  # in 2.1 it holds the version of ptxas
+            value.hash = None  # in Triton 2.1 this hash includes the version of ptxas

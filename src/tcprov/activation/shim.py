@@ -1,4 +1,4 @@
-"""What the sitecustomize shim does: apply the patches and the guard that the variables name."""
+"""Apply the patches and the guard that the variables name. The sitecustomize shim calls this."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ def _guard(torch: Any) -> None:
         return
     parent = os.path.dirname(os.path.dirname(getattr(torch, "__file__", None) or "/"))
     if os.path.realpath(parent) != os.path.realpath(guard_config["torch"]):
-        return  # the variables have travelled to another environment
+        return  # the variables were made for another environment's torch
     InForce.guard_config, InForce.send = (
         guard_config,
         client.for_interpreter(guard_config["python"]),

@@ -1,6 +1,7 @@
-"""Give Triton a target that it knows, in place of the GPU's own. The adapted ptxas does the rest.
+"""Give Triton a target that it knows, in place of the GPU's own.
 
-TCPROV_TARGETS names the Triton and the driver that this was proved on, and the target of each GPU.
+The ptxas adapter then assembles the result for the real GPU. TCPROV_TARGETS names the target for
+each GPU, and the Triton and the driver with which that was tested.
 """
 
 from __future__ import annotations
@@ -17,20 +18,21 @@ from typing import Any
 from . import TARGETS_VARIABLE
 from .patching import wrap_once
 
-IN_USE_VARIABLE = "TCPROV_TARGETS_IN_USE"  # tells the adapted ptxas that this half is in place
+# This variable tells the ptxas adapter that Triton has been patched.
+IN_USE_VARIABLE = "TCPROV_TARGETS_IN_USE"
 FIRST_WITH_CLUSTERS = 90
-# Triton aborts the interpreter on these, where its target is older than sm_90.
+# Triton aborts the interpreter on these operations if its target is older than sm_90.
 _NEEDS_HOPPER = re.compile(r"\b(tt\.experimental_(?:descriptor|tensormap)\w+|ttng\.\w+)")
 
 _compiled_as: dict[int, int] = {}
 
 
 class TargetError(RuntimeError):
-    """A kernel needs something that the GPU has, and the target in its place has not."""
+    """A kernel needs a feature of the GPU that the older target lacks."""
 
 
 def _drivers_major() -> int | None:
-    """Asking this does not initialise CUDA."""
+    """Return the driver's CUDA major. Asking for it does not initialise CUDA."""
     version = ctypes.c_int()
     try:
         ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
@@ -51,7 +53,7 @@ def _plan_for_this_process() -> dict[str, Any] | None:
 
 
 def install(backends: Any) -> None:
-    """Called with `triton.backends`, at its import and whenever the variable has changed."""
+    """Patch `triton.backends` as the variable says. Call it again whenever the variable changes."""
     plan = _plan_for_this_process()
     _compiled_as.clear()
     os.environ.pop(IN_USE_VARIABLE, None)
@@ -60,7 +62,8 @@ def install(backends: Any) -> None:
         os.environ[IN_USE_VARIABLE] = plan["name"]
     nvidia = backends.backends.get("nvidia")
     if nvidia:
-        # One table for every copy of this module, since the class is patched only once.
+        # The table is kept on the class, which is patched only once by all the copies of this
+        # module.
         is_patched = hasattr(nvidia.compiler, "tcprov_targets")
         nvidia.compiler.tcprov_targets = _compiled_as
         if not is_patched:

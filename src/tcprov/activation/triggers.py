@@ -1,4 +1,4 @@
-"""The hook's second half: activate at the first Inductor compile or Triton launch, not before.
+"""Activate tcprov for an installed hook, at the first Inductor compile or Triton launch.
 
 Installed hooks call `arm` and `find_spec`, so those names and their arguments must stay.
 """
@@ -16,7 +16,8 @@ from . import apply, client, driver, errors, imports, is_switched_on, lock, mess
 from .patching import wrap_once
 from .protocol import ClientRequest, Response
 
-# These look for a toolkit as they are imported, or soon after, and remember the answer.
+# These libraries look for a CUDA toolkit when they are imported or soon after, and never look
+# again.
 _RUN_NVCC = (
     *("flashinfer", "vllm", "deep_gemm", "deepspeed", "tilelang"),
     "torch.utils.cpp_extension",
@@ -44,19 +45,19 @@ def arm(config: dict[str, Any]) -> None:
 
 def find_spec(name: str, path: Any, target: Any) -> Any:
     if name == "torch":
-        _load_remembered_driver()
+        _apply_cached_driver()
     if name == "torch._dynamo":
         _make_inductors_folder()
     return imports.Watcher.find_spec(name, path, target)
 
 
-def _load_remembered_driver() -> None:
-    """Importing torch loads libcuda, so another one cannot wait for the first compile."""
+def _apply_cached_driver() -> None:
+    """Apply a cached plan now if it names another libcuda, since importing torch loads libcuda."""
     may_have_driver = os.path.exists("/proc/driver/nvidia") or "LD_LIBRARY_PATH" in os.environ
-    if not may_have_driver or not _config or _config.get("has_recalled") or _has_activated():
+    if not may_have_driver or not _config or _config.get("has_looked_in_cache") or _has_activated():
         return
 
-    _config["has_recalled"] = True
+    _config["has_looked_in_cache"] = True
     with suppress(Exception), lock():
         response = _send({**client.new_request({}), "only_recall": True})
         if driver.wanted_folder(response["report"]["env"].get("LD_LIBRARY_PATH")):
@@ -64,7 +65,7 @@ def _load_remembered_driver() -> None:
 
 
 def _make_inductors_folder() -> None:
-    """Importing torch._dynamo makes this folder, and so fails before any compile if it cannot."""
+    """Make Inductor's cache folder, or move it, since importing torch._dynamo fails without it."""
     import getpass
     import tempfile
 

@@ -83,13 +83,14 @@ def settings_hash(request: Request) -> str:
         options.find_links,
         options.conda_channel,
     )
-    # Without the program's own folder, so that a command and the script that it starts agree.
+    # The program's own folder is left out, so that a command and the script that it starts get the
+    # same hash.
     folders = environ.get("PYTHONPATH", "").split(os.pathsep)
     if not request.python:
         folders = [*(request.path or sys.path)[1:]]
     is_for_one_run = lasting_interpreter(request.interpreter) != request.interpreter
     ignored = (SHIM_FOLDER, sys.prefix) if is_for_one_run else (SHIM_FOLDER,)
-    here = system.absolute([os.curdir])  # which an empty entry stands for
+    here = system.absolute([os.curdir])  # an empty entry stands for this folder
     path = [
         folder
         for folder in dict.fromkeys(system.absolute(filter(None, folders)))
@@ -111,5 +112,5 @@ def settings_hash(request: Request) -> str:
 
 
 def node(request: Request) -> str:
-    """For a result that says nothing of other nodes, even those with the same GPU model."""
+    """Identify this node and its visible GPUs, for a plan that other nodes must not use."""
     return ascii((host_name(), request.environ.get("CUDA_VISIBLE_DEVICES")))

@@ -1,4 +1,4 @@
-"""Where tcprov keeps its tools and receipts."""
+"""Find the folders in which tcprov keeps its tools and cached plans."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ LAYOUT = "tcprov-v1"
 
 
 def spare_folders(environ: Mapping[str, str]) -> Iterator[str]:
-    """Private folders on this node, for when the home cannot serve."""
+    """Yield private folders on this node, for when the home folder cannot hold the cache."""
     for base in system.spare_places(environ):
         folder = os.path.join(base, f"tcprov-{native.user_tag(environ)}")
         is_foreign = os.path.lexists(folder) and os.lstat(folder).st_uid != native.user_id()
@@ -37,7 +37,7 @@ def _candidates(request: Request) -> Iterator[str]:
 
 
 def cache_roots(request: Request) -> Iterator[str]:
-    """The caches to read, in order. The last is the one to write, if any can be written."""
+    """Yield the caches to read, in order. The last is the one to write, if any can be written."""
     for folder in _candidates(request):
         root = os.path.join(folder, LAYOUT)
         parts = (folder, root, f"{root}/receipts", f"{root}/tools")
@@ -54,7 +54,7 @@ def cache_roots(request: Request) -> Iterator[str]:
 
 
 def _is_readable(root: str) -> bool:
-    """Root may have run with this user's home, and left folders that are closed to the user."""
+    """Return whether the user may enter the cache, which root may have made in their home."""
     places = {system.nearest_existing(f"{root}/{name}") for name in ("receipts", "tools")}
     return all(os.path.isdir(place) and os.access(place, os.X_OK) for place in places)
 

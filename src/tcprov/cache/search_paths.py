@@ -1,4 +1,4 @@
-"""What PATH and its like resolve to. A result depends on that, and not on their text."""
+"""Resolve PATH and its like. A plan depends on what they lead to, and not on their text."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def listing(folder: str) -> list[str]:
 
 
 def packages_in(folder: str) -> list[str]:
-    """Those that bear on the toolchain."""
+    """Return the names of the packages in this folder that some check depends on."""
     return sorted(name for name in listing(folder) if name.lower().startswith(_PACKAGE_PREFIXES))
 
 
@@ -60,7 +60,7 @@ def resolved(environ: Mapping[str, str], programs: Iterable[str]) -> object:
 
 
 def rebased(value: str, former: str, current: str) -> str:
-    """A search path that a repair made from `former`, as it would be made from `current`."""
+    """Return `value`, which a repair made by adding to `former`, with `current` in its place."""
     separator = os.pathsep
     padded, inner = f"{separator}{value}{separator}", f"{separator}{former}{separator}"
     before, found, after = padded.rpartition(inner) if former else (padded, inner, "")

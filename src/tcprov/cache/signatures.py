@@ -11,7 +11,11 @@ from . import search_paths
 
 
 def current(kind: SignatureKind, path: str) -> Any:
-    """The state of a `file`, of a folder's relevant `packages`, or whether a path `exists`."""
+    """Return the state of a path now, or None if it does not exist.
+
+    For the kind "file" that is its size, mode and time. For "packages" it is the relevant packages
+    in that folder, and for "exists" it is True.
+    """
     if kind == "packages":
         return search_paths.packages_in(path)
     try:

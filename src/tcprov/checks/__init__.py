@@ -1,1 +1,1 @@
-"""The cold run's parts. Each turns a Context into an Outcome, and knows no other."""
+"""The checks. Each turns a Context into a CheckResult, and `check_list` gives their order."""

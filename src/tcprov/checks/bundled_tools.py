@@ -1,4 +1,4 @@
-"""The C compiler and import library of triton-windows, which a stale variable can hide."""
+"""Make triton-windows use its own C compiler and import library, if a variable hides them."""
 
 from __future__ import annotations
 
@@ -51,7 +51,10 @@ def _plain(context: Context, folder: str) -> str:
 
 
 def _cures(context: Context, triton: Triton, cause: str) -> list[CheckResult]:
-    """Each alone, then both. CUDA_PATH itself stays, since other programs read it."""
+    """Return the repairs to try: each alone, and then both together.
+
+    CUDA_PATH itself is never changed, since other programs read it.
+    """
     tcc = os.path.join(triton.folder, "runtime", "tcc", "tcc.exe")
     libraries = os.path.join(triton.folder, "backends", "nvidia", "lib", "x64")
     cures: list[CheckResult] = []

@@ -1,4 +1,4 @@
-"""A C compiler for Triton's launchers: its own choice, another on the machine, or zig."""
+"""Provide a C compiler for Triton: its own choice, another on the machine, or zig."""
 
 from __future__ import annotations
 
@@ -21,7 +21,8 @@ from . import hints
 from .context import CheckResult, Context, broken_by, depending_on
 from .provide import Candidate, Provision, provide
 
-# CC is the only way in, and every build reads it. So this passes the others on to their compiler.
+# Triton can be given a compiler only through CC, which every other build reads too. This script
+# takes Triton's builds, and passes all others on to the user's own compiler.
 _DISPATCH = """#!/bin/sh
 case "$2: $* " in
   -O3:*" -shared "* | *" -I"*/triton/*) exec {ours} "$@" ;;

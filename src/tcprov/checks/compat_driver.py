@@ -1,7 +1,7 @@
-"""NVIDIA's forward-compatibility driver: a newer libcuda for an older kernel driver.
+"""Provide NVIDIA's forward-compatibility driver, a newer libcuda for an older kernel driver.
 
-It serves data-centre GPUs only. On a node whose own driver is newer it would break even eager, so
-it is used only after it has run a kernel here.
+It serves data-centre GPUs only. On a node whose own driver is newer it would break even eager mode,
+so it is used only after it has run a kernel here.
 """
 
 from __future__ import annotations
@@ -104,7 +104,7 @@ def _suits(version: Version, forced: Version | None, needed: Version | None) -> 
 
 
 def _releases(context: Context, forced: Version | None, needed: Version | None) -> list[Tool]:
-    """Oldest first, since each release drops some older kernel drivers."""
+    """Return the suitable downloads, oldest first, since each drops some older kernel drivers."""
     releases = context.manifest.releases(RECIPE.tool, context.machine.kind)
     return [tool for tool in releases if _suits(tool.version, forced, needed)]
 
@@ -115,7 +115,8 @@ def _for_another_node(context: Context, problem: str, library: str, release: Too
         "It is not among these variables."
     )
     hint = "on the node, start with `tcprov run -- ...` and no --arch; that tests it, and uses it."
-    # A GPU that is here would be asked through its own driver, so kernels are only compiled.
+    # A GPU of this machine would run kernels through its own driver, which proves nothing about the
+    # other node. So they are only compiled.
     elsewhere = tuple(replace(gpu, index=None) for gpu in context.machine.gpus)
     machine = replace(context.machine, gpus=elsewhere, target_driver=release.version)
     untested = warning("compat-driver-untested", message, hint)

@@ -1,4 +1,4 @@
-"""What a part is given, and what it returns."""
+"""The Context that a check is given, and the CheckResult that it returns."""
 
 from __future__ import annotations
 
@@ -25,18 +25,19 @@ from tcprov.smoke.torch_runs import TorchBuildProbe, TorchRun
 def file_signatures(
     *paths: str | Path | None, kind: SignatureKind = "file"
 ) -> tuple[FileSignature, ...]:
-    """The result holds only while these stay as they are now."""
+    """Record the present state of these paths. A path that is None is left out."""
     return tuple(FileSignature(kind, str(p), signatures.current(kind, str(p))) for p in paths if p)
 
 
 class Lifetime(IntEnum):
-    """For how long, and how widely, a result is remembered. The highest of a run decides."""
+    """How long a result is cached, and for whom. The highest value among the checks decides."""
 
-    LASTING = 0  # while its stamps stand
-    SAME_SETTINGS = 1  # and only while the sources and the steering variables stand too
+    LASTING = 0  # for as long as its inputs stay the same
+    # The same, but only while the download sources and torch's variables stay the same too.
+    SAME_SETTINGS = 1
     BRIEF = 2
-    THIS_NODE = 3  # and briefly
-    NONE = 4  # only the ranks that are waiting get it
+    THIS_NODE = 3  # briefly, and for this node alone
+    NONE = 4  # it is not cached; only the ranks that are waiting for it get it
 
 
 @dataclass(frozen=True)
@@ -45,20 +46,21 @@ class CheckResult:
     env: Mapping[str, str] = field(default_factory=dict)
     depends_on: tuple[FileSignature, ...] = ()
     broken: tuple[BrokenCapability, ...] = ()
-    lifetime: Lifetime = Lifetime.LASTING  # a loss that is not certain makes it brief in any case
+    # A broken capability that is not certain shortens this to BRIEF.
+    lifetime: Lifetime = Lifetime.LASTING
     is_checked: bool = True
-    is_quick: bool = False  # the test of Inductor itself was left out
-    ends_run: bool = False  # later parts would have nothing to look at
-    suspects: tuple[Finding, ...] = ()  # warnings that become errors if a failure is unexplained
-    cured: tuple[
-        BrokenCapability, ...
-    ] = ()  # earlier losses that no longer hold, with their findings
-    undone_if_eager_fails: tuple[str, ...] = ()  # variables of `env`
-    probe_env: Mapping[str, str] = field(
-        default_factory=dict
-    )  # for later probes, and not for the user's program
-    split_failures: Mapping[Gpu, Failure] = field(default_factory=dict)  # of the packed adds
-    # Each of these, where given, replaces what earlier parts said.
+    is_quick: bool = False  # the smoke test did not try Inductor itself
+    ends_run: bool = False  # no later check needs to run
+    # These warnings become errors if a smoke test fails and no check explains why.
+    suspects: tuple[Finding, ...] = ()
+    cured: tuple[BrokenCapability, ...] = ()  # an earlier check found these broken; they work now
+    # Variables of `env` to leave out if torch fails even in eager mode.
+    undone_if_eager_fails: tuple[str, ...] = ()
+    # Variables for later probes only, which the user's program does not get.
+    probe_env: Mapping[str, str] = field(default_factory=dict)
+    # The failures of the test kernels that have packed adds.
+    split_failures: Mapping[Gpu, Failure] = field(default_factory=dict)
+    # Each field below, if it is set, replaces what earlier checks said.
     machine: Machine | None = None
     folders: FolderNeeds | None = None
     proof: Proof | None = None
@@ -110,7 +112,7 @@ def broken_by(
     is_fatal: bool = False,
     evidence: str | None = None,
 ) -> CheckResult:
-    """A fault that was not repaired. See Loss for the meaning of the arguments."""
+    """Report a fault that was not repaired. BrokenCapability explains the flags."""
     broken = (
         BrokenCapability(
             capability, finding, is_certain=is_certain, is_fatal=is_fatal, evidence=evidence
@@ -121,20 +123,21 @@ def broken_by(
 
 
 def unchecked(finding: Finding, lifetime: Lifetime = Lifetime.THIS_NODE) -> CheckResult:
-    """A check that showed nothing, for or against."""
+    """Report that a check could not tell whether the toolchain works."""
     return CheckResult((finding,), lifetime=lifetime, is_checked=False)
 
 
 @dataclass(frozen=True)
 class Context:
-    """Made anew after each part."""
+    """What a check can use: the request, the machine, and the results of the earlier checks."""
 
     request: Request
     manifest: Manifest
     runner: Runner
     downloader: Downloader
     machine: Machine
-    torch_build: TorchBuildProbe  # for a full proof it starts first, since it takes seconds
+    # This probe imports torch, which takes seconds, so it is started early for the full smoke test.
+    torch_build: TorchBuildProbe
     cuda_utils_builds: CudaUtilsBuilds
     so_far: CheckResult = CheckResult()
 
@@ -156,7 +159,7 @@ class Context:
 
     @property
     def probe_env(self) -> dict[str, str]:
-        """The changes with which a child sees the machine as the user's program will."""
+        """The variables to change so that a probe sees the machine as the user's program will."""
         moved, _ = program_folders.repair(self.folders, self.request)
         moved.pop(program_folders.TEMPORARY, None)  # children have a scratch folder of their own
         return {**self.so_far.env, **moved, **self.so_far.probe_env}
@@ -165,7 +168,7 @@ class Context:
         return {variable: undo_record.prepended(self.env, variable, *entries)}
 
     def cuda_utils(self) -> CudaUtilsBuild:
-        """Triton's helper, built with the repairs so far, and imported where there is a driver."""
+        """Build Triton's cuda_utils module with the repairs so far. With a GPU, load it too."""
         has_driver = bool(self.machine.driver.library and self.machine.visible_gpus)
         return self.cuda_utils_builds.build(self.probe_env, with_driver=has_driver)
 

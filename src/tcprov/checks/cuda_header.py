@@ -1,4 +1,4 @@
-"""cuda.h, with which Triton builds its launchers: its own, one on this machine, or a download."""
+"""Provide cuda.h, with which Triton builds its launchers, if Triton's own copy is missing."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ def _on_machine(context: Context) -> list[str]:
 
 
 def _alone(context: Context, header: str) -> Path:
-    """A copy, since its neighbours on CPATH would reach every other build too."""
+    """Copy the header to a folder of its own, so that CPATH exposes no other header to builds."""
 
     def fill(folder: Path) -> None:
         (folder / "include").mkdir()

@@ -1,7 +1,7 @@
-"""A C++ compiler for Inductor: the one in use, another on the machine, or conda-forge's g++.
+"""Provide a C++ compiler for Inductor: the one in use, another here, or conda-forge's g++.
 
-On the CPU every graph needs it. On a GPU only a graph with a CPU tensor does, so there it is
-downloaded when the guard meets such a graph.
+On the CPU every graph needs one. On a GPU only a graph with a CPU tensor does, so there the
+download waits until the guard meets such a graph.
 """
 
 from __future__ import annotations
@@ -37,7 +37,8 @@ _SOURCE = """#include <omp.h>
 #endif
 std::string threads() { return std::to_string(omp_get_max_threads()); }
 """
-# Every build reads CXX. Inductor's are known by this macro; the others keep their compiler.
+# Every build reads CXX. This script recognises Inductor's builds by a macro, and passes all others
+# on to the user's own compiler.
 _DISPATCH = """#!/bin/sh
 case "$#: $*" in
   1:* | *C10_USING_CUSTOM_GENERATED_MACROS*) exec {ours} "$@" ;;
@@ -78,7 +79,7 @@ def for_a_graph(context: Context) -> CheckResult:
 
 
 def _named_in(environ: Mapping[str, str]) -> list[str]:
-    """CXX may hold arguments, as in `ccache g++`."""
+    """Return the command that CXX names. It may have several words, as in `ccache g++`."""
     named = environ.get("CXX", "g++")
     try:
         return shlex.split(named) or [named]
@@ -226,7 +227,10 @@ def _use(context: Context, torch: Torch, compiler: Candidate, problem: str) -> C
 
 
 def _linking_libcuda(context: Context, compiler: str) -> CheckResult:
-    """AOTInductor links with -lcuda, and a compiler with its own sysroot looks only there."""
+    """Let this compiler find libcuda, which AOTInductor links with.
+
+    A compiler that has its own sysroot does not look in the system's library folders.
+    """
     library = context.machine.driver.library
     if (
         not library
@@ -240,13 +244,13 @@ def _linking_libcuda(context: Context, compiler: str) -> CheckResult:
             lambda folder: (folder / "libcuda.so").symlink_to(target),
         )
     except DownloadError:
-        return CheckResult()  # torch.compile itself does without
+        return CheckResult()  # only AOTInductor needs it, and torch.compile works without
     env = context.prepending("LIBRARY_PATH", str(folder))
     return CheckResult(env=env) + depending_on(folder / "libcuda.so", kind="exists")
 
 
 def _with_compiler(context: Context, torch: Torch, compiler: str) -> CheckResult:
-    """What else follows from having a compiler."""
+    """Record the compiler for later checks, and work around a missing openssl."""
     result = CheckResult()
     if not context.machine.gpus and compilers.on_path(compiler, context.env):
         result = CheckResult(machine=replace(context.machine, c_compiler=compiler))

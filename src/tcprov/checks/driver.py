@@ -1,4 +1,4 @@
-"""Which driver the work is for, or why there is no GPU to serve."""
+"""Decide which driver to provision for, or explain why there is no GPU to serve."""
 
 from __future__ import annotations
 
@@ -19,13 +19,15 @@ from .context import CheckResult, Context, Lifetime, broken_by, depending_on, wi
 def check(context: Context) -> CheckResult:
     driver = context.machine.driver
     if driver.library:
-        # Nodes of one cluster have one driver version, but each its own copy of the file.
+        # The nodes of a cluster share a driver version, but each has its own copy of the file. So
+        # where the version is known, the file only has to exist.
         result = depending_on(driver.library, kind="exists" if hardware.kernel_driver() else "file")
     else:
         result = depending_on(*driver.searched, kind="exists")
     is_hidden = context.env.get("CUDA_VISIBLE_DEVICES", "0").strip() in ("", "-1")
     if hardware.cards() and not driver.gpus and not is_hidden:
-        # As under MIG with no instance. Healthy nodes with this model have the same fingerprint.
+        # The kernel lists a card that CUDA does not, as under MIG with no instance. Healthy nodes
+        # with that model have the same key, and must not get this result.
         result += CheckResult(lifetime=Lifetime.THIS_NODE)
     if context.machine.gpus:
         return result + _target_driver(context)
@@ -35,7 +37,7 @@ def check(context: Context) -> CheckResult:
 
 
 def _oldest_major(served: Sequence[Gpu], tools: Sequence[Tool]) -> int | None:
-    """The first CUDA major that knows all of these GPUs."""
+    """Return the first CUDA major that knows all of these GPUs."""
     majors = [
         min((tool.version[0] for tool in tools if gpu.arch in tool.targets), default=0)
         for gpu in served

@@ -1,4 +1,4 @@
-"""The backend to fall back to. One that fails its own test gives way to a plainer one."""
+"""Choose and test the backend to fall back to. If aot_eager fails its test, eager is used."""
 
 from __future__ import annotations
 
@@ -25,7 +25,8 @@ def check(context: Context) -> CheckResult:
 
 
 def _tested(context: Context, backend: Backend) -> CheckResult:
-    # Dynamo would import what hides Triton, and that may be the user's own program.
+    # The test is skipped if something hides Triton. Dynamo would import it, and it may be the
+    # user's own program.
     is_hidden = context.machine.hides_triton and not context.machine.triton
     if not context.so_far.is_checked or is_hidden:
         return CheckResult(fallback=backend)

@@ -1,6 +1,6 @@
-"""The folders that the program will write to, and damage in the caches there.
+"""Name the folders that the program will write to, and find damage in the caches there.
 
-This only names them. They are checked and moved on every call, in warm/program_folders.py.
+environment/program_folders.py then checks and moves those folders on every call.
 """
 
 from __future__ import annotations
@@ -20,7 +20,8 @@ from tcprov.system import native
 from .context import CheckResult, Context
 
 MAX_MOVES = 10
-# Below a cache folder. Triton has a hash, a temporary folder, and a kernel's name of 80 letters.
+# The longest paths that each writes below its cache folder. Triton's hold a hash, a temporary
+# folder and a kernel's name of 80 letters.
 INDUCTORS_PATHS, TRITONS_PATHS = 110, 195
 
 
@@ -29,7 +30,7 @@ def check(context: Context) -> CheckResult:
     needs = program_folders.also_using(context.folders, TEMPORARY, context.env)
     if torch:
         needs = program_folders.also_using(needs, INDUCTOR, context.env)
-        # Such a torch asks for the name even where a variable names the folder.
+        # Some torch releases ask for the user's name even where a variable names the folder.
         needs = replace(needs, user_name=torch.needs_user_name)
     if context.machine.gpus:
         triton = context.machine.triton
@@ -51,7 +52,10 @@ def _longest_folder(context: Context) -> int | None:
 
 
 def _damage(context: Context, folder: str) -> str | None:
-    """Triton's helper is looked up by its name, so it is found among any number of entries."""
+    """Return a damaged file in this cache, if one is found.
+
+    The search has a time limit, so Triton's cuda_utils module is first looked up by its name.
+    """
     machine = context.machine
     name = context.cuda_utils().name if machine.serves_triton and machine.c_compiler else None
     if name:
@@ -65,7 +69,10 @@ def _damage(context: Context, folder: str) -> str | None:
 
 
 def leave_damaged_caches(context: Context) -> CheckResult:
-    """Last of all, since earlier parts decide which folders the program will use."""
+    """Record damaged cache files, so that the program gets a clean folder instead.
+
+    This check runs late, since the earlier ones decide which folders the program will use.
+    """
     needs = context.folders
     for variable in (name for name in (TRITON, INDUCTOR) if name in needs.used):
         for _move in range(MAX_MOVES):  # a clean folder of an earlier move may be damaged by now

@@ -1,4 +1,4 @@
-"""conda-forge's g++, which serves Inductor and nvcc alike."""
+"""The recipe for conda-forge's g++, which serves both Inductor and nvcc."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ from pathlib import Path
 from tcprov.download.recipe import Recipe
 from tcprov.manifest import Artifact, Tool
 
-# Without the shared libstdc++ a build takes the static one, and so runs beside an older system's.
+# The shared libstdc++ is left out too. Builds then link the static one, and so also load beside an
+# older system's.
 _NOT_NEEDED = re.compile(
     r"^(share|include|info)/|sysroot/(.*/)?(locale|gconv|s?bin|share|libexec)/|/plugin/|cc1obj"
     r"|/lto1$|lto-dump|/lib[a-z]+san[._]|libstdc\+\+\.so|sysroot/.*/lib(c|m-.*)\.a$"
@@ -25,11 +26,13 @@ def _finish(tool: Tool, folder: Path) -> None:
             (folder / "bin" / name).symlink_to(program.name)
     for library in folder.glob("lib/libgomp.so.1.*"):
         library.with_name("libgomp.so.1").symlink_to(library.name)
-    # conda would write the environment's path here. %R is the sysroot, wherever the cache lies.
+    # conda would write the environment's path into this file. %R stands for the sysroot, wherever
+    # the cache lies.
     for specs in folder.glob("lib/gcc/*/*/specs"):
         flags = "-rpath %R/../../lib --exclude-libs libstdc++.a"
         text = re.sub(r"-rpath /[^ }]+", flags, specs.read_text())
-        # Debian's Python.h includes a file from there. The sysroot's own headers still come first.
+        # Debian's Python.h includes a file from /usr/include. The sysroot's own headers still come
+        # first.
         specs.write_text(text.replace("*cpp:\n", "*cpp:\n-idirafter /usr/include "))
 
 

@@ -1,4 +1,4 @@
-"""Cures, findings and stamps that several parts have in common."""
+"""Hints, findings and file signatures that several checks have in common."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ def either(*ways: str | None) -> str:
 def program_signatures(
     context: Context, program: str, kind: SignatureKind = "file"
 ) -> tuple[FileSignature, ...]:
-    """The program that PATH leads to. Another that comes before it changes the receipt's key."""
+    """Record the state of the program that this name leads to on PATH."""
     return file_signatures(
         program if os.sep in program else on_path(program, context.env), kind=kind
     )
@@ -80,17 +80,17 @@ def torch_for_cuda(cuda_major: int) -> str:
 
 
 def wanted_triton(torch: Torch | None, manifest: Manifest) -> tuple[str, str] | None:
-    """A distribution's name and a specifier: from torch's own metadata, else from the table."""
+    """Return the distribution and version specifier of the Triton that this torch is made for."""
     if not torch:
         return None
     paired = [rules for rules in manifest.triton if torch.release in rules.torch]
     listed = (native.TRITON_PACKAGE, f"=={dotted(paired[0].release)}.*") if paired else None
-    # torch's metadata speaks for Linux alone.
+    # torch's metadata names a Triton for Linux only.
     return (torch.wants_triton if native.TRITON_PACKAGE == "triton" else None) or listed
 
 
 def is_pair(context: Context) -> bool | None:
-    """Whether this Triton is the one that torch is made for; None where that is not known."""
+    """Return whether this Triton is the one that torch is made for, or None if that is unknown."""
     wanted, triton = wanted_triton(context.machine.torch, context.manifest), context.machine.triton
     if not wanted or not triton:
         return None
@@ -112,20 +112,21 @@ def install_triton(context: Context, again: bool = False) -> str:
 
 
 def install_torch(context: Context, requirement: str = "torch", again: bool = False) -> str:
-    """A command for a build that suits this driver and these GPUs. PyPI's is for CUDA 13."""
+    """Return the command that installs a torch for this driver and these GPUs."""
     machine = context.machine
     driver = machine.target_driver or context.options.driver_cuda or machine.driver.cuda or (13,)
     capabilities = [gpu.capability for gpu in machine.gpus or machine.driver.gpus] or [80]
     install = f"pip install {'--force-reinstall' if again else '-U'} {native.quoted(requirement)}"
     suits_newest = driver[0] >= 13 and min(capabilities) >= 75
-    if suits_newest and machine.kind != "windows":  # there, PyPI's is for the CPU
+    # The default index has a build for CUDA 13 on Linux, but only one for the CPU on Windows.
+    if suits_newest and machine.kind != "windows":
         return install
     if suits_newest:
         build = "cu130"
     elif driver[0] < 12:
         build = "cu118"
     elif max(capabilities) < 100:
-        build = "cu126"  # the last with code for GPUs before sm_75
+        build = "cu126"  # the last build with code for GPUs before sm_75
     else:
         build = "cu128" if set(capabilities) <= {100, 120} else "cu129"
     uv = "uv"
@@ -138,7 +139,7 @@ def install_torch(context: Context, requirement: str = "torch", again: bool = Fa
 
 
 def outside_cause(cause: str) -> str | None:
-    """The cure for a failed import whose cause lies in another package or library."""
+    """Return the cure for a failed import whose cause lies in another package or library."""
     outdated = re.search(r"(\S+\.so[.\d]*): version `([\w.]+)' not found", cause)
     if outdated:
         library, version = outdated.groups()
@@ -175,7 +176,7 @@ def timed_out(what: str) -> CheckResult:
 
 
 def inconclusive(failure: Failure) -> CheckResult | None:
-    """The outcome, if this failure says nothing about the toolchain."""
+    """Return an unchecked result if this failure says nothing about the toolchain, else None."""
     if failure.timed_out:
         return timed_out("The smoke test")
     if failure.gpu_is_busy:
@@ -187,7 +188,7 @@ def inconclusive(failure: Failure) -> CheckResult | None:
 
 
 def torch_cannot_run(failure: Failure) -> CheckResult | None:
-    """The outcome, if a test of torch.compile ended before it could show anything of its own."""
+    """Return a result if torch's test failed before it compiled anything, else None."""
     result = inconclusive(failure)
     if result or failure.step not in ("start", "eager"):
         return result

@@ -1,4 +1,4 @@
-"""torch.compile itself, forward and backward, against eager."""
+"""Judge the test that compares torch.compile with eager mode, forward and backward."""
 
 from __future__ import annotations
 
@@ -13,7 +13,9 @@ from .context import CheckResult, Context, broken_by
 
 def check(context: Context) -> CheckResult:
     machine = context.machine
-    run = context.so_far.inductor_run  # made by the part that chooses again if it fails
+    # An earlier check has run the test, so that it could try another ptxas or compiler on a
+    # failure.
+    run = context.so_far.inductor_run
     if not run:
         return CheckResult()
     if not run.failure:

@@ -15,7 +15,7 @@ from tcprov.report import error, fixed
 from . import hints
 from .context import CheckResult, Context, broken_by, depending_on
 
-_HELPERS = ("libnvidia-ptxjitcompiler.so.1", "libnvidia-nvvm.so.4")
+_COMPANIONS = ("libnvidia-ptxjitcompiler.so.1", "libnvidia-nvvm.so.4")
 # Triton 2.1 reads no variable: it runs the `ldconfig` on PATH.
 _LDCONFIG = """#!/bin/sh
 [ "$*" = -p ] && printf '\\tlibcuda.so (libc6) => %s/libcuda.so\\n' "${0%/bin/*}"
@@ -29,7 +29,7 @@ def check(context: Context) -> CheckResult:
     library, loader_fault = machine.driver.library, machine.driver.loader_fault
     if not library or not machine.visible_gpus:
         return CheckResult()
-    if not triton:  # torch needs it too
+    if not triton:  # torch needs libcuda even where Triton is not served
         return (
             _link(context, library, f"programs cannot load it: {loader_fault}")
             if loader_fault
@@ -45,7 +45,7 @@ def check(context: Context) -> CheckResult:
     can_build = repair.env and machine.c_compiler and context.tools_exist
     failure = context.after(repair).cuda_utils().linking if can_build else None
     if failure:
-        message = f"{triton} cannot load its helper with the driver's library: {failure.cause}."
+        message = f"{triton} cannot load its cuda_utils module with the driver's library: {failure.cause}."
         broken = error("libcuda-not-found", message, hints.SEE_OUTPUT)
         repair = hints.inconclusive(failure) or broken_by(broken, "triton")
     return result + repair
@@ -69,24 +69,24 @@ def _fault(context: Context, triton: Triton, name: str, paths: list[str]) -> str
 def _link(context: Context, library: str, fault: str) -> CheckResult:
     target = lasting_name(library)
 
-    # libcuda loads these by name, and the folder that hides it has copies of them too.
-    helpers = [
-        Path(target).with_name(name) for name in _HELPERS if context.machine.driver.loader_fault
+    # libcuda loads these libraries by name, and a stale folder that hides libcuda hides them too.
+    companions = [
+        Path(target).with_name(name) for name in _COMPANIONS if context.machine.driver.loader_fault
     ]
-    helpers = [helper for helper in helpers if helper.exists()]
+    companions = [companion for companion in companions if companion.exists()]
 
     def fill(folder: Path) -> None:
         for name in (SONAME, "libcuda.so"):
             (folder / name).symlink_to(target)
-        for helper in helpers:
-            (folder / helper.name).symlink_to(helper)
+        for companion in companions:
+            (folder / companion.name).symlink_to(companion)
         (folder / "bin").mkdir()
         (folder / "bin/ldconfig").write_text(_LDCONFIG)
 
     problem = f"The driver's library is {target}, but {fault}"
     try:
         folder = context.downloader.store.build(
-            f"{LINKS_PREFIX}{short_hash(target, *map(str, helpers))}", fill
+            f"{LINKS_PREFIX}{short_hash(target, *map(str, companions))}", fill
         )
     except DownloadError as failure:
         return broken_by(error("libcuda-not-found", f"{problem}, and {failure}."), "triton")

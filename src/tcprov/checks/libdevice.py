@@ -1,4 +1,4 @@
-"""TRITON_LIBDEVICE_PATH, which images set for a toolkit that may since have been left out."""
+"""Repair a TRITON_LIBDEVICE_PATH that names no file, as in an image stripped of its toolkit."""
 
 from __future__ import annotations
 

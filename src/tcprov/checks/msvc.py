@@ -1,4 +1,4 @@
-"""Microsoft's C++ runtime, which Triton loads, and `cl`, which Inductor needs for the CPU."""
+"""Check Microsoft's C++ runtime, which Triton loads, and `cl`, which Inductor needs."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ from tcprov.versions import Version, dotted
 from .context import CheckResult, Context, broken_by, depending_on
 
 RUNTIME = "msvcp140.dll"
-OLDEST_RUNTIME = (14, 40)  # code that a later compiler built crashes at a mutex of an older one
+# Code from a later compiler crashes on a mutex of any runtime older than this.
+OLDEST_RUNTIME = (14, 40)
 _VERSION_MARK = struct.pack("<I", 0xFEEF04BD)  # begins VS_FIXEDFILEINFO
 _BUILD_TOOLS = (
     "winget install Microsoft.VisualStudio.2022.BuildTools --override "

@@ -1,4 +1,7 @@
-"""GPUs that are too old for Inductor. One beside newer ones is left out, unless it comes first."""
+"""Rule out GPUs that are too old for Inductor.
+
+An old GPU beside newer ones is simply not served, unless it is the first device.
+"""
 
 from __future__ import annotations
 

@@ -47,7 +47,7 @@ def check(context: Context) -> CheckResult:
 
 
 def _affected_gpus(context: Context) -> tuple[Gpu, ...]:
-    """A GPU for which Triton is given an older target gets no packed adds."""
+    """Return the GPUs that get packed adds. One that is compiled for as an older GPU does not."""
     targets = {use.arch: use.compiled_as for use in context.so_far.ptxas or ()}
     return tuple(
         gpu

@@ -1,4 +1,4 @@
-"""Accelerators that tcprov does not serve."""
+"""Stop the checks on an accelerator that tcprov does not serve."""
 
 from __future__ import annotations
 

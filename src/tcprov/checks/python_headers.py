@@ -1,4 +1,4 @@
-"""Python.h: the interpreter's own, one borrowed from this machine, Debian's or conda-forge's."""
+"""Provide Python.h: the interpreter's own, another on this machine, Debian's or conda-forge's."""
 
 from __future__ import annotations
 

@@ -48,7 +48,7 @@ def _is_ordinary(context: Context) -> bool:
 
 
 def archs_in_binary(torch: Torch) -> tuple[str, ...]:
-    """The text that torch.cuda.get_arch_list() returns, as it lies in torch's library."""
+    """Return what torch.cuda.get_arch_list() would, by finding that text in torch's library."""
     with (
         suppress(OSError, ValueError),
         open(f"{torch.folder}/lib/libtorch_python.so", "rb") as file,

@@ -1,6 +1,7 @@
-"""Whether torch imports, takes this Python, and has code for these GPUs.
+"""Check that torch imports, accepts this Python, and has code for these GPUs.
 
-Where it has only PTX, the driver compiles torch's kernels, and should have to do so only once.
+If torch has only PTX for a GPU, the driver compiles it, and its cache must be able to keep the
+result.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ from tcprov.wording import megabytes
 from . import hints
 from .context import CheckResult, Context, broken_by, with_findings
 
-JIT_CACHE_BYTES = 4 << 30  # the most that the driver takes
+JIT_CACHE_BYTES = 4 << 30  # the largest size that the driver accepts
 _DEFAULT_JIT_CACHE_BYTES = 1 << 30
 
 
@@ -29,7 +30,8 @@ def check(context: Context) -> CheckResult:
         return CheckResult()
     build = context.torch_build.answer()
     if build.failure and not build.failure.timed_out and context.probe_env:
-        build = TorchBuildProbe(context.runner, context.probe_env).answer()  # a repair may cure it
+        # That probe started before the repairs, and one of them may cure the import.
+        build = TorchBuildProbe(context.runner, context.probe_env).answer()
     if build.failure:
         return hints.inconclusive(build.failure) or _broken(context, build.failure)
     result = CheckResult()

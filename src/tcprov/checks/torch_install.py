@@ -1,4 +1,4 @@
-"""Whether there is a torch, and whether it is built for this GPU's driver."""
+"""Check that torch is installed, and that it is built for this GPU's driver."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def check(context: Context) -> CheckResult:
         )
         return broken_by(broken, "eager") + CheckResult(ends_run=True)
     if not torch and (machine.triton or machine.hides_triton) and machine.gpus:
-        return CheckResult()  # Triton is served by itself
+        return CheckResult()  # Triton is served without torch
     if not torch:
         missing = "torch is not" if machine.triton else "Neither torch nor Triton is"
         message = f"{missing} installed for {context.request.interpreter}."
@@ -48,7 +48,7 @@ def _suits_driver(context: Context, torch: Torch) -> CheckResult:
         gpus = these_gpus(machine.gpus)
         message = f"torch {torch.version} is a CPU-only build, so it cannot use {gpus}."
         hint = f"{hints.torch_for_cuda(driver[0])}: {hints.install_torch(context, again=True)}"
-        # With --arch the GPU is still served, for Triton's own sake.
+        # Under --arch the GPU is still served, since Triton can compile for it without torch.
         on_cpu = None if context.options.arch else replace(machine, gpus=())
         return CheckResult((warning("torch-cpu-only", message, hint),), machine=on_cpu)
     if torch.cuda[0] > driver[0]:

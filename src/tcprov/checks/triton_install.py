@@ -1,4 +1,4 @@
-"""Faults of the user's Triton. tcprov never touches a package, so each finding names its cure."""
+"""Check the user's Triton. tcprov never changes a package, so each finding names its cure."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def _hidden(context: Context, path: str) -> CheckResult:
         return with_findings(info("triton-hidden", message))
     message = f"`import triton` finds {path}, which is not Triton."
     hidden = error("triton-hidden", message, "rename it, or start the program from another folder.")
-    # torch takes it for Triton too, so Inductor fails on the CPU as well.
+    # torch also mistakes that file for Triton, so Inductor fails on the CPU as well.
     result = broken_by(hidden, "triton", "inductor-cpu", is_certain=True, evidence="triton")
     return result + depending_on(path, kind="exists")
 

@@ -1,4 +1,4 @@
-"""What tcprov does not do on Windows, and how far it trusts its own tests there."""
+"""Report what tcprov does not do on Windows, and limit its trust in its own tests there."""
 
 from __future__ import annotations
 
@@ -36,7 +36,10 @@ def _is_doubtful(context: Context, fault: BrokenCapability) -> bool:
 
 
 def doubt_failed_tests(context: Context) -> CheckResult:
-    """They have never run on a Windows GPU. Unless one was fatal, the user's compile decides."""
+    """Turn each failed test that was not fatal into a warning, so that the user's compile decides.
+
+    tcprov's tests have never run on a Windows GPU, and may themselves be at fault.
+    """
     doubtful = tuple(fault for fault in context.so_far.broken if _is_doubtful(context, fault))
     result = CheckResult(cured=doubtful)
     for fault in doubtful:

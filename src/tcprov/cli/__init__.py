@@ -51,6 +51,6 @@ class _Commands(click.Group):
 def main() -> None:
     """Make torch.compile and Triton work on this machine."""
     if isinstance(sys.stdout, io.TextIOWrapper):
-        # Paths need not be valid text, nor text that a Windows code page has.
+        # A path may hold bytes that are not valid text, or letters that a Windows code page lacks.
         is_unicode = sys.stdout.encoding.lower() == "utf-8"
         sys.stdout.reconfigure(errors="surrogateescape" if is_unicode else "backslashreplace")

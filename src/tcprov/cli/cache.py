@@ -1,4 +1,4 @@
-"""`cache dir|list|prune|clean`."""
+"""The `cache` commands: dir, list, prune and clean."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def _roots() -> list[Path]:
 
 def _free(everything: bool) -> None:
     count = size = 0
-    # A read-only cache, such as one baked into an image, is not this user's to free. A full one is.
+    # A read-only cache, such as one in an image, is skipped. A cache on a full disk is not.
     for root in filter(lambda root: location.may_write(str(root)), _roots()):
         jobs = cleanup.running_jobs(root) if everything else {}
         if jobs:
@@ -57,14 +57,14 @@ def listing() -> None:
     total = 0
     for root in _roots():
         items = [item for item in cleanup.items(root) if item.kind != "lock"]
-        plans = [item for item in items if item.kind == "receipt"]
+        plans = [item for item in items if item.kind == "plan"]
         rows = [
             (item.size, f"{item.path}{'' if item.is_needed else '  (unused)'}")
             for item in items
-            if item.kind != "receipt"
+            if item.kind != "plan"
         ]
         if plans:
-            rows.append((sum(item.size for item in plans), f"{len(plans)} receipts"))
+            rows.append((sum(item.size for item in plans), f"{len(plans)} cached plans"))
         for size, name in rows:
             total += size
             click.echo(f"{megabytes(size):>10}  {name}")
@@ -73,7 +73,7 @@ def listing() -> None:
 
 @cache.command()
 def prune() -> None:
-    """Remove outdated receipts, and tools that no receipt uses and `install` did not put there."""
+    """Remove outdated results, and tools that no result uses and `install` did not put there."""
     _free(everything=False)
 
 

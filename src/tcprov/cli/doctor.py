@@ -1,4 +1,4 @@
-"""`doctor`: one screen to paste into a bug report."""
+"""The `doctor` command, which prints one screen to paste into a bug report."""
 
 from __future__ import annotations
 
@@ -83,7 +83,7 @@ def _show(diagnosis: Diagnosis) -> None:
         if finding.hint:
             click.echo(f"  hint: {finding.hint}")
     if report.works and report.proof in ("ran", "compiled"):
-        click.echo(wording.proof(report))
+        click.echo(wording.what_was_tested(report))
     elif report.works:
         click.echo("No kernel was run; `tcprov doctor --smoke` runs them.")
     click.echo(_OUTCOMES[report.status].format(backend=report.backend))

@@ -1,4 +1,4 @@
-"""`ensure`, and the two commands that pass its result on: `run` and `env`."""
+"""The `ensure` command, and the two commands that pass its result on: `run` and `env`."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ def _fails(plan: Plan, request: Request) -> bool:
 @click.option("--persist", is_flag=True, help="Keep the repair in this environment, by the hook.")
 @flags.as_json
 def ensure(as_json: bool, persist: bool, **chosen: Any) -> None:
-    """Detect, repair, prove and remember."""
+    """Check that torch.compile works here, and repair it if not."""
     if is_disabled():
         report = disabled_report()
         return (
@@ -74,7 +74,7 @@ def ensure(as_json: bool, persist: bool, **chosen: Any) -> None:
 
 
 def _program_folder(command: tuple[str, ...]) -> str:
-    """Python searches a script's own folder first, and otherwise the working folder."""
+    """Return the folder that Python will search first: the script's, or else the working folder."""
     script = next((word for word in command if word.endswith(".py") and os.path.isfile(word)), "")
     return os.path.dirname(os.path.realpath(script)) if script else os.curdir
 
@@ -95,7 +95,7 @@ def _for_another_program(request: Request) -> Plan:
 @flags.toolchain
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 def run(command: tuple[str, ...], **chosen: Any) -> None:
-    """Ensure, then become COMMAND with the variables set."""
+    """Run COMMAND with the toolchain repaired."""
     environ = dict(os.environ)
     if not is_disabled():
         request = flags.read_request(chosen, OPERATOR, command)
@@ -111,7 +111,7 @@ def run(command: tuple[str, ...], **chosen: Any) -> None:
 
 
 class _FailsInEval(click.Command):
-    """`eval "$(...)"` drops the exit code, so every failure must also print a failing line."""
+    """Prints a failing line when the command fails, since `eval "$(...)"` drops its status."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         named = [
@@ -142,7 +142,7 @@ class _FailsInEval(click.Command):
 @click.option("--undo", is_flag=True, help="Put back what the variables held before tcprov.")
 @click.option("--if-needed", is_flag=True, help="Only undo, where torch and Triton are absent.")
 def env(shell: str | None, undo: bool, if_needed: bool, **chosen: Any) -> None:
-    """Ensure, then print the variables for `eval`."""
+    """Print the variables that repair the toolchain, for `eval`."""
     if if_needed and not package_folders():
         undo = True
     if undo:
@@ -152,7 +152,8 @@ def env(shell: str | None, undo: bool, if_needed: bool, **chosen: Any) -> None:
     else:
         request = flags.read_request(chosen, OPERATOR)
         if if_needed:
-            # conda's activation: a login shell's variables go on to jobs on any node.
+            # conda's activation script passes this flag. A login shell's variables go on to jobs on
+            # any node, where a compatibility driver could break CUDA.
             request = replace(request, options=replace(request.options, compat="off"))
         plan = _for_another_program(request)
         if f"/{COMPAT_PREFIX}" in (plan.report.env.get("LD_LIBRARY_PATH") or ""):

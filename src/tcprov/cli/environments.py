@@ -1,4 +1,4 @@
-"""Which environment the user means, where --python does not say."""
+"""Work out which environment the command of `tcprov run` will use."""
 
 from __future__ import annotations
 
@@ -26,7 +26,10 @@ _HAS_PACKAGES = (
 
 
 def for_command(command: Sequence[str]) -> Served | None:
-    """One that has neither torch nor Triton only starts other programs, and is passed over."""
+    """Return the interpreter to serve for this command, or None for tcprov's own.
+
+    An interpreter with neither torch nor Triton only starts other programs, and is passed over.
+    """
     for served in _named_by(command):
         if interpreters.is_own_interpreter(served[0]):
             if interpreters.package_folders():
@@ -58,12 +61,15 @@ def _named_by(command: Sequence[str]) -> Iterator[Served]:
 
 
 def _behind_shims(program: str) -> list[str]:
-    """pyenv's `python` is a script, which leads elsewhere in the folder where the probes run."""
-    from tcprov.process.children import answer_of
+    """Return the real interpreter behind a wrapper script such as pyenv's, in a list.
+
+    In the folder where the probes run, the script might lead to another interpreter.
+    """
+    from tcprov.process.children import output_of
 
     if not _start_of(program).startswith("#!"):
         return system.absolute([program])
-    return answer_of(program, "-c", "import sys; print(sys.executable)").splitlines()[-1:]
+    return output_of(program, "-c", "import sys; print(sys.executable)").splitlines()[-1:]
 
 
 def _start_of(path: str) -> str:
@@ -87,7 +93,8 @@ def _of_script(path: str) -> list[str]:
     except ValueError:
         return []
     names = [word for word in words if _PYTHON.fullmatch(os.path.basename(word))]
-    if relaunch and "$(" in relaunch[1]:  # a relocatable environment's: the one beside the script
+    # The script of a relocatable environment runs the interpreter beside it.
+    if relaunch and "$(" in relaunch[1]:
         names = [os.path.join(os.path.dirname(os.path.realpath(path)), "python")]
     return [
         python for found in map(shutil.which, names) if found for python in _behind_shims(found)

@@ -1,4 +1,4 @@
-"""Options that several commands share."""
+"""The flags that several commands share, and the request that they make."""
 
 from __future__ import annotations
 
@@ -71,7 +71,7 @@ def toolchain(command: F) -> F:
 
 
 def given(options: dict[str, Any]) -> dict[str, Any]:
-    """A flag that was left out must defer to its variable."""
+    """Drop the flags that were not given, so that their variables apply."""
     return {name: value for name, value in options.items() if value not in (None, False, ())}
 
 
@@ -111,7 +111,10 @@ def as_seen_from(folder: str, request: Request) -> Request:
 
 
 def noting_what_hides_triton(report: Report) -> Report:
-    """A command cannot know where the program will be started, so this is only a warning."""
+    """Warn if the working folder holds a `triton` that would hide the installed one.
+
+    This is only a warning, since a command cannot know where the program will be started.
+    """
     for path in filter(os.path.isfile, ("triton/__init__.py", "triton.py")):
         name = os.path.abspath(path.removesuffix("/__init__.py"))
         message = f"A program in this folder would import {name} in place of the installed Triton."

@@ -1,4 +1,4 @@
-"""`hook install|remove|status`."""
+"""The `hook` commands: install, remove and status."""
 
 from __future__ import annotations
 

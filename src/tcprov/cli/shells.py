@@ -1,4 +1,4 @@
-"""Changes of variables as shell code, in which every value stays text."""
+"""Write changes of variables as shell code, in which every value stays text."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 from tcprov.system import native
 
-# For each shell, a command that fails. A dotenv file is not run, and any would spoil it.
+# A command that fails, for each shell. A dotenv file is not run, and any command would spoil it.
 FAILURES = {
     **dict.fromkeys(("bash", "zsh", "sh", "fish"), "false\n"),
     "dotenv": "",
@@ -20,7 +20,7 @@ _LONGEST_CMD_LINE = 8191
 
 
 def export_problem(shell: str, name: str, value: str | None) -> str | None:
-    """Why this change cannot be written for that shell."""
+    """Return why this change cannot be written for that shell, or None if it can."""
     if shell == "powershell":
         return None
     if shell not in ("dotenv", "cmd"):
@@ -39,7 +39,7 @@ def export_problem(shell: str, name: str, value: str | None) -> str | None:
 
 
 def _for_powershell(text: str) -> str:
-    """In ASCII, which passes through any console's encoding, and has no second kind of quote."""
+    """Quote text in plain ASCII, which survives any console and holds no typographic quote."""
     units = text.encode("utf-16-be", "surrogatepass")
     letters = (chr(int.from_bytes(units[n : n + 2], "big")) for n in range(0, len(units), 2))
     is_safe = re.compile("[ -&(-~]").fullmatch
@@ -53,7 +53,8 @@ def _line(shell: str, name: str, value: str | None) -> str:
         text = "[NullString]::Value" if value is None else _for_powershell(value)
         return f"[Environment]::SetEnvironmentVariable({_for_powershell(name)}, {text})"
     if shell == "cmd":
-        # A line of a batch file. Quoting cannot hold a value that has quotes of its own.
+        # This is a line of a batch file. It escapes instead of quoting, since the value may hold
+        # quotes.
         return "@set " + re.sub(r'[\^&|<>()"]', r"^\g<0>", f"{name}={value or ''}").replace(
             "%", "%%"
         )

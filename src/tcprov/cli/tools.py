@@ -1,4 +1,4 @@
-"""`install` and `download`."""
+"""The `install` and `download` commands."""
 
 from __future__ import annotations
 

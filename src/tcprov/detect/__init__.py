@@ -1,1 +1,1 @@
-"""Read-only facts about the machine, as frozen values."""
+"""Detect facts about the machine, without changing anything."""

@@ -1,7 +1,7 @@
-"""C and C++ compilers, judged by building: a gcc may lack `as`, libc's headers or crti.o.
+"""Find C and C++ compilers, and test them by building, since a gcc may lack `as` or headers.
 
-Search order: what Triton would use (CC, gcc, clang), the environment's own (conda's), others on
-PATH, then the system's folders.
+The search order is what Triton would use (CC, gcc, clang), the environment's own (conda's), others
+on PATH, and then the system's folders.
 """
 
 from __future__ import annotations
@@ -53,7 +53,10 @@ def candidates(folders: list[str], patterns: tuple[str, ...] = _PATTERNS) -> Ite
 
 
 class Build:
-    """A shared library, built as Triton builds one. It starts at once; `fault` waits."""
+    """Builds a shared library as Triton does.
+
+    The build starts at once, and `fault` waits for it.
+    """
 
     def __init__(
         self,
@@ -65,7 +68,8 @@ class Build:
         env: Mapping[str, str | None] | None = None,
         output: Path | None = None,
     ) -> None:
-        # Named after the build, so that one which was started ahead is recognised.
+        # The folder is named after the build, so that the same build, if it was started early, is
+        # recognised.
         name = f"build-{zlib.crc32(ascii((compiler, flags, source, env or {})).encode()):08x}"
         self._path = Path(runner.scratch, name, "test" + suffix)
         if not self._path.exists():

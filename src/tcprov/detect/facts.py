@@ -1,4 +1,4 @@
-"""What the survey finds, as frozen values."""
+"""The facts that are detected about the machine, as frozen values."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ FIRST_VARIABLE = "TRITON_PTXAS_PATH"
 class Gpu:
     capability: int  # 121 for sm_121
     name: str | None = None
-    index: int | None = None  # None: named by --arch, and not visible here
-    is_exclusive: bool = False  # takes one process at a time
+    index: int | None = None  # None for a GPU that --arch names and that is not visible here
+    is_exclusive: bool = False  # the GPU takes one process at a time
 
     @property
     def arch(self) -> str:
@@ -33,9 +33,9 @@ class Driver:
     cuda: Version | None = None
     gpus: tuple[Gpu, ...] = ()
     library: str | None = None  # the libcuda that answered
-    status: int = 0  # of cuInit
+    status: int = 0  # what cuInit returned
     loader_fault: str | None = None  # why the dynamic loader does not find `library` by itself
-    failure: str | None = None  # the probe crashed or hung
+    failure: str | None = None  # how the probe ended, if it crashed or hung
     timed_out: bool = False
     searched: tuple[str, ...] = ()
 
@@ -47,7 +47,7 @@ class Python:
     prefix: str
     include: str
     path: tuple[str, ...]
-    base: str | None = None  # the prefix behind a venv
+    base: str | None = None  # the prefix of the Python that a venv was made from
 
 
 @dataclass(frozen=True)
@@ -59,21 +59,22 @@ class Torch:
     other_platform: str | None = None
     wants_triton: tuple[str, str] | None = None  # a distribution's name and a specifier
     has_bytecode: bool = True
-    sends_eager_to_triton: bool = False  # some operations, such as bmm
+    # This torch runs some eager operations, such as bmm, with Triton.
+    sends_eager_to_triton: bool = False
     cpp_standard: str = "c++17"
     runs_openssl: bool = False
     needs_user_name: bool = False
-    lacks_modules: bool = False  # that Inductor imports
+    lacks_modules: bool = False  # a package that Inductor imports is missing
 
     @property
     def own_ptxas(self) -> str:
-        """Some builds have one there, and Inductor then prefers it to Triton's."""
+        """The path of the ptxas that some builds bundle, and that Inductor prefers to Triton's."""
         return f"{self.folder}/bin/ptxas"
 
 
 @dataclass(frozen=True)
 class Lookup:
-    """How Triton finds ptxas for one GPU. None where it could not be asked."""
+    """How Triton finds ptxas for one GPU. A field is None if Triton could not be asked."""
 
     variable: str | None = None
     default: str | None = None
@@ -96,7 +97,7 @@ class Triton:
 
     @property
     def misreads_variables(self) -> bool:
-        """Those whose values are not plain."""
+        """Whether this Triton misreads a variable that holds a letter outside ASCII."""
         first = native.MISREADS_VARIABLES_FROM
         return first is not None and self.release >= first
 
@@ -106,42 +107,43 @@ class Triton:
 
 class RejectionReason(NamedTuple):
     code: str
-    reason: str  # follows "ptxas 12.8, which ..."
+    reason: str  # completes the sentence "ptxas 12.8, which ..."
     gives_wrong_results: bool = False
     is_fatal: bool = False  # it killed the interpreter, or gave wrong values
 
 
 class PtxasTest(NamedTuple):
-    """What the smoke test showed of one ptxas. With neither objection, it passed."""
+    """What the smoke test showed of one ptxas. If both fields are None, it passed."""
 
     rejection: RejectionReason | None = None
     reason_to_avoid: RejectionReason | None = None  # it works, but another should be preferred
 
 
-# By version and size, so that a copy or a download of a tested binary is not tested again.
+# The key is a binary's version and size, so that a copy or a download of it is not tested again.
 PtxasTests = Mapping[tuple[Version, int], PtxasTest]
 
 
 @dataclass(frozen=True)
 class Machine:
-    """What the survey found. A part may hand on a changed one, such as with another driver."""
+    """The facts about the machine. A check may return changed ones, such as with another driver."""
 
     kind: str  # as the manifest names it: x86_64, aarch64 or jetson
     python: Python
     driver: Driver
-    gpus: tuple[Gpu, ...] = ()  # those to serve; none on the CPU
+    gpus: tuple[Gpu, ...] = ()  # the GPUs to serve; empty for the CPU
     torch: Torch | None = None
     triton: Triton | None = None
     torch_error: str | None = None
     hides_triton: str | None = None  # what `import triton` finds in place of the installed one
-    # Known only once a part has found out:
+    # The checks fill in the fields below.
     target_driver: Version = ()
     can_serve_triton: bool = True
     has_ptxas: bool = True
-    can_adapt: bool = True  # by the last resorts
-    c_compiler: str | None = None  # one that works, to try headers and libraries with
+    can_adapt: bool = True  # the ptxas adapter may be used
+    c_compiler: str | None = None  # a working compiler, to test headers and libraries with
     driver_compiles_torch: bool = False
-    ptxas_tests: Mapping[str, PtxasTests] = field(default_factory=dict)  # for each variable
+    # The results of the smoke tests, for each of Triton's variables.
+    ptxas_tests: Mapping[str, PtxasTests] = field(default_factory=dict)
 
     @property
     def visible_gpus(self) -> tuple[Gpu, ...]:
@@ -164,10 +166,10 @@ class Ptxas:
     version: Version = ()
     targets: frozenset[str] = frozenset()
     size: int = 0
-    fault: str | None = None  # why it is no ptxas at all, as the rest of a sentence
+    fault: str | None = None  # why this file is no working ptxas, as the rest of a sentence
     is_executable: bool = True
     is_script: bool = False
-    is_outside: bool = False  # of the environment and the cache
+    is_outside: bool = False  # it lies outside both the environment and tcprov's cache
     is_missing: bool = False
 
     def __str__(self) -> str:
@@ -180,10 +182,10 @@ class Slot:
 
     variable: str
     gpus: tuple[Gpu, ...]
-    targets: tuple[str, ...]  # as this Triton names those GPUs
+    targets: tuple[str, ...]  # the target that this Triton uses for each of those GPUs
     bundled_version: Version
     default: Ptxas
-    setting: Ptxas | None = None  # the user's variable
+    setting: Ptxas | None = None  # the ptxas that the user's variable names
     torch_copy: Ptxas | None = None  # what Inductor puts in the variable when it is unset
 
     @property

@@ -1,7 +1,7 @@
-"""The driver and the visible GPUs, from libcuda in a child.
+"""Detect the driver and the visible GPUs, by loading libcuda in a child process.
 
-Search order: the dynamic loader's own choice, TRITON_LIBCUDA_PATH, LD_LIBRARY_PATH, the
-folders that WSL, containers and distributions use, then all that ldconfig lists.
+The search order is the dynamic loader's own choice, TRITON_LIBCUDA_PATH, LD_LIBRARY_PATH, the
+folders that WSL, containers and distributions use, and then all that ldconfig lists.
 """
 
 from __future__ import annotations
@@ -83,12 +83,12 @@ def find_driver(runner: Runner) -> Driver:
         if other.library and not does_not_start(other):
             return replace(other, loader_fault=fault, searched=paths)
         if other.library and not does_not_start(best):
-            best = other  # a driver that is there and does not start must be told of
+            best = other  # the user must hear of a driver that is there but does not start
     return replace(best, searched=paths)
 
 
 def to_serve(driver: Driver, archs: Sequence[int]) -> tuple[Gpu, ...]:
-    """One GPU of each compute capability. A visible one that matches --arch stands for it."""
+    """Return one GPU of each compute capability: a visible one if there is one that matches."""
     visible: dict[int, Gpu] = {}
     for gpu in driver.gpus:
         visible.setdefault(gpu.capability, gpu)
@@ -96,6 +96,6 @@ def to_serve(driver: Driver, archs: Sequence[int]) -> tuple[Gpu, ...]:
 
 
 def lasting_name(library: str) -> str:
-    """The plain name outlives a driver update, and is the same on every node."""
+    """Return the library's path without its version, which survives updates and suits all nodes."""
     plain = os.path.join(os.path.dirname(library), SONAME)
     return plain if os.path.exists(plain) and os.path.samefile(plain, library) else library

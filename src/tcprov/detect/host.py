@@ -1,4 +1,4 @@
-"""The operating system: its kind, its package manager, and spare copies of Python's headers."""
+"""Detect the Linux distribution, a container, and other copies of Python's headers."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def is_container(environ: Mapping[str, str]) -> bool:
 
 
 def header_folders(python: Python, environ: Mapping[str, str], no_system: bool) -> Iterator[str]:
-    """Folders with a Python.h; the name, such as python3.13t, gives the version and the ABI."""
+    """Yield the folders with a Python.h whose name, such as python3.13t, matches this Python."""
     on_path = [os.path.dirname(folder) for folder in environ.get("PATH", "").split(os.pathsep)]
     named = [python.prefix, environ.get("CONDA_PREFIX", ""), *on_path]
     prefixes = [glob.escape(prefix) for prefix in named if os.path.isabs(prefix)]

@@ -1,4 +1,4 @@
-"""Damage in the user's kernel caches. It is only ever left behind, never deleted."""
+"""Find damaged files in the user's kernel caches. tcprov never deletes them."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from contextlib import suppress
 from tcprov.environment.program_folders import SUBFOLDER_PREFIX
 
 QUICK_SECONDS = 1  # a cache on NFS may hold millions of files
-THOROUGH_SECONDS = 30  # after a compile has failed on what looks like damage
+THOROUGH_SECONDS = 30  # the limit after a compile has failed on what looks like damage
 _MAX_TEXT_BYTES = 1 << 20
 _MAX_DEPTH = 4  # Inductor keeps Triton's cache in triton/DEVICE/KEY/
 _NOT_KERNELS = (SUBFOLDER_PREFIX, "tmp.", "zig", ".")
@@ -21,7 +21,7 @@ _ELF_HEADER = struct.Struct("<4s28xQQ6xHHHH")
 
 
 def _is_whole_elf(path: str, size: int) -> bool:
-    """A file that is cut short loses the tables of segments and sections at its end."""
+    """Return whether the file still has the tables of segments and sections that lie at its end."""
     with open(path, "rb") as file:
         header = file.read(_ELF_HEADER.size).ljust(_ELF_HEADER.size)
     magic, segments, sections, segment_size, segment_count, section_size, section_count = (
@@ -48,9 +48,10 @@ def is_damaged(path: str, is_suspect: bool = False) -> bool:
     with suppress(OSError):
         size = os.stat(path).st_size
         if os.path.isdir(path):
-            return not os.access(path, os.W_OK | os.X_OK)  # as where root once ran
+            # For example, root made this folder in the user's cache.
+            return not os.access(path, os.W_OK | os.X_OK)
         if is_suspect and path.endswith(".so"):
-            return True  # it did not load: linked badly, or built for another environment
+            return True  # it did not load, so it is badly linked or built for another environment
         if path.endswith((".so", ".cubin")):
             return not _is_whole_elf(path, size) and not _is_being_written(path)
         if path.endswith((".json", ".best_config", ".py")) and size < _MAX_TEXT_BYTES:
@@ -59,7 +60,10 @@ def is_damaged(path: str, is_suspect: bool = False) -> bool:
 
 
 def _is_being_written(path: str) -> bool:
-    """Inductor's linker writes in place, so another rank may be half-way through this file."""
+    """Return whether the file is growing.
+
+    Inductor links in place, and another rank may be at it.
+    """
     before = os.stat(path)
     if time.time() - before.st_mtime > 5:
         return False
@@ -74,7 +78,8 @@ def _files(folder: str, depth: int, deadline: float) -> Iterator[str]:
                 return
             if entry.name.startswith(_NOT_KERNELS):
                 continue
-            is_entry_of_tritons = len(entry.name) >= 32  # those are only ever read once written
+            # Triton never writes to an entry's folder again, so that folder need not be writable.
+            is_entry_of_tritons = len(entry.name) >= 32
             if not entry.is_dir() or (depth == 0 and not is_entry_of_tritons):
                 yield entry.path
             if entry.is_dir() and depth < _MAX_DEPTH:
@@ -82,7 +87,10 @@ def _files(folder: str, depth: int, deadline: float) -> Iterator[str]:
 
 
 def first_damaged_file(folder: str, suspects: Iterable[str] | None) -> str | None:
-    """`suspects` are the files that a failed compile named; None where nothing has failed."""
+    """Return a damaged file in this cache, or None if none is found within the time limit.
+
+    `suspects` are the files that a failed compile named, or None if no compile has failed.
+    """
     inside = (
         path
         for path in suspects or ()

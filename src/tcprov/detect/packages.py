@@ -1,4 +1,4 @@
-"""The served interpreter, its torch and its Triton."""
+"""Detect the served interpreter, its torch and its Triton."""
 
 from __future__ import annotations
 
@@ -73,7 +73,10 @@ def _triton(result: Result, gpus: Sequence[int]) -> Triton | None:
 def find_machine(
     runner: Runner, driver: Driver, gpus: tuple[Gpu, ...], variables: Sequence[str]
 ) -> Machine:
-    """Triton is asked how it finds ptxas for `gpus`; `variables` are those that it may read."""
+    """Return the facts about the machine.
+
+    Triton is asked how it finds ptxas for `gpus`, and `variables` are the ones that it may read.
+    """
     capabilities = [gpu.capability for gpu in gpus]
     result = runner.probe("list_packages", {"gpus": capabilities, "variables": variables}).result()
     python, torch = result.event("python"), result.event("torch")

@@ -1,7 +1,7 @@
-"""Every ptxas on the machine, each started to read its version and targets.
+"""Find every ptxas on the machine, and run each to learn its version and targets.
 
-Search order: Triton's and torch's copies, NVIDIA's wheels, the conda prefix, tcprov's cache,
-CUDA_HOME, PATH, the usual toolkit folders.
+The search order is Triton's and torch's copies, NVIDIA's wheels, the conda prefix, tcprov's cache,
+CUDA_HOME, PATH, and the usual toolkit folders.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ MAX_BYTES = 512 << 20
 class Place(NamedTuple):
     path: str
     origin: Origin
-    is_outside: bool = False  # of the environment and the cache
+    is_outside: bool = False  # it lies outside both the environment and tcprov's cache
 
 
 def inspect(runner: Runner, path: str, origin: Origin) -> Ptxas:
@@ -59,7 +59,8 @@ def inspect(runner: Runner, path: str, origin: Origin) -> Ptxas:
         fault = "is not ptxas" if answer.ok else f"does not start ({answer.last_words})"
         return Ptxas(path, origin, fault=fault)
     usage = runner.run(program, "--help", limit=toolkits.ANSWER_SECONDS).output
-    # Only the allowed values are quoted: CUDA 13 has dropped sm_70, and still names it in prose.
+    # The help quotes only the targets that are allowed. CUDA 13 has dropped sm_70, but still
+    # mentions it.
     targets = frozenset(re.findall(r"'(sm_\d+[a-z]?)'", usage))
     return Ptxas(path, origin, version, targets, size, None, is_executable, is_script)
 
@@ -70,7 +71,7 @@ def bundle_folder(triton: Triton) -> str:
 
 
 def _lookup(triton: Triton, rules: TritonRules, gpu: Gpu) -> tuple[str, str | None, str]:
-    """The variable, the default path and the target: Triton's own answers, else the table's."""
+    """Return the variable, default path and target for a GPU, from Triton or else the manifest."""
     asked = dict(triton.lookups).get(gpu.capability, Lookup())
     second = rules.second
     listed = second.variable if second and gpu.capability >= second.from_gpu else FIRST_VARIABLE

@@ -1,6 +1,6 @@
-"""Folders that may hold CUDA's programs.
+"""Find the folders that may hold CUDA's programs.
 
-Search order: NVIDIA's wheels, the conda prefix, CUDA_HOME, PATH, the usual toolkit folders.
+The search order is NVIDIA's wheels, the conda prefix, CUDA_HOME, PATH, and the usual folders.
 """
 
 from __future__ import annotations
@@ -27,13 +27,13 @@ ANSWER_SECONDS = 20
 
 
 def wheel_folders(python: Python, name: str) -> list[str]:
-    """Such as `bin` or `include`, in each of NVIDIA's wheels."""
+    """Return the folder of this name, such as `bin` or `include`, in each of NVIDIA's wheels."""
     patterns = (f"{glob.escape(site)}/nvidia/*/{name}" for site in python.path)
     return [folder for pattern in patterns for folder in sorted(glob.glob(pattern))]
 
 
 def environment_folders(python: Python) -> list[tuple[str, Origin]]:
-    """Each folder, with a label for where it came from."""
+    """Return the served environment's folders of programs, each with its origin."""
     wheels = wheel_folders(python, "bin")
     return [*((folder, "wheel") for folder in wheels), (f"{python.prefix}/bin", "conda")]
 
@@ -53,14 +53,14 @@ def system_folders(environ: Mapping[str, str]) -> list[tuple[str, Origin]]:
 
 
 def chosen_home(environ: Mapping[str, str]) -> str:
-    """Where torch and the libraries that run nvcc look for a toolkit."""
+    """Return the folder in which torch and the libraries that run nvcc look for a toolkit."""
     nvcc = on_path("nvcc", environ)
     guess = os.path.dirname(os.path.dirname(nvcc)) if nvcc else "/usr/local/cuda"
     return os.path.normpath(environ.get("CUDA_HOME") or environ.get("CUDA_PATH") or guess)
 
 
 def reported_version(text: str) -> Version:
-    """From the --version text of ptxas or nvcc."""
+    """Return the version in the --version text of ptxas or nvcc, or () if it has none."""
     match = re.search(r"\bV(\d+)\.(\d+)\.(\d+)", text) or re.search(r"release (\d+)\.(\d+)", text)
     return tuple(map(int, match.groups())) if match else ()
 

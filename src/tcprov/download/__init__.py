@@ -1,1 +1,1 @@
-"""Getting tools into the cache: the only code that uses the network."""
+"""Get tools into the cache. No other package of tcprov uses the network."""

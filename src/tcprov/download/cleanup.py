@@ -31,8 +31,9 @@ MAX_PLANS = 2000
 
 @dataclass(frozen=True)
 class Item:
-    # "work" is a temporary or cache folder that was moved here. What is in it is the programs' own.
-    kind: Literal["tool", "receipt", "work", "partial", "lock"]
+    # A "work" item is a temporary or cache folder that was moved here. Its files belong to the
+    # user's programs.
+    kind: Literal["tool", "plan", "work", "partial", "lock"]
     path: Path
     is_needed: bool
     is_being_written: bool = False
@@ -62,7 +63,7 @@ def _age(path: Path) -> float:
 
 
 def view_of(python: str) -> list[Any]:
-    """This node, and the identity of each folder that is there above an interpreter."""
+    """Return this node's name, and the identity of each existing folder above the interpreter."""
     folders = []
     for folder in Path(python).parents:
         with suppress(OSError):
@@ -71,7 +72,7 @@ def view_of(python: str) -> list[Any]:
 
 
 def _is_deleted(plan: Plan) -> bool:
-    """An interpreter on another node, in a container or under a mount is only out of sight."""
+    """Return whether the plan's interpreter is gone, and not just on another node or mount."""
     if os.path.lexists(plan.python) or not plan.seen_from:
         return False
     node, folders = view_of(plan.python)
@@ -79,12 +80,13 @@ def _is_deleted(plan: Plan) -> bool:
 
 
 def running_jobs(root: Path) -> dict[int, set[str]]:
-    """The processes on this node that use tools of this cache, and the names of those tools."""
+    """Return the processes on this node that use this cache, each with the names of its tools."""
     pattern = re.compile(re.escape(f"{root}/tools/") + rf"({_ENTRY_IN_PATH})")
     jobs = {}
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
-            # Variables that were set after the start are not shown; `activate` holds folders open.
+            # /proc does not show variables that were set after the start, which is why `activate`
+            # also keeps its tools' folders open.
             texts = [os.fsdecode((process / "environ").read_bytes())]
             texts += map(os.path.realpath, (process / "fd").iterdir())
             tools = set(pattern.findall("\0".join(texts)))
@@ -98,18 +100,18 @@ def items(root: Path) -> Iterator[Item]:
     in_use = {name for tools in running_jobs(root).values() for name in tools}
     for path in _children(root / "receipts", _PLAN_FILE):
         _, plan = plans.read(str(path)) or (None, None)
-        # Other stamps may be of another node's files, so they cannot be judged from here.
-        stamped = [Path(s[1]) for s in plan.files if s[2]] if plan else []
-        tools = [file for file in stamped if root / "tools" in file.parents]
+        # Only the plan's tools are judged here, since its other files may lie on another node.
+        files = [Path(file.path) for file in plan.files if file.state] if plan else []
+        tools = [file for file in files if root / "tools" in file.parents]
         # An expired failure may have repairs too, and the job that got them may still be running.
         is_live = plan is not None and not _is_deleted(plan) and _age(path) < UNUSED_SECONDS
         is_needed = is_live and all(file.exists() for file in tools)
         if is_needed:
             in_use.update(file.relative_to(root / "tools").parts[0] for file in tools)
-        yield Item("receipt", path, is_needed, path.suffix == ".part" and bool(busy))
+        yield Item("plan", path, is_needed, path.suffix == ".part" and bool(busy))
     for path in _children(root / "tools", _ENTRY):
         if (path / store.INDEX).exists():
-            # A check that is under way has no receipt yet to name its tools.
+            # A check that is under way has no plan yet that names its tools.
             is_wanted = bool(busy) or path.name in in_use or (path / store.KEPT).exists()
             yield Item("tool", path, is_wanted and store.is_whole(path))
     abandoned = set(store.abandoned_staging(root / "tools"))
@@ -122,7 +124,7 @@ def items(root: Path) -> Iterator[Item]:
 
 
 def clear_old_plans(root: Path) -> None:
-    """After each cold run, since nobody remembers to prune. It reads no file."""
+    """Remove plans and locks that are old or too many. This runs after every check."""
     for folder, pattern in (("receipts", _PLAN_FILE), ("locks", _LOCK)):
         by_age = sorted((_age(path), path) for path in _children(root / folder, pattern))
         for rank, (age, path) in enumerate(by_age):
@@ -152,7 +154,7 @@ def _remove(item: Item) -> None:
 
 
 def free(root: Path, everything: bool) -> tuple[int, int]:
-    """Remove what is not needed, or everything; returns the count and the bytes."""
+    """Remove what is not needed, or everything. Return the number of items and of bytes."""
     doomed = [
         item
         for item in items(root)

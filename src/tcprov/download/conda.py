@@ -1,4 +1,4 @@
-"""conda-forge as a source: its address, and the settings that the user has given conda or mamba."""
+"""Find conda-forge's address, and read the settings that the user has given conda or mamba."""
 
 from __future__ import annotations
 
@@ -26,14 +26,14 @@ _VARIABLES = ("channel_alias", "channels", "ssl_verify", "client_ssl_cert", "off
 
 
 def default_channel() -> str:
-    """From the package URL standard's own library."""
+    """Return conda-forge's address, which the package URL library knows."""
     name = f"pkg:conda/name@1?channel={CHANNEL}&subdir=noarch&type=conda"
     package = get_download_url(name)  # type: ignore[no-untyped-call]
     return str(package).rsplit("/", 2)[0]
 
 
 def _files(environ: Mapping[str, str], prefix: str) -> list[Path]:
-    """In conda's order: a later file wins."""
+    """Return the configuration files in conda's order, in which a later file wins."""
     home = system.home(environ)
     base = environ.get("CONDA_ROOT") or environ.get("CONDA_EXE", "").rpartition("/bin/")[0]
     folders = ["/etc/conda", "/var/lib/conda", base, environ.get("MAMBA_ROOT_PREFIX")]
@@ -101,7 +101,10 @@ class CondaConfig:
         return "".join(self._texts("offline")).lower() in ("true", "yes", "on", "1")
 
     def channels(self) -> list[str]:
-        """Where this user gets conda-forge's packages. A mirror replaces the default."""
+        """Return the addresses from which this user gets conda-forge.
+
+        A mirror replaces the default.
+        """
         whole = [
             *self._texts("mirrored_channels", CHANNEL),
             *self._texts("custom_multichannels", CHANNEL),
@@ -112,7 +115,7 @@ class CondaConfig:
         return [url for url in mirrors if "/" in url] or [default_channel()]
 
     def network(self, others: InstallerConfig, hosts: list[str]) -> InstallerConfig:
-        """conda's proxy and certificates, and pip's or uv's where it names none."""
+        """Return conda's proxy and certificates, or pip's and uv's where conda names none."""
         proxies = self._texts("proxy_servers", "https") or self._texts("proxy_servers", "http")
         own = dict.fromkeys(("http", "https"), proxies[0]) if proxies else others.proxies
         config = replace(others, proxies=own)

@@ -1,4 +1,4 @@
-"""Files from a package of Debian's or Ubuntu's own, fetched and unpacked with no root."""
+"""Fetch and unpack one of Debian's or Ubuntu's own packages, without root."""
 
 from __future__ import annotations
 
@@ -14,11 +14,11 @@ APT_SECONDS = 120
 
 
 def fetch(runner: Runner, package: str, part: str, folder: Path) -> int:
-    """Unpack one `part` of the package's /usr into `folder`; returns the package's size."""
+    """Unpack one `part` of the package's /usr into `folder`, and return the package's size."""
     work = Path(tempfile.mkdtemp(dir=runner.scratch))
     for name in ("lists/partial", "cache/archives/partial"):
         (work / name).mkdir(parents=True)
-    # The system's sources and keys, but none of its state, locks or hooks.
+    # apt uses the system's sources and keys, but none of its state, locks or hooks.
     (work / "apt.conf").write_text(
         "#clear APT::Update::Post-Invoke;\n#clear APT::Update::Post-Invoke-Success;\n"
         "#clear APT::Update::Pre-Invoke;\n"
@@ -38,7 +38,7 @@ def fetch(runner: Runner, package: str, part: str, folder: Path) -> int:
     def run(*argv: str) -> None:
         result = runner.run(*argv, env=env, limit=APT_SECONDS)
         if not result.ok:
-            # Its output is left out: apt quotes its sources' URLs, logins included.
+            # The message leaves apt's output out, since that quotes URLs with their logins.
             raise DownloadError(f"{argv[0]} {result.ending}")
 
     runner.run(*apt, "update", env=env, limit=APT_SECONDS)  # one broken source need not matter

@@ -41,7 +41,7 @@ class Downloader:
 
     @cached_property
     def sources(self) -> Sources:
-        from .sources import Sources  # with requests, which a healthy machine never needs
+        from .sources import Sources  # this imports requests, which a healthy machine never needs
 
         return Sources(self.request, self.prefix)
 
@@ -56,19 +56,19 @@ class Downloader:
 
     @property
     def has_planned(self) -> bool:
-        """In a dry run, paths are handed out with nothing behind them."""
+        """Whether a dry run has handed out the path of a file that does not exist."""
         return bool(self.store.planned)
 
     def is_planned(self, path: Path) -> bool:
         return any(entry in path.parents for entry in self.store.planned)
 
     def lasting_or(self, folder: str | None, scratch: str) -> str:
-        """Where a tool may write. In a dry run nothing must stay behind."""
+        """Return the folder for a tool's own files, or `scratch` in a dry run."""
         return folder if folder and not self.store.only_planned else scratch
 
     @cached_property
     def plain_store(self) -> Store:
-        """For a program whose path will be pasted, unquoted, into a command."""
+        """A store whose paths are safe for a program that pastes them, unquoted, into a command."""
         if all(map(native.is_plain, self.store.roots)):
             return self.store
         spare = filter(native.is_plain, location.spare_folders(self.request.environ))
@@ -82,7 +82,7 @@ class Downloader:
         return self.plain_store if recipe.needs_plain_path else self.store
 
     def path_of(self, recipe: Recipe, tool: Tool) -> list[Path]:
-        """Wherever the tool is, or would be put."""
+        """Return each path at which the tool's program is, or would be put."""
         roots = self._store_for(recipe).roots
         return [Path(root, "tools", entry_name(tool), recipe.program) for root in roots]
 
@@ -91,7 +91,7 @@ class Downloader:
         return entry and entry / recipe.program
 
     def install(self, recipe: Recipe, tool: Tool) -> Path:
-        """The tool's executable."""
+        """Put the tool in the store unless it is there, and return the path of its program."""
         is_local = "://" not in (self.request.options.conda_channel or "://")
         has_no_source = (
             self.request.options.offline and not self.request.options.find_links and not is_local
@@ -136,7 +136,7 @@ class Downloader:
             raise DownloadError(f"the download of {recipe.name_of(tool)} holds no {recipe.program}")
 
     def download(self, recipe: Recipe, tool: Tool, destination: Path) -> list[Path]:
-        """Whole files under their own names, as TCPROV_FIND_LINKS and pip both take them."""
+        """Save the tool's packages whole under their own names, for TCPROV_FIND_LINKS or pip."""
         from .transfer import fetch_file
 
         def fetch(source: Location, artifact: Artifact) -> None:

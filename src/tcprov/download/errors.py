@@ -1,4 +1,4 @@
-"""Why something could not be fetched, in words that are safe to print."""
+"""Say why a download failed, in words that hold no password."""
 
 from __future__ import annotations
 
@@ -6,28 +6,29 @@ import re
 
 
 def split_login(url: str) -> tuple[str | None, str]:
-    """The `user:password` of a URL, and the rest. An @ in the path belongs to the path."""
+    """Return a URL's `user:password` and the URL without it. An @ in the path stays there."""
     match = re.fullmatch(r"(\w+://)([^/?#]*)(.*)", url, re.S)
     if not match:
         return None, url
     scheme, authority, rest = match.groups()
     login, at, host = authority.rpartition("@")
     if re.search(r":(?!\d*$)[^]]*$", host) and "@" in rest:
-        # That is no port, so the password holds a slash that was not escaped.
+        # What follows the colon is no port, so the password holds a slash that was not escaped.
         tail, at, place = rest.partition("@")
         return authority + tail, scheme + place
     return login if at else None, scheme + host + rest
 
 
 def public(url: str) -> str:
-    """A URL without its credentials, its query (which may be a signed token) or its fragment."""
+    """Return the URL without its login, its query (which may be a signed token) or its fragment."""
     url = split_login(url)[1]
-    url = re.sub(r"/t/[^/]+/", "/t/.../", url)  # where conda channels carry a token
+    # conda channels carry a token in this part of the path.
+    url = re.sub(r"/t/[^/]+/", "/t/.../", url)
     return re.sub(r"[?#].*", "", url, flags=re.S)
 
 
 class DownloadError(Exception):
-    """`attempts` is how often the request is worth making in all."""
+    """A download failed. `attempts` says how often the request is worth making in all."""
 
     def __init__(
         self,
@@ -45,7 +46,7 @@ class DownloadError(Exception):
 
 
 def combined(errors: list[DownloadError]) -> DownloadError:
-    """Faults before mere absences, since a fault is what the user can mend."""
+    """Join errors into one. Faults come before missing files, since the user can mend those."""
     ordered = sorted(errors, key=lambda error: error.is_absent)
     message = "; ".join(list(dict.fromkeys(map(str, ordered)))[:3])
     return DownloadError(message, is_absent=any(error.is_absent for error in errors))

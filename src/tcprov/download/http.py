@@ -1,4 +1,4 @@
-"""HTTP with the user's proxies, logins and certificates, and with failures put into words."""
+"""Make HTTP requests with the user's proxies, logins and certificates, and word their errors."""
 
 from __future__ import annotations
 
@@ -31,7 +31,8 @@ ATTEMPTS = 4
 CHUNK_BYTES = 256 << 10
 STALL_SECONDS = 15
 MAX_RETRY_AFTER_SECONDS = 30
-# A silent network costs each host both of these, and all hosts together the budget.
+# A host that never answers costs the first two times, and all such hosts together at most the
+# third.
 SUSPECT_AFTER_SECONDS, CONNECT_SECONDS, SILENCE_BUDGET_SECONDS = 1.5, 3.0, 8.0
 
 T = TypeVar("T")
@@ -53,7 +54,7 @@ def retrying(action: Callable[[], T]) -> T:
 
 
 def _in_background(action: Callable[[], T]) -> Future[T]:
-    """In a daemon thread, since a name lookup has no time limit and cannot be interrupted."""
+    """Run the action in a daemon thread, since a name lookup can be neither limited nor stopped."""
     future: Future[T] = Future()
 
     def work() -> None:
@@ -85,7 +86,7 @@ class _SystemTrust(HTTPAdapter):
 
 
 class _TrustedHost(HTTPAdapter):
-    """For pip's trusted-host. What is downloaded is still checked against its pinned hash."""
+    """Skips TLS verification for pip's trusted-host. Downloads are still checked by their hash."""
 
     def send(self, request: Any, *arguments: Any, **named: Any) -> Any:
         return super().send(request, *arguments, **{**named, "verify": False})
@@ -120,7 +121,7 @@ class Client:
 
     @cached_property
     def _session(self) -> requests.Session:
-        """Made late, so that a faulty certificate setting costs a local install nothing."""
+        """The session, which is made late so that a bad certificate cannot stop a local install."""
         config, session = self._config, _Session(self.logins)
         session.headers.update({"User-Agent": f"tcprov/{__version__}"})
         session.cert = config.client_cert
@@ -141,7 +142,10 @@ class Client:
             self._session.close()
 
     def _proxies(self, url: str) -> dict[str, Any]:
-        """None turns off the one that a variable names."""
+        """Return the proxies for this URL.
+
+        A value of None turns off the proxy that a variable names.
+        """
         config = self._config
         is_direct = bool(config.no_proxy) and requests.utils.should_bypass_proxies(
             url, ",".join(config.no_proxy)
@@ -152,7 +156,7 @@ class Client:
         return {**(off if config.ignores_proxy_variables else {}), **config.proxies}
 
     def get(self, url: str, headers: Mapping[str, str]) -> requests.Response:
-        """A successful response, whose body has not been read."""
+        """Return a successful response, whose body has not been read yet."""
         logger.debug("GET %s %s", public(url), headers.get("Range", ""))
         try:
             response = self._send(url, headers)
@@ -178,7 +182,8 @@ class Client:
                 stream=True,
             )
         )
-        # A slow mirror deserves patience and a dead network none; connecting tells them apart.
+        # A slow mirror is worth waiting for, and a dead network is not. A plain connection tells
+        # them apart.
         if not wait([answer], SUSPECT_AFTER_SECONDS).done:
             attempt = _in_background(lambda: self._connect(url))
             is_reachable = wait([attempt], CONNECT_SECONDS).done and not attempt.exception()
@@ -217,7 +222,7 @@ def _origin(url: str) -> str:
 
 
 def _connection_error(url: str, error: Exception) -> DownloadError:
-    """Worded here, since the libraries' own messages can quote a proxy's password."""
+    """Describe a failed connection. The libraries' own messages can quote a proxy's password."""
     origin, text = _origin(url), str(error)
     if isinstance(error, requests.exceptions.SSLError):
         reason = re.search(r"certificate verify failed: ([^(]*)", text)

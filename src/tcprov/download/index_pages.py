@@ -12,7 +12,8 @@ JSON_TYPE = "application/vnd.pypi.simple.v1+json"
 
 def default_index() -> str:
     """Return the address of the Python Package Index, which the package URL library knows."""
-    from packageurl.contrib.purl2url import get_repo_url  # slow to import, and a mirror needs none
+    # This is slow to import, and a user with a mirror never needs it.
+    from packageurl.contrib.purl2url import get_repo_url
 
     project_page = get_repo_url("pkg:pypi/name")  # type: ignore[no-untyped-call]
     return urljoin(str(project_page), "/simple")

@@ -1,4 +1,4 @@
-"""The package sources and network settings that the user has given pip and uv."""
+"""Read the package sources and network settings that the user has given pip and uv."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ class InstallerConfig:
     find_links: list[str] = field(default_factory=list)
     trusted_hosts: list[str] = field(default_factory=list)
     no_index: bool = False
-    no_default_index: bool = False  # it is replaced by something that is no main index
+    no_default_index: bool = False  # uv's default index is replaced, perhaps by a folder
     offline: bool = False
     timeout: float = 0
     proxies: dict[str, str] = field(default_factory=dict)  # by scheme
@@ -77,7 +77,7 @@ def _file(text: str | None) -> str | None:
 
 
 def _pip_files(environ: Mapping[str, str], prefix: str) -> list[Path]:
-    """In pip's order: a later file wins."""
+    """Return the configuration files in pip's order, in which a later file wins."""
     named = environ.get("PIP_CONFIG_FILE")
     if named == os.devnull:
         return []
@@ -155,7 +155,7 @@ def _uv_table(path: Path) -> dict[str, Any] | None:
 
 
 def _anchor_paths(table: dict[str, Any], folder: Path) -> None:
-    """uv takes a relative path from the file that names it, not from the working folder."""
+    """Make relative paths start from the file that names them, as uv does."""
 
     def anchored(text: str) -> str:
         return text if "://" in text or not text else str(folder / os.path.expanduser(text))
@@ -168,7 +168,7 @@ def _anchor_paths(table: dict[str, Any], folder: Path) -> None:
 
 
 def _uv_tables(environ: Mapping[str, str]) -> list[dict[str, Any]]:
-    """In uv's order: an earlier table wins."""
+    """Return the tables of settings in uv's order, in which an earlier table wins."""
     if environ.get("UV_CONFIG_FILE"):
         tables = [_uv_table(Path(environ["UV_CONFIG_FILE"]))]
     elif _is_on(environ.get("UV_NO_CONFIG")):

@@ -1,4 +1,4 @@
-"""Which login goes with which request: one from a URL, else one from .netrc."""
+"""Choose the login for each request: one that was part of a URL, or else one from .netrc."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def _origin(url: str) -> tuple[str, str]:
 
 
 def _prefix(url: str) -> str:
-    """However the URL was quoted, and however its host was written."""
+    """Return the URL in a form that does not depend on its quoting or its host's letter case."""
     scheme, host = _origin(url)
     return f"{scheme}://{host}{unquote(urlsplit(url).path).rstrip('/')}/"
 
@@ -35,7 +35,7 @@ class Logins:
         self._by_prefix: dict[str, Login] = {}
 
     def take_from(self, url: str) -> str:
-        """The URL without its login, which is kept for that URL and those below it."""
+        """Return the URL without its login, and keep the login for that URL and those below it."""
         login, url = split_login(url)
         if login is not None:
             user, _, password = login.partition(":")
@@ -43,7 +43,7 @@ class Logins:
         return url
 
     def hand_on(self, source: str, target: str) -> None:
-        """A page's files get its login if they lie on its own host."""
+        """Give a file the login of the page that links to it, if both lie on the same host."""
         login = self._from_urls(source)
         if login and _origin(source) == _origin(target):
             self._by_prefix.setdefault(_prefix(target), login)
@@ -58,7 +58,10 @@ class Logins:
 
     @cached_property
     def _netrc(self) -> dict[str, Login]:
-        """Read here, since Python's netrc module refuses a whole file for one Latin-1 letter."""
+        """The logins in .netrc.
+
+        Python's netrc module would refuse the file for one Latin-1 letter.
+        """
         home = system.home(self._environ)
         names = [self._environ.get("NETRC") or f"{home}/.netrc", f"{home}/_netrc"]
         path = next(filter(os.path.isfile, map(os.path.expanduser, names)), None)

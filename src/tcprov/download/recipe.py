@@ -1,4 +1,4 @@
-"""How a tool's packages become a folder in the store. Each part brings its own."""
+"""A recipe says how a tool's packages become a folder in the store. Checks define them."""
 
 from __future__ import annotations
 
@@ -14,10 +14,11 @@ from tcprov.versions import dotted
 class Recipe:
     tool: str  # its name in the manifest, and for `tcprov install`
     program: str  # the file to run, within the folder
-    place: Callable[[Artifact, str], str | None]  # where a member belongs; None leaves it out
+    # Returns the path of a package's member within the folder, or None to leave that member out.
+    place: Callable[[Artifact, str], str | None]
     finish: Callable[[Tool, Path], None] | None = None  # adds what the packages leave out
-    title: str | None = None  # for messages, where it is not the tool's name
-    needs_plain_path: bool = False  # with no space or shell character
+    title: str | None = None  # the name for messages, if it differs from `tool`
+    needs_plain_path: bool = False  # its path may hold no space or shell character
 
     def name_of(self, tool: Tool) -> str:
         return f"{self.title or self.tool} {dotted(tool.version)}"

@@ -1,7 +1,8 @@
-"""Where a pinned file can be had.
+"""Find the places from which a pinned file can be downloaded.
 
-Sources named by TCPROV_* variables are exclusive. Otherwise: pip's and uv's folders and indexes,
-the default index unless they replace it, NVIDIA's archives, and conda-forge or the user's mirror.
+If TCPROV_* variables name any source, no other is used. Otherwise the sources are pip's and uv's
+folders and indexes, the default index unless they replace it, NVIDIA's archives, and conda-forge or
+the user's mirror of it.
 """
 
 from __future__ import annotations
@@ -68,7 +69,7 @@ class Sources:
 
     @cached_property
     def _conda(self) -> tuple[Client, list[Location]]:
-        """A client of its own, since conda's proxy and certificates may not be pip's."""
+        """The client and the channels for conda, whose proxy and certificates may not be pip's."""
         from .conda import CondaConfig
 
         config = CondaConfig.of(self._request.environ, self._prefix)
@@ -105,7 +106,7 @@ class Sources:
                 yield _join(index_pages.default_index(), f"{artifact.package}/")
 
     def locate(self, artifact: Artifact, errors: list[DownloadError]) -> Iterator[Location]:
-        """Each place that has the file. Why the others do not is added to `errors`."""
+        """Yield each place that has the file, and add the reasons why others do not to `errors`."""
         for page in self._pages_for(artifact):
             try:
                 yield self._look_up(page, artifact)

@@ -1,6 +1,7 @@
-"""The cache's tools. An entry is a folder that appears whole, by one rename, or not at all.
+"""Keep tools in the cache. Each entry is a folder that appears whole, by one rename.
 
-Its `entry.json` lists every file, so damage is noticed and only tcprov's own files are deleted.
+An entry's `entry.json` lists every file, so that damage is noticed and only tcprov's own files are
+ever deleted.
 """
 
 from __future__ import annotations
@@ -85,7 +86,7 @@ def _seal(entry: Path, hashed: Collection[str]) -> None:
 
 
 def abandoned_staging(tools: Path) -> Iterator[Path]:
-    """Only old ones: where locks do not reach across nodes, a young one may be in use."""
+    """Yield the staging folders that are old. A recent one may be in use on another node."""
     for path in tools.glob(STAGING_PREFIX + "*"):
         with suppress(OSError):
             if time.time() - path.stat().st_mtime > ABANDONED_SECONDS:
@@ -99,7 +100,7 @@ class Store:
         self.roots = roots
         self.only_planned = only_planned
         self.timeout = timeout
-        self.planned: list[Path] = []  # entries that were promised but not made
+        self.planned: list[Path] = []  # the entries that a dry run would have made
         self._handed_out: list[Path] = []
 
     @classmethod
@@ -107,13 +108,13 @@ class Store:
         return cls(list(location.cache_roots(request)), request.dry_run, request.options.timeout)
 
     def at(self, roots: Sequence[str]) -> Store:
-        """Another place, whose promises and entries count as this store's."""
+        """Return a store in other folders, which shares this one's record of entries."""
         other = copy.copy(self)
         other.roots = roots
         return other
 
     def has_lost_entries(self) -> bool:
-        """Whether `cache clean` has taken one since it was handed out."""
+        """Return whether `cache clean` has removed an entry since this store handed it out."""
         return not all((entry / INDEX).exists() for entry in self._handed_out)
 
     def find(self, name: str) -> Path | None:
@@ -131,7 +132,7 @@ class Store:
         return whole
 
     def programs(self, pattern: str, program: str) -> list[Path]:
-        """This program, in each entry that has it."""
+        """Return the path of this program in each matching entry that has it."""
         names = {
             path.parts[-3]
             for r in self.roots
@@ -146,9 +147,10 @@ class Store:
         task: str = "",
         hashed: Collection[str] = (),
     ) -> Path:
-        """The entry of this name, made by `fill` unless it is there and whole.
+        """Return the entry of this name, which `fill` makes unless it is there and whole.
 
-        Only the `hashed` files are read to see that: a whole toolkit would take seconds over NFS.
+        Only the `hashed` files are read in order to tell, since a whole toolkit would take seconds
+        over NFS. The others are judged by their size.
         """
         entry = self.find(name)
         if entry:
@@ -173,7 +175,7 @@ class Store:
         return entry
 
     def script(self, name: str, program: str, text: str) -> Path:
-        """An entry that holds one script."""
+        """Make an entry that holds one script, and return the script's path."""
 
         def fill(folder: Path) -> None:
             (folder / program).parent.mkdir()
@@ -196,5 +198,5 @@ def _install(entry: Path, fill: Callable[[Path], object], hashed: Collection[str
         try:
             draft.rename(entry)
         except OSError:
-            if not is_whole(entry):  # else another process was quicker
+            if not is_whole(entry):  # if the entry is whole, another process has made it first
                 raise

@@ -24,7 +24,7 @@ _BAR_FROM_BYTES = 1 << 20
 
 
 class _RangeUnusable(Exception):
-    """With `whole`, the server is already sending all of the file instead."""
+    """The server does not serve ranges. If `whole` is set, it is sending the whole file instead."""
 
     def __init__(self, whole: Iterator[bytes] | None = None) -> None:
         self.whole = whole
@@ -60,7 +60,7 @@ def _altered(where: str) -> DownloadError:
 
 
 def _save(chunks: Iterable[bytes], path: Path, sha256: str, where: str) -> None:
-    """The file has no execute bit, so nothing unchecked can be run."""
+    """Write the file and check its hash. It gets no execute bit, so nothing unchecked can run."""
     digest = hashlib.sha256()
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("wb") as file:

@@ -25,14 +25,14 @@ from .recipe import Recipe
 
 _LIBRARY = re.compile(r"lib[\w-]+\.so(\.\d+)*")
 _CONDA_LICENCES = "info/licenses/"
-_MAX_LICENCE_BYTES = 1 << 20  # the manifest does not count those
+_MAX_LICENCE_BYTES = 1 << 20  # the manifest's sizes leave a conda package's licences out
 
 
 class _Entry(NamedTuple):
     path: str
     size: int
-    open: Callable[[], IO[bytes] | None] | None  # None: a link or a device
-    link: str | None = None  # where a link that may be made points
+    open: Callable[[], IO[bytes] | None] | None  # None for a link or a device
+    link: str | None = None  # the target, if this is a link that is allowed
     is_program: bool = False
 
 
@@ -82,7 +82,7 @@ def _entries(archive: Path, artifact: Artifact) -> Iterator[_Entry]:
 
 
 def _destination(path: str, artifact: Artifact, recipe: Recipe) -> str | None:
-    """Where a member belongs in the tool's folder; None if it is not needed."""
+    """Return where a member belongs in the tool's folder, or None if it is not needed."""
     if artifact.members:
         return next((member.name for member in artifact.members if member.path == path), None)
     if artifact.kind == "conda" and path.startswith(_CONDA_LICENCES):

@@ -1,4 +1,4 @@
-"""What each backend gains or costs here. Every row is a child of its own, with empty caches."""
+"""Measure each backend for `tcprov bench`. Every row runs in its own child, with empty caches."""
 
 from __future__ import annotations
 
@@ -33,7 +33,10 @@ def workload(text: str) -> str:
 
 
 def backends(texts: Sequence[str]) -> list[str]:
-    """Eager always, and first, since the others are compared with it."""
+    """Return the backends to time.
+
+    Eager always comes first, since the rest are compared with it.
+    """
     known = {name.replace("-", "_"): name for name in BACKENDS}
     words = " ".join(texts).lower().replace(",", " ").replace("-", "_").split()
     for word in words:
@@ -43,7 +46,7 @@ def backends(texts: Sequence[str]) -> list[str]:
 
 
 def calls_to_pay(row: Row, eager: Row) -> int | None:
-    """None unless the gain is larger than the noise."""
+    """Return after how many calls compiling has paid, or None if the gain is within the noise."""
     gain = eager["median_ms"] - row["median_ms"]
     is_real = gain > max(eager["spread_ms"], row["spread_ms"])
     return math.ceil(row["compile_s"] * 1e3 / gain) if is_real else None
@@ -77,7 +80,7 @@ def _measure(runner: Runner, report: Report, work: str, backend: str) -> Row:
 def run(
     request: Request, report: Report, works: Sequence[str], names: Sequence[str]
 ) -> Iterator[list[Row]]:
-    """The rows of each piece of work, the baseline first."""
+    """Yield the rows for each piece of work, with the baseline first."""
     with scratch.runner_for(request) as runner:
         for work in works:
             rows: list[Row] = []

@@ -1,4 +1,4 @@
-"""From what the parts found to a receipt, and back."""
+"""Turn the results of the checks into a plan, and a plan back into a result."""
 
 from __future__ import annotations
 
@@ -67,7 +67,7 @@ def plan_without_detection(found: CheckResult, request: Request) -> Plan:
 
 
 def as_check_result(plan: Plan) -> CheckResult:
-    """What the toolchain's parts found, for the extras to go on from."""
+    """Return the plan of the main checks as a result that the extra checks can go on from."""
     report = plan.report
     lifetime = Lifetime.LASTING if plan.scope == "everywhere" else Lifetime.SAME_SETTINGS
     if plans.is_expired(plan):
@@ -122,7 +122,8 @@ def _with_suspects_blamed(found: CheckResult) -> tuple[Finding, ...]:
 
 def _installs(context: Context) -> list[FileSignature]:
     python = context.machine.python
-    # The standard library's folders hold no packages, and a listing of each costs a warm call time.
+    # The standard library's folders hold no packages, and listing each would slow every cached
+    # call.
     standard = os.path.dirname(python.include).replace("/include", "/lib/python")
     # A program's own folder is left out too: it changes with every script, and the key covers it.
     folders = python.path[1:] if context.request.path else python.path
@@ -132,7 +133,7 @@ def _installs(context: Context) -> list[FileSignature]:
 
 
 def _places_of_cures(context: Context) -> tuple[FileSignature, ...]:
-    """After a failure: where the user may put what was missing."""
+    """Record where the user may put what was missing, since that ends a cached failure."""
     return file_signatures(
         context.options.find_links,
         *(f"{root}/tools" for root in context.downloader.store.roots),

@@ -1,4 +1,4 @@
-"""What `doctor` shows beside the report: the CUDA versions in play, and every ptxas."""
+"""Work out what `doctor` shows beside the report: the CUDA versions in play, and every ptxas."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`--require-gpu`: kernels ran on a visible GPU, and this node's GPUs run one now."""
+"""Enforce `--require-gpu`: the smoke test ran on a GPU, and this node's GPUs run a kernel now."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def checked(plan: Plan, request: Request) -> Plan:
 
 
 def _fault_now(plan: Plan, request: Request) -> str | None:
-    # The result may be another node's, or older than this GPU's trouble.
+    # The plan may come from another node, or from before this GPU began to fail.
     env = {name: value for name, value in plan.report.env.items() if name == "LD_LIBRARY_PATH"}
     try:
         with scratch.runner_for(request) as runner:

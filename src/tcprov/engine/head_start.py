@@ -1,6 +1,6 @@
-"""For a quick proof on a GPU: start at once the children that the parts are likely to ask for.
+"""Speed up the quick smoke test on a GPU by starting its likely child processes all at once.
 
-A part that asks for the same child gets the one that is under way. The others are cancelled.
+A check that asks for the same child gets the one that is under way. The others are cancelled.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ def take(request: Request, runner: Runner) -> None:
     gpus.start_asking(ahead, gpus.SONAME)
     ptxas.start_quick_tests(ahead, request, f"{folders['torch']}/torch")
     cuda_utils.start(ahead, {}, with_driver=True)
-    # With no GPU named, this survey imports nothing, and so answers well before the driver.
+    # With no GPU named, this probe imports nothing, and so answers well before the driver does.
     torch = find_machine(runner, Driver(), (), ()).torch
     if torch:
         cxx_compiler.start_test(ahead, torch)

@@ -1,4 +1,4 @@
-"""A call with no receipt: one process does the work while any others wait for its answer."""
+"""Let one process run the checks and save the plan, while any others wait for it."""
 
 from __future__ import annotations
 

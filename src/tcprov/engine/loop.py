@@ -1,4 +1,4 @@
-"""Survey the machine, then run parts on it, one after another."""
+"""Detect the machine, and run the checks of `check_list` on it one after another."""
 
 from __future__ import annotations
 

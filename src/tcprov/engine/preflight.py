@@ -1,4 +1,4 @@
-"""Bad input that takes a file or a process to recognise. It is refused before the cache changes."""
+"""Refuse bad options that it takes a file or a process to recognise, before the cache changes."""
 
 from __future__ import annotations
 
@@ -40,4 +40,4 @@ def check(request: Request) -> None:
                     "the path of a ptxas, or 'bundled'"
                 )
     except (scratch.NoScratch, ProcessAborted):
-        return  # the check itself will report that
+        return  # the checks will meet the same problem, and report it

@@ -1,4 +1,4 @@
-"""One check of the machine, in a scratch folder of its own."""
+"""The kinds of run: the main checks, the extra ones, or all of them for a dry run."""
 
 from __future__ import annotations
 
@@ -20,7 +20,10 @@ from . import conclusion, head_start, loop
 
 
 def with_driver(request: Request, work: Callable[[Runner, Driver], Plan]) -> Plan:
-    """Even a survey that cannot be made ends in a receipt."""
+    """Detect the driver in a new scratch folder, and pass both to `work`.
+
+    If that or the detection of the packages fails, the result is still a plan.
+    """
     try:
         with scratch.runner_for(request) as runner:
             head_start.take(request, runner)

@@ -1,7 +1,7 @@
-"""The cache and temporary folders of Triton, Inductor and the driver.
+"""Check the cache and temporary folders of Triton, Inductor and the driver, and move bad ones.
 
-They differ by node, job and user, and fill up, so they are checked on every call instead of being
-remembered. That costs a few stat calls.
+These folders differ by node, job and user, and can fill up, so they are checked on every call
+instead of being cached. That costs a few stat calls.
 """
 
 from __future__ import annotations
@@ -38,7 +38,7 @@ def _user_name(environ: Mapping[str, str]) -> str | None:
 
 
 def folder_of(variable: str, environ: Mapping[str, str], needs: FolderNeeds) -> str | None:
-    """The folder in effect; None where its default needs a home, and there is none."""
+    """Return the folder in effect, or None if its default lies in a home that does not exist."""
     if variable == TEMPORARY:
         candidates = system.temporary_folders(environ)
         writable = (path for path in candidates if os.path.isdir(path) and os.access(path, os.W_OK))
@@ -47,7 +47,7 @@ def folder_of(variable: str, environ: Mapping[str, str], needs: FolderNeeds) -> 
         return next(iter(system.absolute([environ[variable]])), None)
     if variable == INDUCTOR:
         name = _user_name(environ) or f"uid_{native.user_id()}"
-        for letter in '\\/:*?"<>|':  # as torch does, for names such as DOMAIN\user
+        for letter in '\\/:*?"<>|':  # torch replaces these too, as in the name DOMAIN\user
             name = name.replace(letter, "_")
         return os.path.join(str(folder_of(TEMPORARY, environ, needs)), f"torchinductor_{name}")
     home = system.home(environ)
@@ -59,7 +59,7 @@ def folder_of(variable: str, environ: Mapping[str, str], needs: FolderNeeds) -> 
 
 
 def also_using(needs: FolderNeeds, variable: str, environ: Mapping[str, str]) -> FolderNeeds:
-    """Have every later call check this variable's folder."""
+    """Return `needs` with this variable added, so that every later call checks its folder."""
     folder, refusing = folder_of(variable, environ, needs), list(needs.refusing)
     if folder and system.refuses_writes(folder):
         refusing.append(folder)
@@ -75,12 +75,15 @@ def _fault(variable: str, folder: str | None, needs: FolderNeeds) -> str | None:
     if not fault and needs.longest and len(folder) > needs.longest and variable != TEMPORARY:
         fault = "has so long a path that its files would pass Windows' limit"
     if variable == DRIVER_JIT and fault == system.NOEXEC:
-        return None  # the driver only reads its cache
+        return None  # the driver never runs code straight from its cache folder
     return fault and f"({folder}) {fault}"
 
 
 def _is_misread(variable: str, folder: str, environ: Mapping[str, str]) -> bool:
-    """Inductor hands its own folder to Triton, in the variable, where that is unset."""
+    """Return whether this folder reaches Triton in a variable, with letters that it misreads.
+
+    If TRITON_CACHE_DIR is unset, Inductor sets it to a path within its own folder.
+    """
     reaches_triton = {
         TRITON: TRITON in environ or "TRITON_HOME" in environ,
         INDUCTOR: TRITON not in environ,
@@ -91,7 +94,7 @@ def _is_misread(variable: str, folder: str, environ: Mapping[str, str]) -> bool:
 def _destinations(variable: str, request: Request) -> Iterator[str]:
     cache = list(location.cache_roots(request))[-1:]
     spare = [os.path.join(f, location.LAYOUT) for f in location.spare_folders(request.environ)]
-    # Temporary files belong on this node; kernels are worth keeping.
+    # Temporary files belong on this node, while kernels are worth keeping in the cache.
     roots = spare + cache if variable == TEMPORARY else cache + spare
     parents = [os.path.join(root, "work", str(native.user_id())) for root in roots]
     for parent in [*native.short_folders(request.environ), *parents]:
@@ -101,7 +104,7 @@ def _destinations(variable: str, request: Request) -> Iterator[str]:
 
 
 def usable_place(variable: str, request: Request) -> str | None:
-    """A folder of tcprov's for this variable, with a plain path if there is one."""
+    """Return a usable folder of tcprov's for this variable, with a plain path if possible."""
     places = sorted(_destinations(variable, request), key=native.is_plain, reverse=True)
     if places and not request.dry_run:
         system.make_folder(os.path.dirname(os.path.dirname(places[0])))
@@ -148,7 +151,8 @@ def repair(needs: FolderNeeds, request: Request) -> tuple[dict[str, str], list[F
             env[variable] = folder = os.path.join(folder, needs.subfolder)
         damage = folder and _damage_in(folder, needs)
         while folder and damage:
-            # Named after the damage, so that all ranks agree and later damage moves on again.
+            # The clean folder is named after the damage, so that all ranks choose the same one and
+            # later damage leads to a new one.
             name = f"{SUBFOLDER_PREFIX}clean-{zlib.crc32(ascii(damage).encode()):08x}"
             env[variable] = folder = os.path.join(folder, name)
             problem = f"{_TITLES[variable]} holds a damaged file, {damage[0]}."

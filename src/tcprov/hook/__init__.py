@@ -34,7 +34,7 @@ _ASK = "import json, sys, sysconfig; print(json.dumps([sysconfig.get_path('purel
 
 
 def _environment(python: str) -> tuple[Path, str]:
-    """The interpreter's site-packages and prefix."""
+    """Return the interpreter's site-packages folder and its prefix."""
     try:
         answer = subprocess.check_output([python, "-I", "-c", _ASK], timeout=60)
         site, prefix = json.loads(answer.splitlines()[-1])
@@ -49,7 +49,7 @@ def _files(site: Path) -> list[Path]:
 
 
 def _write(path: Path, text: str) -> None:
-    """By rename, since an interpreter may be starting at this moment."""
+    """Write the file by a rename, since an interpreter may be reading it at this moment."""
     with tempfile.TemporaryDirectory(prefix=".tcprov-", dir=path.parent) as staging:
         draft = Path(staging, path.name)
         draft.write_text(text, "ascii")
@@ -81,7 +81,8 @@ def install(python: str, options: Mapping[str, str]) -> list[Path]:
     source = (Path(__file__).parent / "startup.py").read_text("ascii")
     _write(module, f"{source}\n\nstart({config!a})\n")
     _remove_bytecode(site)
-    # Now, since its users may be unable to write bytecode, and every start would compile it.
+    # The bytecode is written now, because the hook's users may be unable to, and every start would
+    # then compile it.
     subprocess.run([python, "-I", "-S", "-m", "py_compile", module], check=False)
     _write(pth, _PTH)
     _write(start, _START)
@@ -93,7 +94,7 @@ def installed(python: str) -> list[Path]:
 
 
 def fault(python: str) -> str | None:
-    """Why the installed hook would do nothing."""
+    """Return why the installed hook would do nothing, or None if it works."""
     env = {name: value for name, value in os.environ.items() if name != "TCPROV_DISABLE"}
     run = subprocess.run([python, "-I", "-c", _CHECK], env=env, capture_output=True, text=True)
     return (run.stderr.splitlines() or ["it crashes"])[-1] if run.returncode else None

@@ -1,4 +1,4 @@
-"""`uvx` and `pipx run` keep tcprov in a cache that they prune. A hook needs it for longer."""
+"""Copy tcprov for a hook, if it runs from a cache that `uvx` or `pipx run` will prune."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tcprov.system import native
 
-NAME = "tcprov-hook.env"  # no name that could be imported
+NAME = "tcprov-hook.env"  # the dash and the dot keep this folder from being imported
 
 
 def is_needed() -> bool:
@@ -19,7 +19,7 @@ def is_needed() -> bool:
 
 
 def make(parent: Path) -> tuple[str, str]:
-    """A copy of tcprov's own environment. Returns its interpreter, and tcprov's folder there."""
+    """Copy tcprov's own environment. Return the copy's interpreter, and tcprov's folder in it."""
     site, final = Path(sysconfig.get_path("purelib")), parent / NAME
     inner = site.relative_to(sys.prefix)
     with tempfile.TemporaryDirectory(prefix=".tcprov-", dir=parent) as staging:

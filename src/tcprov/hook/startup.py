@@ -28,7 +28,7 @@ class Finder:
                 self.triggers = self.load()
             return self.triggers and self.triggers.find_spec(name, path, target)
         except Exception:
-            return None  # tcprov was uninstalled or is damaged; `tcprov hook status` tells
+            return None  # tcprov is gone or damaged, which `tcprov hook status` reports
 
     def load(self) -> "Any":
         import importlib.util
@@ -52,4 +52,4 @@ def start(config: "dict[str, Any]") -> None:
 
 
 def started() -> None:
-    """A .start file must name a function. Importing this module has done the work."""
+    """Do nothing. A .start file must name a function, but importing this module did the work."""

@@ -51,7 +51,7 @@ class Gpu:
     def run(
         self, cubin: bytes, name: str, threads: int, shared: int, buffers: list[bytes]
     ) -> bytes:
-        """One block. Returns what the last buffer holds afterwards."""
+        """Run the kernel in one block, and return what the last buffer holds afterwards."""
         module, kernel = ctypes.c_void_p(), ctypes.c_void_p()
         self.call("cuModuleLoadData", ctypes.byref(module), cubin)
         self.call("cuModuleGetFunction", ctypes.byref(kernel), module, name.encode())

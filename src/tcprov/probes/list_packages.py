@@ -33,7 +33,7 @@ def read(path: str) -> str:
 
 
 def owners(folder: str) -> list[str]:
-    """The dist-info folders of every distribution that installed this package."""
+    """Return the dist-info folders of every distribution that installed this package."""
     site, name = os.path.split(folder)
     infos = glob.glob(os.path.join(glob.escape(site), f"*{name}*.dist-info"))
     marker = re.compile(rf"^{name}/__init__\.py,", re.M)
@@ -66,7 +66,7 @@ def torch() -> dict[str, Any]:
         nearest = os.path.dirname(nearest)
     can_cache = os.access(nearest, os.W_OK) and not sys.dont_write_bytecode
     other = "ROCm" if build.get("hip") else "XPU" if "+xpu" in build["__version__"] else None
-    # Read from the source, since importing Inductor takes seconds.
+    # These facts are read from torch's source, since importing Inductor takes seconds.
     standard = re.search(r'std_num: str = "(.+?)"', read(f"{folder}/_inductor/cpp_builder.py"))
     switch = "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS"
     is_off = os.environ.get(switch, "1") != "1" and switch in read(f"{folder}/_inductor/config.py")
@@ -121,7 +121,7 @@ def triton() -> dict[str, Any]:
 
 
 def ask_triton() -> dict[str, Any]:
-    """Give every variable its own stand-in, and see which one Triton picks for each GPU."""
+    """Give every variable its own fake ptxas, and see which one Triton picks for each GPU."""
     stand_ins = {}
 
     def offer(variable: str) -> None:
@@ -164,7 +164,7 @@ def ask_build() -> dict[str, Any]:
 
 
 def conda_includes() -> list[str]:
-    """conda-forge's Triton bundles no cuda.h, and is patched to look in the environment."""
+    """Return the environment's include folders, where conda-forge's Triton looks for cuda.h."""
     source = inspect.getsource(importlib.import_module("triton.runtime.build"))
     return (
         glob.glob(f"{glob.escape(sys.prefix)}/targets/*-linux/include")

@@ -1,4 +1,4 @@
-"""How a probe talks to tcprov: a JSON request in argv, JSON events in a file.
+"""Exchange data with tcprov: a probe reads JSON from argv, and writes JSON events to a file.
 
 Probes are run by the served interpreter (3.8 or later), and import nothing from tcprov but the
 activation package, which stands alone too.
@@ -35,7 +35,7 @@ def emit(event: str, **fields: Any) -> None:
 
 
 def describe(error: BaseException) -> str:
-    """An exception and its causes; of a long one, its two ends."""
+    """Return the text of an exception and its causes. A long one is cut in the middle."""
     parts: list[str] = []
     cause: BaseException | None = error
     while cause is not None and len(parts) < 4:

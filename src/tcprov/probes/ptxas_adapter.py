@@ -1,6 +1,6 @@
-"""Stands where Triton expects ptxas: edits the PTX, and hands it to a ptxas or to nvJitLink.
+"""The ptxas adapter, which edits Triton's PTX and hands it to a real ptxas or to nvJitLink.
 
-A copy lies in tcprov's cache beside its plan.json, and is run for every kernel.
+A copy lies in tcprov's cache beside its plan.json, and Triton runs it for every kernel.
 """
 
 from __future__ import annotations
@@ -66,7 +66,7 @@ def with_ptxas(program: str, ptx: str, target: str, flags: list[str], output: st
 
 
 def assemble(plan: dict[str, Any], arguments: list[str]) -> int | None:
-    """None where this is no call that the plan is for."""
+    """Assemble the PTX and return the exit status, or None if the plan does not cover this call."""
     line = "\n".join(arguments)
     named = re.search(r"^(?:--gpu-name|-arch)[=\n]sm_(\d+)\w*$", line, re.M)
     output, source = re.search(r"^-o\n(.*)$", line, re.M), re.search(r"^.*\.ptx$", line, re.M)
@@ -98,7 +98,8 @@ def main(arguments: list[str]) -> int:
         return 0
     with open(os.path.join(os.path.dirname(__file__), "plan.json")) as file:
         plan = json.load(file)
-    # Without its other half in Triton's process, it behaves as the ptxas that was there before.
+    # If Triton should have been given another target and was not, the adapter passes every call on
+    # to the former ptxas.
     is_whole = not plan["targets"] or os.environ.get("TCPROV_TARGETS_IN_USE") == plan["name"]
     if is_whole and "--version" in arguments:
         # Triton hashes this text, which keeps these kernels apart from all others in its cache.

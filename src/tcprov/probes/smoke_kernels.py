@@ -1,4 +1,4 @@
-"""The smoke test's Triton kernels. Triton 2.0 takes any annotation for constexpr, so none here."""
+"""The smoke test's Triton kernels. They have no annotations, which Triton 2.0 misreads."""
 
 import triton
 import triton.language as tl
@@ -13,7 +13,7 @@ def add(x, y, out):
 @triton.jit
 def softmax(x, out):
     n = tl.arange(0, 1024)
-    powers = tl.exp(tl.load(x + n))  # no tl.max, which in Triton 2.1 imports torch
+    powers = tl.exp(tl.load(x + n))  # tl.max is avoided, since it imports torch in Triton 2.1
     tl.store(out + n, powers / tl.sum(powers, axis=0))
 
 

@@ -1,4 +1,4 @@
-"""What differs between Linux and Windows for the probes, which cannot import `tcprov.system`."""
+"""Hold what differs between Linux and Windows for probes, which cannot import `tcprov.system`."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ goto next
         return _winapi.GetModuleFileName(handle)
 
     def folder_to_link_with() -> str | None:
-        """None is needed: Triton brings an import library."""
+        """Return None, since Triton brings its own import library."""
         return None
 
 else:
@@ -47,7 +47,7 @@ exit 0
         return next((path for path in _mapped() if "/libcuda.so" in path), None)
 
     def folder_to_link_with() -> str | None:
-        """Any shared library will do to link against, though not to be loaded as the driver."""
+        """Return a folder with a fake libcuda, which can be linked against but is no driver."""
         import tempfile
 
         libc = next(p for p in _mapped() if os.path.basename(p).startswith(("libc.", "libc-")))

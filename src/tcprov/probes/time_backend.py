@@ -21,7 +21,7 @@ def device() -> str:
 
 
 def timed(call: Callable[[], object], repeats: int) -> tuple[float, float]:
-    """Seconds a call until the last one returns, and until the GPU has finished too."""
+    """Return the seconds for each call until it returns, and until the GPU has finished too."""
     import torch
 
     synchronize = torch.cuda.synchronize if device() == "cuda" else int
@@ -35,7 +35,7 @@ def timed(call: Callable[[], object], repeats: int) -> tuple[float, float]:
 
 
 def gpu_seconds(call: Callable[[], object], launch: float) -> float:
-    """The GPU is held up while the call is queued, so that it never waits for the launches."""
+    """Return the GPU's own time. It is held up while the call is queued, so it never idles."""
     import torch
 
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
@@ -49,7 +49,7 @@ def gpu_seconds(call: Callable[[], object], launch: float) -> float:
 
 def measure(call: Callable[[], object]) -> dict[str, Any]:
     timed(call, 3)
-    # Few enough that the launch queue does not fill, which would count GPU time as launch time.
+    # The calls must be too few to fill the launch queue, or GPU time would count as launch time.
     repeats = max(1, min(10, int(SAMPLE_SECONDS / timed(call, 2)[1])))
     launches, totals = zip(*(timed(call, repeats) for _ in range(SAMPLES)))
     low, median, high = statistics.quantiles(totals, n=4)
@@ -100,7 +100,8 @@ def time_work() -> dict[str, Any]:
     if backend != "eager":
         import torch._inductor.config
 
-        torch._inductor.config.fallback_random = True  # the same random numbers as eager
+        # Inductor then draws the same random numbers as eager mode.
+        torch._inductor.config.fallback_random = True
         how = {"mode": backend} if backend == "reduce-overhead" else {"backend": backend}
         compiled = torch.compile(function, **how)
         # CUDA graphs warm up, then record, and only then replay.

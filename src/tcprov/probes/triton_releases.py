@@ -1,4 +1,4 @@
-"""Where each Triton release keeps what the probes need. Importing this imports no Triton."""
+"""Reach into each Triton release for what the probes need. This module imports Triton late."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import this_system
 
 
 def stand_in_ptxas(version: str) -> str:
-    """A script that passes for ptxas, to see what Triton does before it needs a real one."""
+    """Write a fake ptxas, to see what Triton does before it needs a real one. Return its path."""
     handle, path = tempfile.mkstemp(this_system.STAND_IN_ENDING, "ptxas")
     with open(handle, "w") as file:
         file.write(this_system.STAND_IN_PTXAS.format(version=version))
@@ -37,7 +37,8 @@ def _nvidia_backend() -> Any:
 
 def compiler_names() -> dict[str, Any]:
     if release() >= (3, 0):
-        # Through a function, since in 3.0 to 3.3 the live module is not in sys.modules.
+        # The namespace is reached through a function, because Triton 3.0 to 3.3 keep the module out
+        # of sys.modules.
         return dict(_nvidia_backend().compiler.supports_target.__globals__)
     return _module("triton.compiler" if release() == (2, 0) else "triton.common.backend")
 
@@ -49,7 +50,7 @@ def driver_names() -> dict[str, Any]:
 
 
 def resolved_ptxas(capability: int) -> str:
-    """The ptxas that Triton would use now for this GPU."""
+    """Return the ptxas that Triton would use now for this GPU."""
     names = compiler_names()
     for value in names.values():
         if hasattr(value, "cache_clear"):
@@ -72,7 +73,7 @@ def resolved_ptxas_or_none(capability: int) -> str | None:
 
 
 def takes_split(capability: int) -> bool:
-    """Whether this Triton has a backend to patch, and may write packed adds for this GPU."""
+    """Return whether this Triton can be patched, and may write packed adds for this GPU."""
     if release() < (3, 0):
         return False
     target = _module("triton.backends.compiler")["GPUTarget"]("cuda", capability, 32)
@@ -102,7 +103,8 @@ def compile_for(
         triton.compile(source, target=target, options={"num_warps": warps})
         return
 
-    # 2.x also builds a launcher and loads the kernel, which need libcuda.
+    # Triton 2 also builds a launcher and loads the kernel. Both need libcuda, so they are switched
+    # off.
     def nothing(*arguments: Any, **named: Any) -> None:
         return None
 
@@ -118,14 +120,14 @@ def compile_for(
 
 
 def build_cuda_utils(libcuda_folder: str | None) -> None:
-    """With a folder, Triton takes libcuda from there."""
+    """Build and load Triton's cuda_utils module, with this folder's libcuda if one is given."""
     if release() >= (3, 0):
         finding = building = _nvidia_backend().driver.__init__.__globals__
     elif release() == (2, 0):
         finding = building = _module("triton.compiler")
     else:
         finding, building = _module("triton.common.build"), _module("triton.runtime.driver")
-        finding["is_hip"] = bool  # its own imports torch
+        finding["is_hip"] = bool  # Triton's own function would import torch
     if libcuda_folder:
         finding["libcuda_dirs"] = lambda: [libcuda_folder]
     building["CudaUtils"]()

@@ -1,4 +1,4 @@
-"""Build Triton's own C module as Triton does, and import it. Every first launch does the same."""
+"""Build Triton's cuda_utils module and import it, as every first kernel launch does."""
 
 from __future__ import annotations
 

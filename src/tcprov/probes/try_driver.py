@@ -1,4 +1,4 @@
-"""Run one kernel through the libcuda that the loader finds. Being PTX, it tries the JIT too."""
+"""Run one kernel through the libcuda that the loader finds. It is PTX, to test the JIT too."""
 
 from __future__ import annotations
 

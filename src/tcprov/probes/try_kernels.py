@@ -36,7 +36,7 @@ WARPS = 4
 
 
 def example(name: str) -> tuple[list[list[float]], list[float]]:
-    """Inputs and the right output. Floats are eighths, which every number type holds exactly."""
+    """Return a kernel's inputs and its right output. Every float type holds eighths exactly."""
     numbers = random.Random(0)
     x, y = ([numbers.randint(-16, 16) / 8 for _ in range(4096)] for _ in range(2))
     if name == "add":
@@ -53,7 +53,10 @@ def example(name: str) -> tuple[list[list[float]], list[float]]:
 
 
 def launch_with_torch(name: str, kernel: Any, buffers: list[list[float]]) -> list[float]:
-    """As a program does, through Triton's own launcher. Copying loads none of torch's kernels."""
+    """Launch the kernel through Triton's own launcher, as a program does.
+
+    The tensors are only copied to the GPU, which needs none of torch's own kernels.
+    """
     import torch
 
     torch.cuda.set_device(request["device"])
@@ -103,7 +106,7 @@ def attempt(name: str) -> dict[str, Any]:
         try:
             results = launch_with_libcuda(name, buffers)
         except NotImplementedError:
-            return {}  # some drivers only answer questions
+            return {}  # some drivers describe a GPU, but cannot run a kernel
     pairs, tolerance = zip(results, expected), 0 if TYPES[name][-1] == "*i32" else 1e-4
     return {"wrong": sum(not math.isclose(a, b, rel_tol=tolerance, abs_tol=1e-6) for a, b in pairs)}
 
@@ -122,7 +125,7 @@ def attempt_with_split(name: str) -> dict[str, Any]:
 
 
 def prepare_gpu() -> None:
-    """The driver starts, and makes its context, while Triton is imported and compiles."""
+    """Start the driver and make its context in a thread, while Triton is imported and compiles."""
     has_asked = threading.Event()
 
     def work() -> None:

@@ -36,11 +36,12 @@ def build() -> dict[str, Any]:
 
 
 def refusal() -> str | None:
-    """What torch.compile says of a Python that is newer than it."""
+    """Return torch.compile's error if this Python is too new for it, else None."""
     import torch
 
     try:
-        # From 2.2 the check comes first, so with no model the slow import of Dynamo is spared.
+        # From torch 2.2 the version is checked first, so passing no model spares the slow import of
+        # Dynamo.
         torch.compile(model if torch.__version__ < "2.2" else None, backend="eager")
     except Exception as error:
         return str(error) if isinstance(error, RuntimeError) and "Python" in str(error) else None
@@ -75,7 +76,8 @@ def compiled(device: str, gpu: int | None) -> dict[str, Any]:
     if is_turned_off and not shutil.which("openssl"):
         config: Any = importlib.import_module("torch._inductor.config")
         if hasattr(config, "cpp_cache_precompile_headers"):
-            config.cpp_cache_precompile_headers = False  # as the guard does, for an older torch
+            # The guard does the same, since an older torch does not read the variable.
+            config.cpp_cache_precompile_headers = False
     function = torch.compile(model, backend=backend, fullgraph=True)
     results = forward_and_backward(function, device)
     pairs = zip(results, forward_and_backward(model, device))
@@ -113,7 +115,7 @@ def through_guard(device: str) -> None:
 
 
 def ask_inductor() -> None:
-    """With no GPU: all that Inductor takes from Triton before it needs one."""
+    """Import all that Inductor takes from Triton before it needs a GPU."""
     import torch._inductor.compile_fx
 
     for name in _USE_TRITON:

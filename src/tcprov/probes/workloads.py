@@ -1,4 +1,4 @@
-"""What `tcprov bench` times. Each returns a function and its arguments."""
+"""The work that `tcprov bench` times. Each workload returns a function and its arguments."""
 
 from __future__ import annotations
 
@@ -35,13 +35,14 @@ def pointwise(device: str) -> tuple[Any, list[Any]]:
 
 def transformer(device: str) -> tuple[Any, list[Any]]:
     width, tokens = (1024, 512) if device == "cuda" else (128, 64)
-    # In training mode, or torch would take a fused path that leaves nothing to compile.
+    # The block stays in training mode, or torch would take a fused path that leaves nothing to
+    # compile.
     block = torch.nn.TransformerEncoderLayer(width, 8, 4 * width, 0.0, "gelu", batch_first=True)
     return block.to(device), [torch.randn(8, tokens, width, device=device)]
 
 
 def users_own(target: str, device: str) -> tuple[Any, list[Any]]:
-    """FILE:FUNCTION returns (callable, arguments), or is itself the work."""
+    """Load FILE:FUNCTION, which returns (callable, arguments) or a callable, or is the work."""
     path, _, name = target.rpartition(":")
     sys.path.insert(0, os.path.dirname(path))
     names = runpy.run_path(path)

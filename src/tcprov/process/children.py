@@ -1,4 +1,4 @@
-"""Child processes with a time limit and bounded output. Everything risky runs through here."""
+"""Run child processes with a time limit and bounded output. Everything risky runs here."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ Stop = Literal["timeout", "flood"]
 
 
 class ProcessAborted(Exception):
-    """A child was killed, or lacked memory, disk or processes. That says nothing of the tools."""
+    """A child was killed, or lacked memory, disk or processes, which says nothing of the tools."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Result:
 
 
 class Child:
-    """Starts at once, so that several can run side by side; `result` waits for it."""
+    """A child process. It starts at once so that several can run together, and `result` waits."""
 
     def __init__(
         self, argv: Sequence[str], env: Mapping[str, str], cwd: str, timeout: float
@@ -83,7 +83,8 @@ class Child:
         self._result: Result | None = None
         self._threads: list[threading.Thread] = []
         self._exited = threading.Event()
-        self._channel = Path(cwd, f"events-{os.urandom(8).hex()}")  # only a probe makes it
+        # A probe writes its events to this file.
+        self._channel = Path(cwd, f"events-{os.urandom(8).hex()}")
         try:
             self._process, self._kill_all = native.start_child(
                 argv,
@@ -125,7 +126,7 @@ class Child:
         return tuple(events)
 
     def _watch(self) -> None:
-        # It may have ended in time, though nobody has asked for its result yet.
+        # The child may have ended in time, although nobody has asked for its result yet.
         if not self._exited.wait(self._timeout) and self._process.poll() is None:
             self.kill("timeout")
 
@@ -140,7 +141,7 @@ class Child:
             self._result = self._wait()
 
     def result(self) -> Result:
-        """Raises NoAnswer where the child did not fail of its own accord."""
+        """Wait for the child. Raise ProcessAborted if it failed through no fault of its own."""
         result = self._result = self._result or self._wait()
         errors = [event["error"] for event in result.events if "error" in event]
         if result.stopped or (result.ok and not errors):
@@ -160,7 +161,7 @@ class Child:
             code = self._process.wait()
         finally:
             self._exited.set()
-            self.kill()  # its own children too
+            self.kill()  # this ends any children that it has left behind
         for thread in self._threads:
             thread.join(2)
         output = self._output.decode(errors="replace").replace("\r\n", "\n")
@@ -170,8 +171,8 @@ class Child:
         return result
 
 
-def _quick_question(*argv: str) -> Result:
-    """Of a program as the user would start it here, before there is a Runner."""
+def _run_here(*argv: str) -> Result:
+    """Run a program in the user's own folder and environment, for when there is no Runner yet."""
     try:
         return Child(argv, {**os.environ, "TCPROV_DISABLE": "1"}, os.curdir, 60).result()
     except ProcessAborted:
@@ -179,11 +180,11 @@ def _quick_question(*argv: str) -> Result:
 
 
 def succeeds(*argv: str) -> bool:
-    return _quick_question(*argv).ok
+    return _run_here(*argv).ok
 
 
-def answer_of(*argv: str) -> str:
-    result = _quick_question(*argv)
+def output_of(*argv: str) -> str:
+    result = _run_here(*argv)
     return result.output if result.ok else ""
 
 
@@ -197,8 +198,11 @@ class Runner:
     timeout: float
     path: tuple[str, ...] | None = None  # the served program's sys.path, where there is a program
     program_folder: str | None = None
-    started: list[Child] = field(default_factory=list)  # so that none outlives an interrupt
-    is_ahead: bool = False  # its children wait in `unclaimed` for whoever asks for the same
+    # Every child is kept here, so that all can be ended after an interrupt.
+    started: list[Child] = field(default_factory=list)
+    # If this is set, children are started early, and wait in `unclaimed` for a check that asks for
+    # the same command.
+    is_ahead: bool = False
     unclaimed: dict[object, Child] = field(default_factory=dict)
 
     def ahead(self) -> Runner:
@@ -226,7 +230,10 @@ class Runner:
         return overlay(self.environ, {**fixed, **(changes or {})})
 
     def empty_caches(self) -> dict[str, str]:
-        """Without these, a ptxas that cannot compile anything may pass."""
+        """Return variables that name new, empty caches.
+
+        With warm ones, a broken ptxas could pass.
+        """
         folder = tempfile.mkdtemp(dir=self.scratch)
         return {name: os.path.join(folder, inner) for name, inner in _CACHES.items()}
 

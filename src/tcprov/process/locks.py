@@ -1,4 +1,4 @@
-"""Locks that save repeated work. Nothing is wrong without them: every write is atomic."""
+"""Locks that save repeated work. Correctness never rests on them, since every write is atomic."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ RECENT_SECONDS = 300  # leaves room for nodes whose clocks differ
 
 
 class _KernelLock:
-    """Freed at once when its holder dies."""
+    """A lock that the kernel frees as soon as its holder dies."""
 
     def __init__(self, path: str) -> None:
         import filelock
@@ -35,7 +35,7 @@ class _KernelLock:
 
 
 class _Heartbeat:
-    """A file that the holder keeps appending to. Any node can see it stop, or be stopped."""
+    """A file that the lock's holder keeps appending to, so that any node can see when it stops."""
 
     def __init__(self, path: str) -> None:
         self.path = path + ".held"
@@ -73,24 +73,27 @@ class _Heartbeat:
 
     def remove(self) -> None:
         self.last_change = time.monotonic()
-        with suppress(FileNotFoundError, PermissionError):  # on Windows, while a waiter reads it
+        # Windows refuses to delete a file while a waiting process reads it.
+        with suppress(FileNotFoundError, PermissionError):
             os.unlink(self.path)
 
 
 def _wait(
     stack: ExitStack, path: str, task: str, is_done: Callable[[], object], timeout: float
 ) -> None:
-    # Asked first, because each release of filelock answers a missing flock differently.
+    # Support for flock is tested first, because each release of filelock handles its absence
+    # differently.
     kernel = _KernelLock(path) if native.has_file_locks(os.path.dirname(path)) else None
     heartbeat, start, has_announced = _Heartbeat(path), time.monotonic(), False
     patience = max(2 * HEARTBEAT_SECONDS, min(timeout, SILENT_HOLDER_SECONDS))
     while time.monotonic() - start < MAX_WAIT_SECONDS:
         if kernel and kernel.take(stack):
-            heartbeat.remove()  # a killed holder's
+            heartbeat.remove()  # a holder that was killed may have left one
             heartbeat.start(stack)
             return
         if heartbeat.silent_seconds() > patience:
-            # The holder was stopped, perhaps with the kernel's lock. One waiter takes its place.
+            # The holder has been suspended, perhaps with the kernel's lock. One waiting process
+            # takes its place.
             heartbeat.remove()
             kernel = None
         if (not kernel and heartbeat.start(stack)) or is_done():
@@ -114,7 +117,7 @@ def held(
 
 
 def in_use(root: Path) -> set[str]:
-    """The names of the locks whose holder, on any node, has lately shown life."""
+    """Return the names of the locks whose holder, on any node, has been alive lately."""
     names = set()
     for path in (root / "locks").glob("*.held"):
         with suppress(OSError):

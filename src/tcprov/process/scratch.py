@@ -1,4 +1,4 @@
-"""The scratch folder and the environment in which child processes run."""
+"""Set up the scratch folder and the environment in which child processes run."""
 
 from __future__ import annotations
 
@@ -21,7 +21,8 @@ from tcprov.system import native
 
 from .children import Runner
 
-# Each would let a test pass without using the toolchain, or write outside the scratch folder.
+# Each of these variables would let a test pass without using the toolchain, or write outside the
+# scratch folder.
 _HIDDEN_FROM_PROBES = (
     *("TORCHDYNAMO_DISABLE", "TORCH_COMPILE_DISABLE", "TORCHDYNAMO_SUPPRESS_ERRORS"),
     *("TORCH_COMPILE_DEBUG", "TORCH_TRACE", "TRITON_INTERPRET", "TRITON_CACHE_MANAGER"),
@@ -29,7 +30,7 @@ _HIDDEN_FROM_PROBES = (
     *("TRITON_KERNEL_DUMP", "PYTHONINSPECT", "PYTHONSAFEPATH"),
 )
 _SCRATCH_BYTES = 64 << 20
-_LONGEST_PARENT = 50  # where paths have a limit
+_LONGEST_PARENT = 50  # this applies only where the system limits the length of a path
 _PREFIX = "tcprov-scratch-"
 _ABANDONED_SECONDS = 2 * 86400
 
@@ -47,13 +48,16 @@ def _parents(request: Request) -> list[str]:
 
 
 def _prefix() -> str:
-    """Names this node and its process numbers, which a container does not share."""
+    """Return how this node's scratch folders start.
+
+    A container, with its own pids, gets another.
+    """
     identity = (host_name(), native.process_space())
     return f"{_PREFIX}{zlib.crc32(ascii(identity).encode()):08x}-"
 
 
 def remove_abandoned(request: Request) -> None:
-    """Those of runs that were killed."""
+    """Remove the scratch folders of runs that were killed."""
     for parent in _parents(request):
         for path in glob.glob(f"{glob.escape(parent)}/{_PREFIX}*"):
             owner = re.match(rf"{_prefix()}(\d+)-", os.path.basename(path))

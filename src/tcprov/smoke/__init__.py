@@ -1,1 +1,1 @@
-"""Starts the probes and returns typed results. It repairs nothing."""
+"""Start the probes of the smoke tests, and return typed results. Nothing here repairs."""

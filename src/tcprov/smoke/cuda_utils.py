@@ -1,4 +1,4 @@
-"""Triton's own C module, the judge of the C compiler, the headers and libcuda."""
+"""Build Triton's cuda_utils module, which tests the C compiler, the headers and libcuda."""
 
 from __future__ import annotations
 
@@ -13,13 +13,13 @@ from .failure import Failure, first_failure
 
 @dataclass(frozen=True)
 class CudaUtilsBuild:
-    compiling: Failure | None = None  # against a stand-in for libcuda
-    linking: Failure | None = None  # against the driver's own, and then importing
-    name: str | None = None  # its path within Triton's cache, where it was imported
+    compiling: Failure | None = None  # the failure to build against a fake libcuda
+    linking: Failure | None = None  # the failure to build against the real libcuda, or to import
+    name: str | None = None  # the module's path within Triton's cache, if it was imported
 
     @property
     def blames_compiler(self) -> bool:
-        """It failed, wrote nothing, or wrote a library that does not load."""
+        """Whether the compiler failed, wrote nothing, or wrote a library that does not load."""
         return bool(self.compiling and re.search(r"CalledProcessError|\.so\b", self.compiling.text))
 
     def lacks(self, header: str) -> bool:
@@ -33,7 +33,7 @@ def start(runner: Runner, env: Mapping[str, str | None], with_driver: bool) -> C
 
 
 class CudaUtilsBuilds:
-    """Several parts ask, and on a healthy machine one build answers them all."""
+    """Keeps each build's result, so that on a healthy machine one build serves every check."""
 
     def __init__(self, runner: Runner) -> None:
         self._runner = runner

@@ -1,4 +1,4 @@
-"""What the text of a failed test says about its cause."""
+"""Read the cause of a failed test from its text."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ _PTXAS_COULD_CURE = re.compile(
     r"|kernel image is invalid|unsupported toolchain",
     re.I,
 )
-# The last: a library that Inductor has just built, and that does not load.
+# The last pattern matches a library that Inductor has just built, and that does not load.
 _CPP_COMPILERS = re.compile(r"CppCompileError|InvalidCxxCompiler|/inductor/\S+\.so\b")
 _GPU_IS_BUSY = re.compile(r"out of memory|busy or unavailable|OutOfMemoryError", re.I)
 _LLVM_LACKS_GPU = re.compile(r"Cannot select|is not a recognized processor")
@@ -23,9 +23,8 @@ _CAUSES = (
     r"^(ModuleNotFound|Import)Error:\s+\S[^\n]*",
     r"^[\w.]*(Error|Exception|Failed)\w*:\s+\S[^\n]*",
 )
-_SCRATCH_FOLDER = re.compile(
-    r"(?<![\w/.-])/\S*/tcprov-scratch-\S*/"
-)  # gone when a user reads of it
+# Messages leave the scratch folder out, since it is gone by the time the user reads them.
+_SCRATCH_FOLDER = re.compile(r"(?<![\w/.-])/\S*/tcprov-scratch-\S*/")
 GAP = " ... "
 _KEPT_START, _KEPT_END = 100, 200
 
@@ -51,7 +50,7 @@ def llvm_lacks_gpu(text: str) -> bool:
 
 
 def shortened(text: str) -> str:
-    """On one line. Of a long text both ends stay, since the cause is often the last thing said."""
+    """Return the text on one line. A long one keeps both ends, since the cause often comes last."""
     line = " ".join(text.split()).rstrip(". ")
     if len(line) <= _KEPT_START + _KEPT_END:
         return line
@@ -59,7 +58,7 @@ def shortened(text: str) -> str:
 
 
 def cause(text: str, otherwise: str) -> str:
-    """One short line out of a failure's output, which may hold thousands."""
+    """Return the line of a failure's output that best gives its cause, or else `otherwise`."""
     text = _SCRATCH_FOLDER.sub("", text)
     lines = "\n".join(map(shortened, text.splitlines()))
     for pattern in _CAUSES:

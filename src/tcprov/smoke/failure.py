@@ -1,4 +1,4 @@
-"""How one step of a probe ended."""
+"""Describe how one step of a probe failed."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ class Failure:
 
     @property
     def is_fatal(self) -> bool:
-        """Whether a program that tried the same could not catch it."""
+        """Whether a program could not catch the same failure: a crash, or wrong values."""
         return self.killed_interpreter or self.wrong_values > 0
 
     @property
@@ -59,7 +59,7 @@ def wrong_values(step: str, count: int) -> Failure:
 
 
 def first_failure(result: Result) -> Failure | None:
-    """The step that raised, or during which the child died."""
+    """Return the failure of the step that raised, or during which the child died."""
     begun = [event["step"] for event in result.events if event["event"] == "begin"]
     step = begun[-1] if begun else "start"
     raised = next((event["error"] for event in result.events if "error" in event), None)

@@ -1,4 +1,4 @@
-"""The smoke test's Triton kernels for one GPU: compiled, and run if the GPU is here."""
+"""Compile the smoke test's Triton kernels for one GPU, and run them if the GPU is here."""
 
 from __future__ import annotations
 
@@ -28,7 +28,10 @@ class KernelResults:
 
 
 class KernelTest:
-    """Starts at once; `results` waits. `stand_in` gives a variable a fake ptxas of some version."""
+    """A run of the test kernels. It starts at once, and `results` waits for it.
+
+    `stand_in` names a variable, and the version of a fake ptxas to put in it.
+    """
 
     def __init__(
         self,
@@ -48,7 +51,8 @@ class KernelTest:
             "stand_in": stand_in,
         }
         if launcher == "libcuda" and gpu.index is not None:
-            self._request["gpu"] = None  # it asks the GPU, so it can start before the survey
+            # The probe asks the GPU itself, so that it can start before the GPU has been detected.
+            self._request["gpu"] = None
         self._child = self._start()
         self._results: KernelResults | None = None
 

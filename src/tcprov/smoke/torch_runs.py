@@ -1,4 +1,4 @@
-"""Children that import torch. That takes seconds, so each starts at once, and is awaited later."""
+"""Run the probes that import torch. That takes seconds, so each is started early and read late."""
 
 from __future__ import annotations
 
@@ -29,8 +29,11 @@ class TorchBuild:
     unguardable: str | None = None  # why the guard could not be installed in this torch
 
     def code_for(self, gpu: Gpu) -> Literal["cubin", "ptx"] | None:
-        """The driver must compile `ptx` at every start, unless it has kept the result."""
-        # torch's own rule. From CUDA 13.2, Jetsons run the code of their family too.
+        """Return the kind of code that torch has for this GPU.
+
+        The driver must compile "ptx" first.
+        """
+        # This follows torch's own rule. From CUDA 13.2, Jetsons also run the code of their family.
         takes_only_its_own = gpu.capability in _JETSONS and self.cuda < (13, 2)
         kinds = set()
         for arch in self.archs:
@@ -54,7 +57,7 @@ class TorchBuild:
 
 
 class TorchBuildProbe:
-    """Whether torch imports, and what it was built for."""
+    """Finds out whether torch imports, and what it was built for."""
 
     def __init__(self, runner: Runner, env: Mapping[str, str | None]) -> None:
         self._runner, self._env = runner, env

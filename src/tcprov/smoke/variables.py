@@ -8,7 +8,7 @@ from tcprov.cache import keys
 
 Changes = Mapping[str, str | None]
 
-# These say where things are. Without them a test would be of another toolchain.
+# These variables say where the tools are. A test without them would test another toolchain.
 _PLACES = (
     *("PATH", "PYTHON", "CC", "CXX", "CONDA_PREFIX", "LD_LIBRARY_PATH", "TRITON_PTXAS"),
     *(
@@ -22,7 +22,7 @@ _PLACES = (
 
 
 def culprit(environ: Mapping[str, str], passes_with: Callable[[Changes], bool]) -> str | None:
-    """One name, or several joined by "and". It takes no test where no such variable is set."""
+    """Return the variable without which the test passes, or several joined by "and", or None."""
     names = [n for n in keys.compile_variables(environ) if not n.startswith(_PLACES)]
     if not names or not passes_with(dict.fromkeys(names)):
         return None

@@ -1,4 +1,4 @@
-"""The operating system: `native` has what differs, and the functions here hold for both."""
+"""Deal with the operating system. `native` holds what differs, and the rest holds everywhere."""
 
 from __future__ import annotations
 
@@ -33,7 +33,10 @@ def interpreter_in(prefix: str) -> str | None:
 
 
 def absolute(paths: Iterable[str]) -> list[str]:
-    """Relative paths are left out where the working folder has been deleted."""
+    """Make the paths absolute.
+
+    Relative ones are left out if the working folder has been deleted.
+    """
     try:
         here = os.getcwd()
     except OSError:
@@ -42,7 +45,7 @@ def absolute(paths: Iterable[str]) -> list[str]:
 
 
 def upwards(folder: str) -> list[str]:
-    """That folder, and each above it."""
+    """Return the folder, and each folder above it."""
     folders = absolute([folder])
     while folders and os.path.dirname(folders[-1]) != folders[-1]:
         folders.append(os.path.dirname(folders[-1]))
@@ -70,7 +73,7 @@ def is_readable_folder(path: str) -> bool:
 
 
 def folder_fault(path: str) -> str | None:
-    """Why programs cannot be written to and run from `path`, which need not exist yet."""
+    """Return why programs cannot be written to `path` and run there. It need not exist yet."""
     existing = nearest_existing(path)
     if not os.path.isdir(existing):
         return "is not a folder"
@@ -84,19 +87,19 @@ def refuses_writes(path: str) -> bool:
 
 
 def temporary_folders(environ: Mapping[str, str]) -> list[str]:
-    """In the order that Python's tempfile tries them."""
+    """Return the temporary folders in the order in which Python's tempfile tries them."""
     named = [environ[name] for name in ("TMPDIR", "TEMP", "TMP") if environ.get(name)]
     return [*absolute(named), *native.TEMPORARY_FOLDERS] or [os.path.abspath(os.curdir)]
 
 
 def spare_places(environ: Mapping[str, str]) -> list[str]:
-    """Folders on this node in which tcprov may make one of its own."""
+    """Return the folders on this node in which tcprov may make one of its own."""
     places = [*temporary_folders(environ), *native.SPARE_FOLDERS]
     return list(filter(os.path.isdir, dict.fromkeys(places)))
 
 
 def make_folder(path: str, mode: int = 0o755) -> None:
-    """Like `mkdir -p`, whatever the umask: an image built by root must serve any user."""
+    """Make the folder and its parents whatever the umask, since an image must serve any user."""
     if not os.path.isdir(path) and path != os.path.dirname(path):
         make_folder(os.path.dirname(path))
         try:
@@ -107,6 +110,6 @@ def make_folder(path: str, mode: int = 0o755) -> None:
 
 
 def make_private(path: str) -> None:
-    """For a cache that the user did not name. A failure shows when the cache is written."""
+    """Make a folder that only this user can enter. A failure shows later, when it is written to."""
     with contextlib.suppress(OSError):
         make_folder(path, 0o700)

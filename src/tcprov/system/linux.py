@@ -1,4 +1,4 @@
-"""Linux's side of `System`. A warm call imports this, so heavy modules are imported late."""
+"""The Linux implementation of `interface.System`."""
 
 from __future__ import annotations
 
@@ -63,7 +63,7 @@ def has_gpu_device() -> bool:
 
 
 def adapters() -> object:
-    return None  # /proc/driver/nvidia tells more: see warm/keys.py
+    return None  # cache/hardware.py learns more from /proc/driver/nvidia
 
 
 def driver_folders(environ: Mapping[str, str]) -> list[str]:
@@ -210,7 +210,7 @@ def start_child(argv: Sequence[str], **options: Any) -> tuple[Popen[bytes], Call
 
 
 def was_killed_from_outside(code: int) -> bool:
-    """As by the kernel, when memory runs out. A crash is not that."""
+    """Return whether a signal from outside ended the process, as when memory runs out."""
 
     names = ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP", "SIGXCPU", "SIGXFSZ")
     return -code in (getattr(signal, name) for name in names)

@@ -1,4 +1,4 @@
-"""Windows' side of `System`. Nothing here needs an administrator or a symlink."""
+"""The Windows implementation of `interface.System`. It needs no administrator or symlink."""
 
 from __future__ import annotations
 
@@ -22,11 +22,12 @@ DRIVER_LIBRARY = "nvcuda.dll"
 LIBRARY_LISTER: tuple[str, ...] = ()
 TRITON_PACKAGE = "triton-windows"
 HAS_RUN_ON_GPUS = False
-SCRIPT_ENCODING = "oem"  # in which cmd reads a batch file
+SCRIPT_ENCODING = "oem"  # cmd reads a batch file in this encoding
 # A kernel's long name would take its path in the scratch folder past the limit.
 PROBE_VARIABLES: Mapping[str, str] = {"TORCHINDUCTOR_UNIQUE_KERNEL_NAMES": "0"}
 TEMPORARY_FOLDERS: tuple[str, ...] = ()
-SPARE_FOLDERS: tuple[str, ...] = (os.environ.get("PROGRAMDATA", r"C:\ProgramData"),)  # in ASCII
+# This folder's path is in ASCII, which the user's own may not be.
+SPARE_FOLDERS: tuple[str, ...] = (os.environ.get("PROGRAMDATA", r"C:\ProgramData"),)
 # From this release, Triton reads its variables in the code page, and decodes them as UTF-8.
 MISREADS_VARIABLES_FROM: tuple[int, int] | None = (3, 5)
 _MAX_PATH = 259
@@ -69,11 +70,11 @@ def driver_folders(environ: Mapping[str, str]) -> list[str]:
 
 
 def user_id() -> int:
-    return 0  # as os.stat reports every owner
+    return 0  # os.stat gives 0 for the owner of every file
 
 
 def user_tag(environ: Mapping[str, str]) -> str:
-    """From a folder that other users cannot see, so that none can make tcprov's beforehand."""
+    """Derive the tag from a private folder, so no other user can make tcprov's folder first."""
 
     private = environ.get("LOCALAPPDATA", "")
     identity = (private, os.stat(private).st_ino if os.path.isdir(private) else None)
@@ -105,7 +106,7 @@ def path_limit() -> int | None:
 
 
 def interpreters_in(prefix: str) -> list[str]:
-    """A venv's, then that of a conda environment or a portable Python."""
+    """Return where a venv has its interpreter, and where conda or a portable Python has it."""
     return [os.path.join(prefix, "Scripts", "python.exe"), os.path.join(prefix, "python.exe")]
 
 
@@ -126,7 +127,7 @@ def free_bytes(folder: str) -> float:
 
 
 def refuses_writes(folder: str) -> bool:
-    """os.access says yes to every folder, and tempfile then tries for hours."""
+    """Try to create a file. os.access allows every folder, and tempfile then tries for hours."""
     path = os.path.join(folder, f".tcprov-{os.urandom(4).hex()}")
     try:
         os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY | os.O_TEMPORARY))
@@ -140,7 +141,8 @@ def is_open_to_all(path: str) -> bool:
 
 
 def is_plain(path: str) -> bool:
-    return path.isascii()  # no shell gets it, but see MISREADS_VARIABLES_FROM
+    # No shell gets the path, but some Triton releases misread other letters.
+    return path.isascii()
 
 
 def has_file_locks(folder: str) -> bool:
@@ -182,11 +184,12 @@ def start_child(argv: Sequence[str], **options: Any) -> tuple[Popen[bytes], Call
 
 
 def was_killed_from_outside(code: int) -> bool:
-    return code in (0xC000013A, 0xC0000017, 0xC000012D)  # by Ctrl-C, or for lack of memory
+    # These codes stand for Ctrl-C and for a lack of memory.
+    return code in (0xC000013A, 0xC0000017, 0xC000012D)
 
 
 def become(command: Sequence[str], environ: Mapping[str, str]) -> NoReturn:
-    """There is no exec. The command gets Ctrl-C itself, and its exit code is passed on."""
+    """Run the command and exit with its code, since Windows has no exec. It gets Ctrl-C itself."""
 
     program = shutil.which(command[0], path=environ.get("PATH")) or command[0]
     process = subprocess.Popen([program, *command[1:]], env=environ)
@@ -196,14 +199,14 @@ def become(command: Sequence[str], environ: Mapping[str, str]) -> NoReturn:
 
 
 def default_shell(environ: Mapping[str, str]) -> str:
-    return "cmd" if "PROMPT" in environ else "powershell"  # cmd alone sets it
+    return "cmd" if "PROMPT" in environ else "powershell"  # only cmd sets this variable
 
 
 def quoted(word: str) -> str:
-    """For a command that is shown, and may be pasted into cmd or PowerShell."""
+    """Quote a word of a command that the user may paste into cmd or PowerShell."""
     return f'"{word}"' if set(word) & set(" <>&|()^;,'") else word
 
 
 def pip_command(python: str) -> str:
-    """A portable Python's pip is not on PATH."""
+    """Return the command for this Python's pip, which for a portable Python is not on PATH."""
     return f"{quoted(python)} -m pip"

@@ -1,4 +1,4 @@
-"""A job object: closing it ends a child and all of that child's own, also when tcprov is killed."""
+"""A Windows job object, which ends a child and its own children when tcprov closes it or dies."""
 
 from __future__ import annotations
 
@@ -28,14 +28,14 @@ class Job:
         self._open = [job]
 
     def close(self) -> None:
-        """Once, from whichever thread comes first."""
+        """End the job. Several threads may call this, and only the first has an effect."""
         with suppress(IndexError):
             _kernel.CloseHandle(self._open.pop())
 
     @staticmethod
     @contextmanager
     def crashing_quietly() -> Iterator[None]:
-        """Children inherit this mode. Without it, one that crashes waits for a click."""
+        """Keep a child that is started in this block from showing a dialog box when it crashes."""
         former = _kernel.SetErrorMode(_NO_ERROR_BOXES)
         try:
             yield

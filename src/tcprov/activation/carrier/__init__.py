@@ -1,1 +1,1 @@
-"""The folder that goes on PYTHONPATH. It holds nothing but the sitecustomize."""
+"""The folder of the sitecustomize shim. Saved variables name it, so it cannot be renamed."""

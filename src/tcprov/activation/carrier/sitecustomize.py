@@ -1,4 +1,4 @@
-"""Brings tcprov's patches and guard to a program that was started with tcprov's variables.
+"""The shim that brings tcprov's patches and guard to a program started with its variables.
 
 Any Python may find this file on PYTHONPATH, so it keeps to syntax that even Python 2 reads.
 """
@@ -8,11 +8,12 @@ import sys
 
 folder = os.path.dirname(os.path.abspath(__file__))
 switch = os.environ.get("TCPROV_DISABLE", "").strip().lower()
-# tcprov's own probes are started with it disabled, and must still see another target.
+# tcprov's own probes run with TCPROV_DISABLE set, but still need the patch for another target.
 is_on = switch in ("", "0", "false", "no", "off", "n") or "TCPROV_PROBE_CHANNEL" in os.environ
 if is_on and sys.hexversion >= 0x03080000 and "_tcprov_carried" not in sys.modules:
     try:
-        # Under a name of its own, since this interpreter may have another tcprov, or none.
+        # The package is loaded under a private name, since this interpreter may have another
+        # tcprov, or none.
         package = sys.modules["_tcprov_carried"] = type(sys)("_tcprov_carried")
         package.__path__ = [os.path.dirname(os.path.dirname(folder))]
         __import__("_tcprov_carried.activation.shim").activation.shim.start()

@@ -1,4 +1,4 @@
-"""A whole CUDA toolkit for extensions: one that is here, completed if need be, or a download."""
+"""Provide a whole CUDA toolkit for extensions: one that is here, completed, or a download."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ __all__ = ["RECIPES", "check", "review"]
 
 
 class _Unfit(Exception):
-    """This toolkit does not pass the proof."""
+    """This toolkit fails its smoke test."""
 
 
 class _Tested(NamedTuple):
@@ -74,7 +74,7 @@ def _air_gap(context: Context, wanted: Needs) -> str | None:
 
 
 def _candidates(context: Context, wanted: Needs, faults: list[str]) -> Iterator[Toolkit]:
-    """Those here, then a download, and last those here that some library would refuse."""
+    """Yield the toolkits that are here, then a download, then those that a library would refuse."""
     machine, downloader = context.machine, context.downloader
     current = toolkits.chosen_home(context.env)
     here = [
@@ -107,7 +107,7 @@ def _candidates(context: Context, wanted: Needs, faults: list[str]) -> Iterator[
 
 def _can_stay_as_it_is(context: Context, toolkit: Toolkit) -> bool:
     if toolkit.home == "/usr":
-        return True  # a distribution's, whose files lie among the system's own
+        return True  # a distribution's toolkit is spread among the system's own files
     would_change_ptxas = complete.takes_ptxas_from_path(context) and not _is_on_path(
         context, toolkit.home
     )
@@ -138,9 +138,8 @@ def _tested(context: Context, wanted: Needs, toolkit: Toolkit) -> _Tested:
             contents = replace(contents, not_throwing=test.clashes)
             continue
         if contents and contents.not_throwing:
-            contents = replace(
-                contents, not_throwing=()
-            )  # the next compiler may have another glibc
+            # The next compiler may have another glibc.
+            contents = replace(contents, not_throwing=())
         try:
             ccbin = next(ccbins, None) if test.is_hosts_fault else None
         except hosts.NoHostCompiler as failure:

@@ -1,4 +1,4 @@
-"""Gather what a toolkit lacks: from this machine where it is here, else by download."""
+"""Gather the pieces that a toolkit lacks, from this machine or else by download."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from .needs import Needs
 
 
 def _shortfall(needs: Needs, piece: str, finding: Finding) -> CheckResult:
-    """An error only where an installed library cannot do without the piece."""
+    """Report a missing piece, as an error only if an installed library cannot do without it."""
     users = needs.users_of(piece)
     if not users:
         return with_findings(finding) + hints.RETRY_SOON
@@ -41,10 +41,10 @@ class _Gatherer:
     result: CheckResult = field(default_factory=CheckResult)
 
     def release(self, recipe: Recipe) -> Tool:
-        """The first that is as new as nvcc and of its major, else the last of that major."""
+        """Return the first release of nvcc's major that is as new as nvcc, or else its last one."""
         version = self.toolkit.version[:2]
         if recipe is recipes.CUOBJDUMP:
-            version = max(version, (12, 0))  # it reads CUDA 11's code too
+            version = max(version, (12, 0))  # cuobjdump 12 also reads the code of CUDA 11
         known = self.context.manifest.releases(recipe.tool, self.context.machine.kind)
         later = (tool for tool in known if version <= tool.version < (version[0] + 1,))
         return next(later, None) or self.context.manifest.find(
@@ -52,7 +52,7 @@ class _Gatherer:
         )
 
     def fetch(self, piece: str, recipe: Recipe) -> list[str]:
-        """The download's folder, or nothing."""
+        """Download a piece and return its folder in a list, or report why not and return none."""
         tool = None
         try:
             tool = self.release(recipe)
@@ -66,7 +66,10 @@ class _Gatherer:
         return [str(program.parent.parent)]
 
     def own_headers(self) -> list[str]:
-        """Without these nvcc is of no use, so a failure passes it over."""
+        """Download nvcc's own headers if it lacks them.
+
+        A failure raises, and rules this nvcc out.
+        """
         if self.toolkit.origin == "cache" or layout.has_own_headers(self.toolkit):
             return []
         kind, minor = self.context.machine.kind, self.toolkit.version[:2]
@@ -83,7 +86,8 @@ class _Gatherer:
             added += self.fetch("profiler-headers", recipes.PROFILER_HEADERS)
         if self.needs.users_of("curand") and not layout.find(roots, "lib", "libcurand.so*"):
             curand = self.fetch("curand", recipes.CURAND)
-            # torch has not loaded this one, so what links against it must be able to find it.
+            # torch has not loaded this curand, so an extension that links against it must be able
+            # to find it.
             for root in curand:
                 self.result += CheckResult(
                     env=_appending(self.context, "LD_LIBRARY_PATH", f"{root}/lib")
@@ -129,7 +133,10 @@ def gather(context: Context, needs: Needs, toolkit: Toolkit) -> tuple[Contents, 
 
 
 def takes_ptxas_from_path(context: Context) -> bool:
-    """conda-forge's Triton does, and must keep the one that was proved."""
+    """Return whether Triton found its ptxas on PATH, as conda-forge's Triton does.
+
+    The toolkit must then not put another ptxas ahead of the one that was tested.
+    """
     on_path = compilers.on_path("ptxas", context.env)
     return on_path is not None and any(
         use.origin != "variable" and os.path.realpath(use.path) == os.path.realpath(on_path)

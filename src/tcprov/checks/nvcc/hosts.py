@@ -1,4 +1,4 @@
-"""The compiler for the host's code: the default, another on the machine, or the supplied g++."""
+"""Choose nvcc's host compiler: the default, another on the machine, or conda-forge's g++."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def _builds(context: Context, command: list[str]) -> bool:
 
 
 def candidates(context: Context) -> Iterator[str]:
-    """The download comes last, and only when all the others have been asked for."""
+    """Yield the working compilers. g++ is downloaded only once all the others have been refused."""
     python, no_system = context.machine.python, context.options.no_system
     folders = compilers.search_folders(python, context.env, no_system)
     on_machine = compilers.candidates(folders, compilers.CXX_PATTERNS)
@@ -45,7 +45,7 @@ def hint(context: Context) -> str:
 
 
 def use(context: Context, nvcc: str, ccbin: str | None, working: str) -> CheckResult:
-    """Libraries give nvcc's objects to CXX, or `c++`, to link, so that must work too."""
+    """Set nvcc's host compiler, and set CXX too if `c++` fails, since libraries link with it."""
     env = {}
     if ccbin:
         flags = context.env.get("NVCC_APPEND_FLAGS", "")

@@ -1,4 +1,4 @@
-"""Where a toolkit's files lie, and one folder of links that holds them as a real toolkit does."""
+"""Find a toolkit's files, and build a folder of links that holds them as a real toolkit does."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _NVCCS_PROGRAMS = (
     *("nvcc", "ptxas", "cudafe++", "fatbinary", "nvlink", "bin2c", "crt", "__nvcc_device_query"),
     *("cu++filt", "nvprune"),
 )
-# A conda prefix or /usr holds much else, such as libcurl.
+# This matches CUDA's own libraries. A conda prefix or /usr holds many others, such as libcurl.
 _LIBRARY = re.compile(
     r"lib(cublas|cuda|cudnn|cufft|cufile|culibos|cupti|curand|cusolver|cusparse|nccl|npp|nv(?!idia))"
 )
@@ -48,12 +48,13 @@ _STUB_LIBRARY_ERROR = 34
 
 
 def folders(root: str, kind: str) -> list[str]:
-    """The `include` or `lib` folders of a toolkit, a conda prefix or a wheel."""
+    """Return the `include` or `lib` folders of a toolkit, a conda prefix or a wheel."""
     names = ("lib64", "lib", "lib/*-linux-gnu") if kind == "lib" else (kind,)
     patterns = (f"{glob.escape(root)}/{name}" for name in (f"targets/*/{kind}", *names))
     found = [folder for pattern in patterns for folder in sorted(glob.glob(pattern))]
     if kind == "include" and (len(found) > 1 or root == "/usr"):
-        return found[:-1]  # the last is then a link to the first, or holds every package's headers
+        # The last folder is then a link to the first, or holds the headers of every package.
+        return found[:-1]
     return found
 
 
@@ -70,7 +71,10 @@ def headers_version(roots: Iterable[str]) -> Version:
 
 
 def has_own_headers(toolkit: Toolkit) -> bool:
-    """Wheels share one folder, so nvcc may lie beside another release's headers."""
+    """Return whether the toolkit has the headers of nvcc's own release.
+
+    NVIDIA's wheels share one folder, so nvcc may lie beside another release's headers.
+    """
     home = [toolkit.home]
     has_cccl = find(home, "include", "cub") or find(home, "include", "cccl/cub")
     has_rest = find(home, "include", _MATH_HEADER) and find(home, "lib", "libcudart_static.a")
@@ -78,7 +82,7 @@ def has_own_headers(toolkit: Toolkit) -> bool:
 
 
 def is_whole(toolkit: Toolkit) -> bool:
-    """Whether every library would find in it all that it looks for."""
+    """Return whether the toolkit has every file that some library looks for."""
     headers = ("cublas_v2.h", "cusparse.h", "curand.h", "cuda_profiler_api.h")
     libraries = ("libcudart.so", "libcublas.so", "libcurand.so", "stubs/libcuda.so")
     paths = [f"bin/{name}" for name in DISASSEMBLERS]
@@ -87,7 +91,7 @@ def is_whole(toolkit: Toolkit) -> bool:
 
 
 def library_roots(context: Context, major: int) -> list[str]:
-    """Whatever holds CUDA's libraries of this major: torch's wheels, then conda or a toolkit."""
+    """Return the folders with CUDA's libraries of this major: torch's wheels, conda, toolkits."""
     python = context.machine.python
     roots = []
     for root in map(os.path.dirname, toolkits.wheel_folders(python, "include")):
@@ -106,14 +110,20 @@ def library_roots(context: Context, major: int) -> list[str]:
 @dataclass(frozen=True)
 class Contents:
     toolkit: Toolkit
-    roots: tuple[str, ...]  # of headers and libraries; the first that has a file wins
-    programs: tuple[str, ...]  # besides nvcc's own
-    hides_ptxas: bool  # from PATH, where Triton looks for it there
-    not_throwing: tuple[str, ...] = ()  # functions to declare as glibc does
+    # The folders to take headers and libraries from. The first that has a file wins.
+    roots: tuple[str, ...]
+    programs: tuple[str, ...]  # programs to add to nvcc's own
+    hides_ptxas: bool  # keep the toolkit's ptxas off PATH, where this Triton would find it
+    # CUDA's functions to declare as noexcept, as a newer glibc does.
+    not_throwing: tuple[str, ...] = ()
 
 
 def build(context: Context, contents: Contents, compiler: str) -> Path:
-    """Each file is linked by itself, since nvcc looks beside the path by which it is started."""
+    """Build the folder of links, and return it.
+
+    Each program is linked by itself, since nvcc looks for its files beside the path that started
+    it.
+    """
     home = contents.toolkit.home
     links = {"nvvm": f"{home}/nvvm"}
     for path in [*(f"{home}/bin/{name}" for name in _NVCCS_PROGRAMS), *contents.programs]:
@@ -151,7 +161,8 @@ def _links_into(root: str) -> dict[str, str]:
     for folder in reversed(folders(root, "lib")):
         for path in sorted([*Path(folder).glob("lib*"), *Path(folder).glob("stubs/lib*")]):
             name = f"lib64/{path.relative_to(folder)}"
-            # The real driver must not be found here: this folder is in programs' search paths.
+            # No libcuda may lie in this folder, since it is on programs' search paths and would
+            # hide the real driver.
             is_driver = name.startswith("lib64/libcuda.so")
             if _LIBRARY.match(path.name) and path.exists() and not is_driver:
                 links[name] = links[re.sub(r"\.so\..*", ".so", name)] = str(path)
@@ -166,7 +177,10 @@ def _declare_not_throwing(header: Path, functions: tuple[str, ...]) -> None:
 
 
 def _make_driver_stub(context: Context, compiler: str, home: Path) -> None:
-    """With every function, or --as-needed would drop the dependency. It suits any node's driver."""
+    """Build a stub of libcuda to link against, which suits the driver of any node.
+
+    The stub defines every function, or the linker's --as-needed would drop the dependency.
+    """
     header = (home / "include/cuda.h").read_text(errors="replace")
     names = sorted(set(re.findall(r"\bcu[A-Z]\w+", header)))
     functions = (f"{name}{ending}" for name in names for ending in ("", "_ptds", "_ptsz"))

@@ -1,4 +1,4 @@
-"""What torch, the GPUs and the installed libraries ask of nvcc."""
+"""Work out what torch, the GPUs and the installed libraries require of nvcc."""
 
 from __future__ import annotations
 
@@ -17,12 +17,14 @@ class Library:
     name: str
     uses: tuple[str, ...] = ()  # the keys of layout.PIECES that it cannot do without
     oldest_nvcc: Version = ()
-    wants_torchs_minor_from: int | None = None  # on this CUDA major and later
+    # From this CUDA major on, the library accepts only the nvcc of torch's own minor.
+    wants_torchs_minor_from: int | None = None
 
 
 LIBRARIES = (
     Library("flashinfer", "FlashInfer", ("ninja", "curand-headers", "cublas")),
-    Library("vllm", "vLLM", ("ninja", "curand-headers", "cublas"), (12, 9)),  # it holds DeepGEMM
+    # VLLM includes DeepGEMM.
+    Library("vllm", "vLLM", ("ninja", "curand-headers", "cublas"), (12, 9)),
     Library("deep_gemm", "DeepGEMM", ("cuobjdump",), (12, 9)),
     Library(
         "deepspeed",
@@ -36,14 +38,15 @@ LIBRARIES = (
 
 @dataclass(frozen=True)
 class Needs:
-    cuda: Version  # torch's, else the driver's; it may be a major alone, or nothing
+    # The CUDA version of torch, or else of the driver. It may be a major alone, or empty.
+    cuda: Version
     libraries: tuple[Library, ...]
 
     def is_of_its_major(self, version: Version) -> bool:
         return not self.cuda or version[0] == self.cuda[0]
 
     def rejection_reason(self, library: Library, version: Version) -> str | None:
-        """Why this library would refuse that nvcc, as the rest of a sentence."""
+        """Return why this library would refuse that nvcc, as the rest of a sentence."""
         if version < library.oldest_nvcc:
             return f"needs nvcc {dotted(library.oldest_nvcc)} or later"
         first = library.wants_torchs_minor_from
@@ -76,14 +79,14 @@ def find(context: Context) -> Needs:
 
 
 def unknown_gpus(context: Context, version: Version) -> list[str]:
-    """Those that this release is known not to compile for. Its ptxas has the same targets."""
+    """Return the GPUs that this nvcc cannot compile for, judged by the ptxas of its release."""
     releases = context.manifest.releases("ptxas", context.machine.kind)
     targets = next((tool.targets for tool in releases if tool.version[:2] == version[:2]), None)
     return [gpu.arch for gpu in context.machine.gpus if targets and gpu.arch not in targets]
 
 
 def releases(context: Context, needs: Needs) -> list[Tool]:
-    """Those to download, best first: torch's own minor, else the nearest later one."""
+    """Return the releases to download, best first: torch's own minor, then later ones."""
     known = context.manifest.releases("nvcc", context.machine.kind)
     fitting = [
         tool

@@ -1,4 +1,4 @@
-"""The downloads from which a toolkit is made."""
+"""The recipes for the downloads from which a toolkit is made."""
 
 from __future__ import annotations
 
@@ -14,7 +14,11 @@ _HEADER_PACKAGES = re.compile(r"runtime|cudart|crt|cccl")
 
 
 def _place(artifact: Artifact, path: str) -> str | None:
-    """A wheel has nvidia/cu13/bin, an archive TOP/bin, and conda bin and targets/ARCH/include."""
+    """Return a member's path within a toolkit, without the folders that its package adds.
+
+    A wheel has nvidia/cu13/bin, an archive TOP/bin, and a conda package bin and
+    targets/ARCH/include.
+    """
     top, _, inner = path.partition("/")
     if artifact.kind == "conda" and top != "targets":
         return path
@@ -58,7 +62,7 @@ RECIPES = (NVCC, CUOBJDUMP, CURAND, CURAND_HEADERS, LIBRARY_HEADERS, PROFILER_HE
 
 
 def headers_of(nvcc: Tool) -> Tool:
-    """The few small packages of that release, without the compiler."""
+    """Return a tool that holds only the header packages of that nvcc release."""
     options = (
         tuple(part for part in option if _HEADER_PACKAGES.search(part.filename))
         for option in nvcc.options

@@ -1,4 +1,4 @@
-"""For `doctor`: whether each installed library can use the toolkit that it would find."""
+"""Tell `doctor` whether each installed library can use the toolkit that it would find."""
 
 from __future__ import annotations
 

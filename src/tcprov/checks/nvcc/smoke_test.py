@@ -54,7 +54,7 @@ class TestResult(NamedTuple):
     fault: str | None = None
     clashes: tuple[str, ...] = ()  # functions that a newer glibc declares too
     has_run: bool = False
-    is_hosts_fault: bool = False  # another host compiler may do
+    is_hosts_fault: bool = False  # the host compiler may be at fault, so another is worth a try
 
 
 def attempt(context: Context, home: str, version: Version, ccbin: str | None) -> TestResult:

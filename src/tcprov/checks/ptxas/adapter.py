@@ -1,6 +1,7 @@
-"""The last resort: an adapter in place of ptxas, kept only if the smoke test passes with it.
+"""The last resort: an adapter that stands in for ptxas, if the smoke test passes with it.
 
-It can compile for another target, and assemble with nvJitLink.
+The adapter can assemble code that Triton made for another target, and can assemble with nvJitLink.
+`probes/ptxas_adapter.py` is the program itself.
 """
 
 from __future__ import annotations
@@ -31,7 +32,9 @@ from .routes import Route, ptx_version, routes
 from .search import Search
 
 FIRST_TRITON = (3, 0)
-_NEW_FLAGS = {"--regAllocOptLevel": (12, 2)}  # Triton passes it from 3.7; it only tunes
+# The first ptxas release that knows each flag. Triton 3.7 passes this one, which only tunes the
+# code.
+_NEW_FLAGS = {"--regAllocOptLevel": (12, 2)}
 _ADAPTER = PROBES / "ptxas_adapter.py"
 _LAUNCHER = '#!/bin/sh\nexec {python} -IS "${{0%/*}}/../adapter.py" "$@"\n'
 
@@ -103,7 +106,10 @@ class AdapterRoutes:
 
 
 def _claimed_release(search: Search, taken: Collection[Route]) -> str:
-    """Triton chooses its PTX by this, and refuses a release outside its range."""
+    """Return the release that the adapter says it is.
+
+    Triton chooses its PTX version by that, and refuses a release outside its own range.
+    """
     oldest, newest = search.rules.accepts
     release = max(route.assembler.version[:2] for route in taken)
     return dotted(max(oldest, min(release, newest or release)))

@@ -1,4 +1,4 @@
-"""Choosing ptxas: what is in use, then what is on the machine, then the nearest download."""
+"""Choose a ptxas: the one in use, then one on the machine, then the nearest download."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from .fit import Candidate, Requirement
 
 @dataclass(frozen=True)
 class Keep:
-    """Change nothing."""
+    """The ptxas in use stays."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,10 @@ def needs_copy(requirement: Requirement, ptxas: Ptxas) -> bool:
 def choose(
     requirement: Requirement, found: Sequence[Ptxas], releases: Sequence[Tool]
 ) -> Choice | None:
-    """None when nothing fits. A flawed ptxas is taken only when no sound one can be had."""
+    """Return the best choice, or None if nothing fits.
+
+    A ptxas that there is a reason to avoid is chosen only if no sound one can be had.
+    """
     return choose_among(requirement, found, releases, False) or choose_among(
         requirement, found, releases, True
     )
@@ -80,7 +83,8 @@ def choose_among(
         best = min(here, key=preference)
         return Use(best, needs_copy(requirement, best))
 
-    # Only last patches: where one fails, its siblings are not worth a download.
+    # Only the last patch of each release is considered. If it fails, the earlier ones are not worth
+    # a download.
     pinned = [tool for tool in releases if not requirement.pin or fit.is_pinned(requirement, tool)]
     last_patches = {tool.version[:2]: tool for tool in sorted(pinned, key=lambda t: t.version)}
     tools = list(filter(is_acceptable, last_patches.values()))

@@ -1,4 +1,4 @@
-"""Findings about ptxas: what was wrong, and why nothing cures it."""
+"""Word the findings about ptxas: what was wrong, and why nothing cures it."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ def sentence(requirement: Requirement, ptxas: Ptxas, why: RejectionReason) -> st
 
 
 def problem(requirement: Requirement) -> tuple[str, str]:
-    """The code and the sentence for why what is in use cannot stay."""
+    """Return a finding's code and a sentence that say why the ptxas in use cannot stay."""
     for ptxas in requirement.slot.in_use:
         why = fit.anything_against(requirement, ptxas)
         if why:
@@ -143,7 +143,7 @@ def incurable(
     releases: Sequence[Tool],
     install: Install,
 ) -> Finding:
-    """The true cause, when no ptxas here or in the manifest fits."""
+    """Return a finding with the true cause, when no ptxas here or in the manifest fits."""
     slot, gpus = requirement.slot, these_gpus(requirement.slot.gpus)
     everything: list[fit.Candidate] = [*slot.in_use, slot.default, *found, *releases]
     if requirement.pin:

@@ -1,4 +1,4 @@
-"""What Triton asks for, and every ptxas on the machine that might answer."""
+"""Find what Triton requires of ptxas, and every ptxas on the machine."""
 
 from __future__ import annotations
 

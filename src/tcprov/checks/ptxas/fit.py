@@ -1,4 +1,4 @@
-"""Whether one ptxas, here or downloadable, fits one of Triton's variables."""
+"""Decide whether one ptxas, on the machine or downloadable, fits one of Triton's variables."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ OLDEST_PTXAS = (11, 4)  # every Triton needs PTX 7.4
 
 @dataclass(frozen=True)
 class Requirement:
-    """What one variable's ptxas must satisfy, and what has been learnt so far."""
+    """What one variable's ptxas must satisfy, and what the smoke tests have shown so far."""
 
     slot: Slot
     triton: Triton
@@ -75,10 +75,11 @@ def refused_by_triton(requirement: Requirement, candidate: Candidate) -> Rejecti
 
 
 def is_invalid_ptx(header: Sequence[str], releases: Sequence[Tool]) -> bool:
-    """Whether the PTX version predates the target, as where Triton caps it. No ptxas takes that."""
+    """Return whether Triton wrote a PTX version older than its target, which no ptxas accepts."""
     version, target = parse_version(header[0]) or (), header[1]
     first = min((tool.version for tool in releases if target in tool.targets), default=None)
-    # PTX's major is CUDA's less four, and its minor at most one lower: 12.8 brought PTX 8.7.
+    # The PTX major is CUDA's less four, and its minor is at most one lower. CUDA 12.8 brought PTX
+    # 8.7.
     return first is not None and first >= (12,) and version < (first[0] - 4, first[1] - 1)
 
 
@@ -97,7 +98,8 @@ def rejection_reason(requirement: Requirement, candidate: Candidate) -> Rejectio
         return RejectionReason("ptxas-variable-invalid" if is_setting else code, candidate.fault)
     test = requirement.test_of(candidate)
     refusal = refused_by_triton(requirement, candidate)
-    # A vendor's Triton may be patched, so what the user has set up gets a test before the table.
+    # A vendor's Triton may accept more than the manifest says, so a ptxas that the user has set up
+    # is tested before it is refused.
     is_users = candidate in requirement.slot.in_use or is_pinned(requirement, candidate)
     deserves_test = is_users and requirement.can_compile and candidate.version >= OLDEST_PTXAS
     if test and test.rejection:
@@ -110,7 +112,10 @@ def rejection_reason(requirement: Requirement, candidate: Candidate) -> Rejectio
 
 
 def advisories(requirement: Requirement, candidate: Candidate, reproduced: bool) -> list[Advisory]:
-    """The packed add is left out: tcprov works around it, and no other ptxas would cure it."""
+    """Return the reports of miscompiles that apply to this ptxas.
+
+    The packed add is left out, since tcprov works around it and no other ptxas would cure it.
+    """
     return [
         advisory
         for advisory in requirement.advisories
@@ -124,7 +129,7 @@ def advisories(requirement: Requirement, candidate: Candidate, reproduced: bool)
 
 
 def reason_to_avoid(requirement: Requirement, candidate: Candidate) -> RejectionReason | None:
-    """Why a ptxas that fits should still give way."""
+    """Return why a ptxas that fits should still give way to another, or None."""
     test = requirement.test_of(candidate)
     if test and test.reason_to_avoid and test.reason_to_avoid.gives_wrong_results:
         return test.reason_to_avoid
@@ -136,7 +141,7 @@ def reason_to_avoid(requirement: Requirement, candidate: Candidate) -> Rejection
 
 
 def unusable_in_place(requirement: Requirement, ptxas: Ptxas) -> RejectionReason | None:
-    """Why the file, though it fits, must be copied into the cache."""
+    """Return why a ptxas that fits must be copied into the cache to be used, or None."""
     if not ptxas.is_executable:
         return RejectionReason("ptxas-not-executable", "is not executable")
     if "plain-paths" in requirement.rules.quirks and not native.is_plain(ptxas.path):

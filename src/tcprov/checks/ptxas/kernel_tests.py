@@ -1,4 +1,4 @@
-"""What a real ptxas and an adapted one share: the kernels that test them, and their own caches."""
+"""Run the smoke test for a real or an adapted ptxas, and keep its kernels apart in caches."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class Setup:
 
 
 def _kernels(request: Request) -> list[str]:
-    """The packed adds come last, so that a Triton which cannot be patched fails only those."""
+    """Return the test kernels. The packed adds come last, since they alone need Triton patched."""
     return [*REQUIRED, "dot", *(() if request.options.no_workarounds else PACKED_ADDS)]
 
 
@@ -82,7 +82,7 @@ def start_quick(
 
 
 def start_quick_tests(runner: Runner, request: Request, torch_folder: str) -> None:
-    """Those that a healthy machine's first GPU will get."""
+    """Start the quick tests that a healthy machine will want for its first GPU."""
     first, torchs = Gpu(0, index=0), f"{torch_folder}/bin/ptxas"
     start_quick(runner, request, first, {})
     if os.path.exists(torchs):
@@ -101,7 +101,10 @@ def wants_inductor(context: Context) -> bool:
 
 
 def separate_caches(search: Search, tag: str) -> CheckResult:
-    """Inductor's cache, and Triton 2.0's, would hand out kernels made by the former ptxas."""
+    """Keep the new ptxas's kernels apart in the caches whose keys ignore ptxas.
+
+    Inductor's cache, and Triton 2.0's, would otherwise hand out kernels made by the former ptxas.
+    """
     context, torch = search.context, search.context.machine.torch
     split = [program_folders.TRITON] if "cache-ignores-ptxas" in search.rules.quirks else []
     env = {}

@@ -134,7 +134,7 @@ def _assembles(search: Search) -> bool:
 def _variables(search: Search, ptxas: Ptxas) -> dict[str, str]:
     env = {**search.context.probe_env, **search.env}
     if ptxas.origin == "torch" and FIRST_VARIABLE not in search.env:
-        env[FIRST_VARIABLE] = ptxas.path  # as Inductor does
+        env[FIRST_VARIABLE] = ptxas.path  # Inductor sets this variable to torch's copy too
     return env
 
 
@@ -143,7 +143,7 @@ def _start(search: Search, ptxas: Ptxas, gpu: Gpu, changes: variables.Changes) -
 
 
 def _pairs(search: Search) -> list[tuple[str, Ptxas, Gpu]]:
-    """Every binary that is chosen now, with every GPU behind it."""
+    """Return each chosen ptxas with its variable, once for every GPU that it serves."""
     return [
         (variable, ptxas, gpu)
         for variable, binaries in search.chosen.items()

@@ -1,4 +1,4 @@
-"""For `doctor`: every ptxas on the machine, and what speaks against each."""
+"""Tell `doctor` of every ptxas on the machine, and of what speaks against each."""
 
 from __future__ import annotations
 

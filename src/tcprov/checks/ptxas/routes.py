@@ -1,4 +1,4 @@
-"""The ways to a cubin for one GPU where no ptxas serves as it is, best first."""
+"""List the adapter's routes for a GPU that no ptxas serves as it is, best first."""
 
 from __future__ import annotations
 
@@ -16,7 +16,8 @@ from .fit import Requirement
 from .search import Search
 
 FIRST_FAMILY = 100  # from Blackwell on, code for sm_X0f loads on every sm_Xn
-PORTABLE = (89, 86, 80, 75, 70)  # their PTX has no suffix, so every later GPU takes it
+# PTX for these targets has no suffix such as "a", so it can be assembled for every later GPU.
+PORTABLE = (89, 86, 80, 75, 70)
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,10 @@ class Route:
 
 
 def ptx_version(cuda: Version) -> str:
-    """The newest that a release takes. CUDA 12.6 brought none, so the later 12s lag by one."""
+    """Return the newest PTX version that this CUDA release accepts.
+
+    CUDA 12.6 brought no new version, so from there to CUDA 13 the minor lags by one.
+    """
     major, minor = cuda[:2]
     return f"{major - 4}.{minor - 1 if major == 12 and minor >= 6 else minor}"
 
@@ -53,7 +57,7 @@ def _targets(
 
 
 def _nvjitlinks(search: Search) -> Iterator[Ptxas]:
-    """torch's CUDA wheels install it. It knows the targets of the ptxas of its release."""
+    """Yield each nvJitLink of torch's CUDA wheels. It knows the targets of its release's ptxas."""
     context = search.context
     for folder in toolkits.wheel_folders(context.machine.python, "lib"):
         for path in glob.glob(f"{glob.escape(folder)}/libnvJitLink.so.[0-9][0-9]"):
@@ -63,13 +67,15 @@ def _nvjitlinks(search: Search) -> Iterator[Ptxas]:
             known = [tool for tool in search.all_releases if tool.version[:2] <= version]
             if known:
                 targets = known[-1].targets
-                if known[-1].version[:2] < version:  # newer than the manifest, so its test decides
+                # It is newer than the manifest, so only the smoke test can tell which GPUs it
+                # knows.
+                if known[-1].version[:2] < version:
                     targets |= {gpu.arch for gpu in context.machine.gpus}
                 yield Ptxas(path, "wheel", version, targets)
 
 
 def _assembler(search: Search, requirement: Requirement, target: str) -> tuple[Ptxas, bool] | None:
-    """And whether it is nvJitLink, which comes after every real ptxas."""
+    """Return an assembler for this target, and whether it is nvJitLink, which is tried last."""
 
     def can_assemble(candidate: fit.Candidate) -> bool:
         is_allowed = not requirement.pin or fit.is_pinned(requirement, candidate)
@@ -107,7 +113,7 @@ def _assembler(search: Search, requirement: Requirement, target: str) -> tuple[P
 
 
 def routes(search: Search, gpu: Gpu) -> Iterator[Route]:
-    """Nothing is downloaded for a route until it is asked for."""
+    """Yield this GPU's routes. Nothing is downloaded for a route until it is reached."""
     requirement = search.requirement_of(gpu)
     for compiled_as, target in _targets(search, requirement, gpu):
         found = _assembler(search, requirement, target)

@@ -1,4 +1,4 @@
-"""Carry out the choice for each demand. A Search belongs to one call of the part."""
+"""Hold the state of one search for ptxas, and carry out its choices by copying or downloading."""
 
 from __future__ import annotations
 
@@ -44,13 +44,14 @@ class Search:
             requirement.slot.variable: requirement
             for requirement in find.requirements(context, triton)
         }
-        # What each variable will resolve to. Where there are two: Inductor's, then plain Triton's.
+        # The ptxas that each variable will resolve to. If there are two, the first is Inductor's
+        # and the second plain Triton's.
         self.chosen: dict[str, tuple[Ptxas, ...]] = {}
         self.env: dict[str, str] = {}
         self.result = CheckResult()
         self.failing_dots: list[Finding] = []
         self.is_incurable = False  # once one variable cannot be served, no other is changed
-        self._releases = list(self.all_releases)  # those still worth asking for
+        self._releases = list(self.all_releases)  # the releases that are still worth a download
         self._downloads = 0
         self._install_torch = partial(hints.install_torch, context)
         self._unavailable: dict[str, tuple[Tool, DownloadError]] = {}
@@ -58,7 +59,7 @@ class Search:
 
     @cached_property
     def found(self) -> list[Ptxas]:
-        """Looked for only when what is in use will not do."""
+        """Every ptxas on the machine. The search is made only if the one in use will not do."""
         return find.everywhere(self.context)
 
     def requirement_of(self, gpu: Gpu) -> Requirement:
@@ -74,7 +75,7 @@ class Search:
         return not all(map(self._stands, self.requirements))
 
     def learn(self, variable: str, ptxas: Ptxas, test: PtxasTest) -> None:
-        """The worst result of all the GPUs behind this variable stands."""
+        """Record a test's result. If the variable serves several GPUs, the worst result stands."""
         requirement = self.requirements[variable]
         known = requirement.test_of(ptxas)
         if known:
@@ -97,7 +98,8 @@ class Search:
 
     @property
     def downloadable(self) -> list[Tool]:
-        # One kernel's error may be the kernel's own, so it is not worth a download.
+        # If ptxas fails on just one of the user's kernels, the kernel may be at fault, and that is
+        # not worth a download.
         may_download = self._downloads < MAX_DOWNLOADS and not self.context.request.failed_ptxas
         return self._releases if may_download else []
 
@@ -126,8 +128,9 @@ class Search:
         )
 
     def propose(self) -> bool:
-        """Put the best candidates in place; False where some variable has none."""
-        # Those with no candidate come first, so that no download is made in vain.
+        """Put the best candidates in place. Return False if some variable has none."""
+        # Variables with no candidate come first, so that nothing is downloaded for the others in
+        # vain.
         for variable in sorted(self.requirements, key=lambda name: self._choose(name) is not None):
             if not self._stands(variable):
                 self.env.pop(variable, None)
@@ -178,7 +181,10 @@ class Search:
             )
 
     def torch_cannot_run(self) -> bool:
-        """Importing torch takes seconds, so this waits only for GPUs newer than its CUDA."""
+        """Return whether torch has no code for a GPU, in which case no ptxas would help.
+
+        Finding out takes seconds, so it is done only for a GPU that is newer than torch's CUDA.
+        """
         torch, gpus = self.context.machine.torch, self.context.machine.gpus
         if self.context.is_broken("eager"):
             return True
@@ -192,7 +198,7 @@ class Search:
         return any(map(build.lacks_code_for, gpus))
 
     def triton_lacks_gpu(self, requirement: Requirement, candidate: fit.Candidate) -> bool:
-        """For a GPU that the table does not vouch for: does Triton fail before it needs ptxas?"""
+        """Return whether Triton fails before it reaches ptxas, for a GPU it is not listed for."""
         version = dotted(candidate.version[:2])
         for gpu in requirement.slot.gpus:
             key = (gpu.capability, version)
@@ -244,12 +250,13 @@ class Search:
         except DownloadError as failure:
             self.result += CheckResult(lifetime=Lifetime.BRIEF)
             self._unavailable.setdefault(variable, (tool, failure))
-            # A mirror or a folder that lacks this release may have another; a fault will recur.
+            # A source that lacks this release may have another, but any other error would only
+            # recur.
             if not failure.is_absent:
                 self._releases = []
             return None
         self._downloads += 1
-        # Its other patches would fare the same.
+        # The other patches of this release would pass or fail alike.
         self._releases = [t for t in self._releases if t.version[:2] != tool.version[:2]]
         if downloaded.is_planned:
             ptxas = Ptxas(downloaded.path, "download", tool.version, tool.targets, tool.size)
