@@ -12,7 +12,7 @@ import pytest
 from machine import codes
 
 from tcprov import undo_record
-from tcprov.cache import keys
+from tcprov.cache import hardware
 
 ACTIVATE = "import tcprov, json; print(json.dumps(tcprov.activate().to_dict()))"
 NO_FLOCK = """
@@ -102,7 +102,9 @@ def test_ranks_with_one_gpu_model_share_a_fingerprint(tmp_path):
             )
             (folder / f"nvidia{minor}").touch()
         (folder / "version").write_text("NVRM version: Kernel Module  580.65.06  Sun")
-        return lambda visible: keys.hardware({"CUDA_VISIBLE_DEVICES": visible}, folder, folder)
+        return lambda visible: hardware.fingerprint(
+            {"CUDA_VISIBLE_DEVICES": visible}, folder, folder
+        )
 
     small, large, mixed = node("a", ["H100"]), node("b", ["H100"] * 8), node("c", ["H100", "T4"])
     assert small("0") == large("7") == (("580.65.06", "H100"), True)
