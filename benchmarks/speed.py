@@ -34,18 +34,23 @@ def seconds(action):
     return time.perf_counter() - start
 
 
-def compare(title, work, baseline, limit, runs, reset=lambda: None):
-    times = [], []
+def medians(actions, runs, reset=lambda: None):
+    """Time the actions in turns, and return each one's median in ms. The first round is dropped."""
+    times = [[] for _ in actions]
     for _ in range(runs + 1):
-        for action, kept in zip((work, baseline), times, strict=True):
+        for action, kept in zip(actions, times, strict=True):
             reset()
             kept.append(seconds(action))
-    ours, theirs = (statistics.median(kept[1:]) * 1e3 for kept in times)
-    verdict = "" if ours / theirs <= limit else " MISSED"
-    print(
-        f"| {title} | {ours:.1f} ms | {theirs:.1f} ms | {ours / theirs:.2f}{verdict} | {limit} |",
-        flush=True,
-    )
+    return [statistics.median(kept[1:]) * 1e3 for kept in times]
+
+
+def print_row(title, ours, theirs, limit):
+    ratio = f"{ours / theirs:.3g}{'' if ours / theirs <= limit else ' MISSED'}"
+    print(f"| {title} | {ours:.1f} ms | {theirs:.1f} ms | {ratio} | {limit} |", flush=True)
+
+
+def compare(title, work, baseline, limit, runs, reset=lambda: None):
+    print_row(title, *medians([work, baseline], runs, reset), limit)
 
 
 def emptier(*folders):
@@ -66,21 +71,27 @@ def install_wheel(machine):
     return Path(machine.python).with_name("tcprov")
 
 
-def warm_calls(machine, tcprov):
-    def python(code):
-        return lambda: machine.run(machine.python, "-c", code)
+def cached_calls(machine, tcprov, python_with_torch):
+    def python(code, interpreter=machine.python, **named):
+        return lambda: machine.run(interpreter, "-c", code, **named)
+
+    # Most users name no cache folder, and finding the default one takes another import.
+    default_cache = {"TCPROV_CACHE_DIR": None}
+    ensure = lambda: machine.run(tcprov, "ensure", env=default_cache)  # noqa: E731
+    actions = [python("pass"), python(ACTIVATE, env=default_cache), ensure]
+    actions += [python(code, python_with_torch) for code in ("pass", "import torch")]
+    bare, activating, ensuring, other_bare, importing = medians(actions, 30)
+    torch = importing - other_bare
+    print_row("what a cached `activate()` adds / `import torch`", activating - bare, torch, 0.04)
+    print_row("what a cached `tcprov ensure` adds / `import torch`", ensuring - bare, torch, 0.08)
 
     machine.run(tcprov, "ensure")
-    compare("warm `activate()` / `python -c pass`", python(ACTIVATE), python("pass"), 1.5, 60)
-    ensure = lambda: machine.run(tcprov, "ensure")  # noqa: E731
-    compare("warm `tcprov ensure` / `python -c pass`", ensure, python("pass"), 6, 60)
-
     crowded = shutil.copytree(machine.cache, machine.folder / "crowded")
-    [receipt] = crowded.glob("*/receipts/*")
+    [plan] = crowded.glob("*/receipts/*")
     for number in range(1000):
-        shutil.copy(receipt, receipt.with_name(f"{number:016x}.json"))
+        shutil.copy(plan, plan.with_name(f"{number:016x}.json"))
     among = lambda: machine.run(machine.python, "-c", ACTIVATE, env={"TCPROV_CACHE_DIR": crowded})  # noqa: E731
-    compare("warm `activate()`, 1,000 receipts / one", among, python(ACTIVATE), 1.05, 60)
+    compare("cached `activate()`, 1,000 plans / one", among, python(ACTIVATE), 1.05, 60)
 
     plain, hooked = (lab.environment(machine.folder / name, []) for name in ("plain", "hooked"))
     machine.run(tcprov, "hook", "install", "--python", hooked)
@@ -237,7 +248,7 @@ def main():
         first_start(on_cpu, "cpu")
         machine.target("sm_121", "13.0")
         tcprov = install_wheel(machine)
-        warm_calls(machine, tcprov)
+        cached_calls(machine, tcprov, on_cpu.python)
         downloads(machine, tcprov)
         toolkits(machine, tcprov)
         crowd(machine, [machine.python, "-c", ACTIVATE], emptier(machine.cache))
