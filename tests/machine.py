@@ -170,7 +170,8 @@ class Machine:
 
     def patching(self, source):
         """Return variables under which the program and tcprov's child first run this source."""
-        line = "import os; 'TCPROV_DISABLE' in os.environ or exec(os.getenv('TEST_PATCH', ''), {})"
+        is_probe = "'TCPROV_PROBE_CHANNEL' in os.environ"
+        line = f"import os; {is_probe} or exec(os.getenv('TEST_PATCH', ''), {{}})"
         (lab.site_packages(self.python) / "2-patch.pth").write_text(line)
         return {"TEST_PATCH": textwrap.dedent(source)}
 

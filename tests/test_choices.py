@@ -1,5 +1,7 @@
 """An option that someone has chosen holds for later calls, commands and child processes."""
 
+import json
+
 import pytest
 
 pytestmark = pytest.mark.essential
@@ -42,3 +44,10 @@ def test_an_overruled_choice_gets_a_warning_that_names_who_chose(spark):
     """)
     assert run.stdout == "unusable unusable\n" and run.stderr.count("is ignored") == 1
     assert "package application is ignored, because the package library chose" in run.stderr
+
+
+def test_commands_that_check_nothing_ignore_the_choices_of_a_shell(spark):
+    choices = {"offline": ["True", "<operator>"], "ptxas": ["/deleted/since", "<operator>"]}
+    spark.env["TCPROV_CHOICES"] = json.dumps(choices)
+    assert spark.tcprov("install", "ptxas==12.9").stdout.endswith("/bin/ptxas\n")
+    assert "ptxas-12.9" in spark.tcprov("cache", "list").stdout

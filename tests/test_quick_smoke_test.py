@@ -82,3 +82,13 @@ def test_a_backward_graph_is_saved_where_the_quick_test_missed_the_fault(cpu):
     assert "in backward" in cpu.program(TRAIN, code=1).stderr
     run = cpu.program(TRAIN, "guarded")
     assert run.stdout == f"{json.dumps([3.0] * 4)} 48.0\n" and "aot_eager" in run.stderr
+
+
+def test_a_request_for_nvcc_gets_the_full_test_of_inductor(no_cxx):
+    """This g++ passes the quick test, and nothing that Inductor builds."""
+    refusing = 'case "$*" in *C10_USING*) echo "error: no" >&2; exit 1;; esac'
+    script(no_cxx.folder / "bin/g++", f'{refusing}; PATH=/usr/bin exec /usr/bin/g++ "$@"')
+    script(no_cxx.folder / "bin/openssl", 'exec /usr/bin/openssl "$@"')
+    no_cxx.env.update(PATH=no_cxx.folder / "bin", TCPROV_OFFLINE="1")
+    source = "import tcprov; print(tcprov.activate(nvcc=True).status)"
+    assert no_cxx.program(source).stdout == "fallback\n"

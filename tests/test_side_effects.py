@@ -202,3 +202,73 @@ def test_the_guards_error_passes_through_dynamo_as_the_public_one(no_cxx):
         "torch.compile(torch.sin)(torch.ones(2))",
     ]
     assert json.loads(no_cxx.program(CATCH.format("; ".join(lines))).stdout) == ["cxx-missing"]
+
+
+def test_a_program_whose_check_was_killed_still_has_the_guard(no_cxx):
+    source = """
+        import sys, tcprov
+        python, sys.executable = sys.executable, "/bin/false"
+        print(tcprov.activate(offline=True).status)
+        sys.executable = python
+        import torch
+        print(torch.compile(lambda x: x * 2)(torch.ones(())).item())
+    """
+    assert no_cxx.program(source).stdout == "unchecked\n2.0\n"
+
+
+def test_a_sitecustomize_may_call_activate(spark):
+    """Each start adds a line, and the fourth stops a chain of children that would never end."""
+    starts = spark.folder / "starts"
+    source = f"""
+import os, tcprov
+if "TCPROV_PROBE_CHANNEL" not in os.environ:
+    with open({str(starts)!r}, "a") as file:
+        file.write(".")
+    if os.path.getsize({str(starts)!r}) < 4:
+        tcprov.activate()
+"""
+    (spark.folder / "site").mkdir()
+    (spark.folder / "site/sitecustomize.py").write_text(source)
+    run = spark.program("import witness; witness.check(121)", env={"PYTHONPATH": "site"})
+    assert starts.read_text() == ".." and "Traceback" not in run.stderr
+
+
+def test_a_folder_that_hides_the_standard_library_does_not_break_the_child(spark):
+    (spark.folder / "utils").mkdir()
+    (spark.folder / "utils/logging.py").write_text("raise SystemExit('the program has its own')")
+    source = """
+        import sys, tcprov
+        sys.path.insert(0, "utils")
+        print(*(finding.message for finding in tcprov.activate().findings))
+    """
+    assert "child process" not in spark.program(source).stdout
+
+
+def test_a_frozen_application_does_not_start_itself(spark):
+    application = script(spark.folder / "app/run", f"touch {spark.folder}/relaunched")
+    source = f"""
+        import sys, tcprov
+        python, sys.executable, sys.frozen = sys.executable, {str(application)!r}, True
+        print(tcprov.activate().status, tcprov.ensure(python=python).status)
+    """
+    assert spark.program(source).stdout == "unchecked repaired\n"
+    assert not (spark.folder / "relaunched").exists()
+
+
+def test_a_host_application_that_never_answers_is_given_up_on(spark):
+    host = script(spark.folder / "app/run", "sleep 600")
+    source = f"""
+        import sys, tcprov
+        sys.executable, tcprov.activation.client.START_SECONDS = {str(host)!r}, 1
+        print(tcprov.activate().status)
+    """
+    assert spark.program(source).stdout == "unchecked\n"
+
+
+def test_a_path_without_tcprovs_dependencies_raises_nothing(spark):
+    source = f"""
+        import sys, tcprov
+        sys.path.remove({str(lab.site_packages(sys.executable))!r})
+        print(tcprov.activate().status)
+    """
+    assert spark.program(source, env={"TCPROV_CACHE_DIR": None}).stdout == "unchecked\n"

@@ -84,7 +84,13 @@ def ensure(
     request = Request(
         options, python=other, path=path, refresh=refresh, dry_run=dry_run, runs_kernels=not dry_run
     )
-    plan = planner.load_plan(request) or planner.check_in_child_process(request)
+    if other and getattr(sys, "frozen", False):
+        # A frozen application has no interpreter of its own to start a child process with.
+        from .engine.planning import get_plan
+
+        plan = get_plan(request)
+    else:
+        plan = planner.load_plan(request) or planner.check_in_child_process(request)
     planner.tell_user_or_raise(plan, request)
     return plan.report
 

@@ -21,6 +21,10 @@ from .report import OptionError
 def main() -> None:
     """Read one request from standard input, and write the messages and the reply."""
     message = json.loads(sys.stdin.buffer.readline())
+    _write({"has_started": True})
+    del os.environ["TCPROV_DISABLE"]  # the parent set it only for this interpreter's start
+    if message["disable"] is not None:
+        os.environ["TCPROV_DISABLE"] = message["disable"]
     _reset_inherited_signals()
     with suppress(RuntimeError):  # no thread can be started, which the checks will report
         threading.Thread(target=_end_with_parent, args=[_take_stdin()], daemon=True).start()

@@ -46,6 +46,7 @@ def resolve_options(
     chooser: str | None = APPLICATION,
     *,
     is_lasting: bool = False,
+    inherits: bool = True,
     hook_options: Mapping[str, str] | None = None,
 ) -> Options:
     """Return the options in force. An argument beats a choice, and a choice beats a variable.
@@ -57,7 +58,7 @@ def resolve_options(
     given = {
         name: PARSERS[name](arguments[name]) for name in PARSERS if arguments.get(name) is not None
     }
-    earlier = {} if chooser == OPERATOR else _earlier_choices(hook_options or {})
+    earlier = _earlier_choices(hook_options or {}) if inherits else {}
     if chooser and not is_lasting:
         earlier = {name: choice for name, choice in earlier.items() if name in _LASTING}
 

@@ -6,7 +6,7 @@ import os
 import sys
 from dataclasses import asdict, replace
 
-from . import log, wording
+from . import activation, log, wording
 from .activation import client, errors
 from .cache import plans
 from .environment import changes
@@ -17,15 +17,17 @@ from .system import native
 
 
 def load_plan(request: Request) -> Plan | None:
-    """Return the plan if it can be had without running anything. `require_gpu` runs a kernel."""
+    """Return the plan, fitted to this process, if it can be had without starting a process."""
     reason = reason_not_to_check(request)
     if reason:
         return unchecked_plan(reason, request)
     if request.refresh or request.dry_run or request.options.require_gpu:
-        return None
+        return None  # even with a cached plan, `require_gpu` has to run a kernel
     try:
         plan = plans.load(request)
         return plan and changes.for_process(plan, request)
+    except ImportError:
+        return None  # platformdirs is off the path now, but the child may still find it
     except OSError as failure:
         if not errors.comes_from_system(failure):
             raise
@@ -33,17 +35,32 @@ def load_plan(request: Request) -> Plan | None:
 
 
 def check_in_child_process(request: Request) -> Plan:
-    """Run the checks in a child, so that they leave this process's modules and signals alone."""
-    # The program may have taken tcprov's own folder off the path since it imported tcprov.
-    path = [*own_path(), os.path.dirname(os.path.dirname(__file__))]
+    """Run the checks in a child, so that they leave this process's modules and signals alone.
+
+    The child has this process's variables, and returns a plan that is already fitted to them.
+    """
     interpreter = [own_interpreter(), *(["-E"] if sys.flags.ignore_environment else [])]
     try:
-        reply = client.exchange(interpreter, {"request": asdict(request)}, sys_path=path)
+        reply = client.exchange(interpreter, {"request": asdict(request)}, sys_path=_childs_path())
     except client.ChildFailed as failure:
-        return unchecked_plan(wording.aborted(str(failure)), request)
+        plan = unchecked_plan(wording.aborted(str(failure)), request)
+        if activation.fallback_in_force():
+            return plan  # the guard that is installed keeps the faults that it knows of
+        # A guard that knows of no fault still checks again if a compile fails.
+        return replace(plan, guard_config=changes.guard_config(plan, request))
     if "option_error" in reply:
         raise OptionError(reply["option_error"])
     return Plan.from_dict(reply["plan"])
+
+
+def _childs_path() -> list[str]:
+    """Return this process's sys.path, changed so that the child can import what tcprov has."""
+    # Since it imported tcprov, the program may have put a folder with a logging.py of its own
+    # ahead of the standard library, or have taken tcprov's own folder off the path.
+    library, path = os.path.dirname(os.__file__), own_path()
+    standard = [entry for entry in path if library in (entry, os.path.dirname(entry))]
+    standard = [entry for entry in standard if not entry.endswith("-packages")]
+    return [*standard, *path, os.path.dirname(os.path.dirname(__file__))]
 
 
 def reason_not_to_check(request: Request) -> Finding | None:

@@ -6,9 +6,10 @@ import pytest
 from machine import script
 from stand_ins import summary
 
-from tcprov.checks import c_compiler
+from tcprov.checks import c_compiler, python_headers
 from tcprov.checks.nvcc import complete, needs
 from tcprov.checks.provide import provide
+from tcprov.download.store import short_hash
 
 
 def search(world, working, **arguments):
@@ -62,3 +63,15 @@ def test_a_ninja_that_does_not_start_gives_way_to_the_environments(world):
     assert summary(result) == (["fixed nvcc-ninja-missing"], set())
     first = result.env["PATH"].split(":")[0]
     assert context.runner.run(f"{first}/ninja").output == "1.13\n"
+
+
+def test_debians_headers_come_with_their_parent_folder_even_with_no_compiler_to_ask(world):
+    (world.folder / "include/python3.11/Python.h").unlink()
+    context = world.context()
+    name = f"python-headers-3.11-x86_64-{short_hash('libpython3.11-dev')}"
+    entry = context.downloader.store.build(
+        name, lambda folder: script(folder / "include/python3.11/Python.h", "")
+    )
+    assert (
+        python_headers.check(context).env["CPATH"] == f"{entry}/include/python3.11:{entry}/include"
+    )

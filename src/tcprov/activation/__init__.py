@@ -25,7 +25,8 @@ if TYPE_CHECKING:
 GUARD_VARIABLE = "TCPROV_GUARD"
 GUARD_FORMAT = 1
 TARGETS_VARIABLE = "TCPROV_TARGETS"
-# This variable asks for the split of packed adds. It is never part of a cache key.
+# This variable asks for the split of packed adds. Kernel caches are keyed by whether
+# the split is really installed, and never by this variable.
 SPLIT_VARIABLE = "TCPROV_SPLIT_PACKED_ADDS"
 PTXAS_TAG_VARIABLE = "TCPROV_PTXAS_TAG"
 # The sitecustomize shim acts on these, so it must be on the path wherever one of them is set.
@@ -35,10 +36,12 @@ SHIM_FOLDER = os.path.join(os.path.dirname(__file__), "carrier")
 
 _lock = _thread.RLock()
 _held_folders: dict[str, int] = {}
-has_run = False
+has_run = False  # `apply` has been called, so the hook and the shim have nothing left to do
 
 
 class InForce:
+    """The guard's present config, and the function with which it sends a request to tcprov."""
+
     guard_config: GuardConfig | None = None
     send: Client | None = None
 
@@ -106,7 +109,7 @@ def apply(
     client: Client,
     in_compile: bool = False,
 ) -> set[str]:
-    """Set the variables and install the guard. Return the names of the variables that changed."""
+    """Set the variables and install the guard. Return the changed ones that affect compiles."""
     global has_run
     former = {name: os.environ.get(name) for name in env}
     changed = {name for name, value in env.items() if former[name] != value}

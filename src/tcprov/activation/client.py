@@ -15,7 +15,7 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
-from typing import Any, Mapping, Sequence
+from typing import Any, Callable, Mapping, Sequence
 
 from . import driver, errors, messages
 from .protocol import REPLY_MARK, Client, ClientRequest, Response
@@ -26,7 +26,8 @@ _START_CHILD = (
     "sys.path[:] = json.loads(sys.stdin.buffer.readline()) or sys.path; "
     "from tcprov.child import main; main()"
 )
-LOOKUP_SECONDS = 10  # for a look into the cache; a check limits each of its own steps instead
+LOOKUP_SECONDS = 10  # for a look into the cache
+START_SECONDS = 300  # for the start of a check, which then limits each of its own steps
 _CLEAN_UP_SECONDS = 5
 
 
@@ -63,7 +64,7 @@ def for_interpreter(python: str) -> Client:
             [python] if is_own else [python, "-E"],
             {"client_request": request, "python": sys.executable},
             env=env,
-            seconds=LOOKUP_SECONDS if request["only_recall"] else None,
+            is_lookup=request["only_recall"],
         )
         if "option_error" in reply:
             raise ValueError(reply["option_error"])
@@ -79,10 +80,17 @@ def exchange(
     *,
     sys_path: Sequence[str] | None = None,
     env: Mapping[str, str] | None = None,
-    seconds: float | None = None,
+    is_lookup: bool = False,
 ) -> Any:
     """Start the child, send it the message and return its reply, or raise ChildFailed."""
-    message = {**message, "is_verbose": messages.logger.isEnabledFor(logging.DEBUG)}
+    env = dict(os.environ if env is None else env)
+    message = {
+        **message,
+        "is_verbose": messages.logger.isEnabledFor(logging.DEBUG),
+        "disable": env.get("TCPROV_DISABLE"),
+    }
+    # A sitecustomize that calls activate() would otherwise start a child of the child, without end.
+    env["TCPROV_DISABLE"] = "1"
     text = f"{json.dumps(sys_path)}\n{json.dumps(message)}\n"
     try:
         child = subprocess.Popen(
@@ -99,11 +107,14 @@ def exchange(
             raise
         raise ChildFailed(f"{interpreter[0]} cannot be started ({error.strerror})") from None
 
-    timer = threading.Timer(seconds or 0, _kill, [child])
+    # In an application that embeds Python, the "interpreter" may be a program that never answers.
+    timer = threading.Timer(LOOKUP_SECONDS if is_lookup else START_SECONDS, _kill, [child])
+    timer.daemon = True
     try:
-        if seconds:
+        with suppress(RuntimeError):  # no thread can be started
             timer.start()
-        reply = _send_and_wait(child, text)
+        _send(child, text)
+        reply = _read_reply(child, on_start=None if is_lookup else timer.cancel)
     except Exception as error:
         # Nothing above fails by itself, so the program's own signal handler has raised this.
         errors.mark_for_program(error)
@@ -116,22 +127,31 @@ def exchange(
     return reply
 
 
-def _send_and_wait(child: subprocess.Popen[bytes], text: str) -> Any:
-    """Return the child's reply, or None if it ends without one."""
-    assert child.stdin and child.stdout
+def _send(child: subprocess.Popen[bytes], text: str) -> None:
+    assert child.stdin
     try:
         child.stdin.write(text.encode())
         child.stdin.flush()
     except OSError as error:
+        # If the child has already ended, the missing reply will say so.
         if not errors.comes_from_system(error):
             raise
+
+
+def _read_reply(child: subprocess.Popen[bytes], on_start: Callable[[], None] | None) -> Any:
+    """Return the child's reply, or None if it ends without one."""
+    assert child.stdout
     for line in child.stdout:
         # Other lines are not tcprov's: a sitecustomize or a .pth file may print too.
-        if line.startswith(REPLY_MARK) and line.endswith(b"\n"):
-            content = json.loads(line[len(REPLY_MARK) :])
-            if "log" not in content:
-                return content
+        if not line.startswith(REPLY_MARK) or not line.endswith(b"\n"):
+            continue
+        content = json.loads(line[len(REPLY_MARK) :])
+        if "log" in content:
             _log(content["level"], content["log"])
+        elif "has_started" not in content:
+            return content
+        elif on_start:
+            on_start()
     return None
 
 

@@ -49,7 +49,7 @@ def check(context: Context) -> CheckResult:
     passed: list[str] = []
 
     def test(header: Candidate) -> str | None:
-        choices = [[python.include]] if header.is_in_use else _include_folders(header)
+        choices = [[python.include]] if header.is_in_use else _include_folders(context, header)
         passed[:] = next((folders for folders in choices if _serve(context, folders)), [])
         return None if passed else "it does not suit this Python"
 
@@ -71,7 +71,7 @@ def check(context: Context) -> CheckResult:
         f"Kernels are launched from C code that needs Python.h, and {python.include} lacks it."
     )
     if provision.tool:
-        folders = passed or _include_folders(provision.tool)[-1]
+        folders = passed or _include_folders(context, provision.tool)[-1]
         repair = fixed("python-headers-missing", problem, f"the headers in {folders[0]}")
         result += depending_on(provision.tool.path)
         return result + CheckResult((repair,), context.prepending("CPATH", *folders))
@@ -85,10 +85,14 @@ def check(context: Context) -> CheckResult:
     return result + broken_by(missing, "triton") if machine.gpus else result
 
 
-def _include_folders(header: Candidate) -> list[list[str]]:
+def _include_folders(context: Context, header: Candidate) -> list[list[str]]:
     """Return the sets of folders to try. Debian's pyconfig.h needs the folder above its own too."""
     folder = os.path.dirname(header.path)
-    return [[folder]] if header.release else [[folder], [folder, os.path.dirname(folder)]]
+    alone, with_parent = [folder], [folder, os.path.dirname(folder)]
+    if header.release:
+        return [alone]
+    is_debians_package = folder.startswith(tuple(context.downloader.store.roots))
+    return [with_parent] if is_debians_package else [alone, with_parent]
 
 
 def _serve(context: Context, folders: list[str]) -> bool:

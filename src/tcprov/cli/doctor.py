@@ -33,7 +33,7 @@ _OUTCOMES = {
 @flags.as_json
 def doctor(as_json: bool, smoke: bool, **chosen: Any) -> None:
     """Check everything and explain. Nothing is downloaded or remembered."""
-    request = flags.read_request({**chosen, "dry_run": True})
+    request = flags.read_request({**chosen, "dry_run": True}, inherits=True)
     request = replace(request, runs_kernels=smoke or request.options.require_gpu)
     if not as_json:
         click.echo(f"tcprov {__version__} on {platform.system()} {platform.machine()}")

@@ -54,7 +54,7 @@ def ensure(as_json: bool, persist: bool, **chosen: Any) -> None:
             if as_json
             else click.echo(report.findings[0].message)
         )
-    request = flags.read_request(chosen)
+    request = flags.read_request(chosen, inherits=True)
     flags.say_which(request)
     plan = get_plan(request)
     report = flags.noting_what_hides_triton(plan.report)

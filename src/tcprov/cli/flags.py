@@ -76,11 +76,17 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def read_request(
-    flags: dict[str, Any], chooser: str = APPLICATION, command: Sequence[str] = ()
+    flags: dict[str, Any],
+    chooser: str = APPLICATION,
+    command: Sequence[str] = (),
+    inherits: bool = False,
 ) -> Request:
-    """Return the request that a command's flags make. `command` is what `tcprov run` starts."""
+    """Return the request that a command's flags make.
+
+    `command` is what `tcprov run` starts. With `inherits`, the choices of a parent process apply.
+    """
     arguments = given(flags)
-    options = resolve_options(arguments, chooser, is_lasting=chooser == OPERATOR)
+    options = resolve_options(arguments, chooser, is_lasting=chooser == OPERATOR, inherits=inherits)
     python, reason = arguments.get("python"), None
     if python is None:
         served = environments.for_command(command) if command else default_interpreter()

@@ -45,7 +45,8 @@ def _checked(request: Request) -> Plan:
 
         work = partial(runs.toolchain, request)
         if any(request.extras):
-            main = replace(request, options=replace(request.options, nvcc=False), needs_cpp=False)
+            options = replace(request.options, nvcc=False)
+            main = replace(request, options=options, needs_cpp=False, accepts_quick_test=False)
             work = partial(runs.extras, request, main_plan=_checked(main))
 
         def once_for_each_model(runner: Runner, driver: Driver) -> Plan:

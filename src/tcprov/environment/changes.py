@@ -33,7 +33,7 @@ def for_process(plan: Plan, request: Request) -> Plan:
         plan = _with_findings(plan, _FROM_CACHE)
     plan = _with_usable_folders(plan, request)
     plan = _with_driver_that_can_load(plan, request)
-    config = _guard_config(plan, request)
+    config = guard_config(plan, request)
     wanted = dict(plan.report.env)
 
     may_fall_back = bool(config["faults"]) or plan.report.status == "unchecked"
@@ -102,7 +102,7 @@ def _with_driver_that_can_load(plan: Plan, request: Request) -> Plan:
     return _with_findings(plan, too_late)
 
 
-def _guard_config(plan: Plan, request: Request) -> GuardConfig:
+def guard_config(plan: Plan, request: Request) -> GuardConfig:
     report = plan.report
     faults: list[Fault] = [
         {
