@@ -19,6 +19,8 @@ SYSTEM_PATH = "/usr/bin:/bin"
 QUICKER = {"TORCHINDUCTOR_VEC_ISA_OK": "1", "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS": "0"}
 # What every first launch does before any kernel: build Triton's C module, and load it.
 BUILD = "from triton.backends.nvidia.driver import CudaUtils; CudaUtils()"
+# See Machine.patching. Probes are left as they are.
+_RUN_PATCH = "import os; os.getenv('TCPROV_PROBE_CHANNEL') or exec(os.getenv('TEST_PATCH', ''), {})"
 _LIBCUDA = r"""
 #include <stdio.h>
 #include <stdlib.h>
@@ -146,6 +148,7 @@ class Machine:
         if breakable:
             layers[0] = lab.breakable_copy(layers[0], self.folder / f"{name}-triton")
         self.python = str(lab.environment(self.folder / name, layers, True, python))
+        (lab.site_packages(self.python) / "2-patch.pth").write_text(_RUN_PATCH)
         if torch:
             # Inductor's workers import torch once more, so only their own tests start them.
             self.env.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
@@ -170,9 +173,6 @@ class Machine:
 
     def patching(self, source):
         """Return variables under which the program and tcprov's child first run this source."""
-        is_probe = "'TCPROV_PROBE_CHANNEL' in os.environ"
-        line = f"import os; {is_probe} or exec(os.getenv('TEST_PATCH', ''), {{}})"
-        (lab.site_packages(self.python) / "2-patch.pth").write_text(line)
         return {"TEST_PATCH": textwrap.dedent(source)}
 
     def target(self, arch, driver):
