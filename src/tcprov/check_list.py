@@ -45,6 +45,8 @@ TARGETS = (
 TOOLS = (
     Check("msvc.check_runtime", "the Visual C++ runtime", WINDOWS),
     Check("triton_install.check", "Triton", packages=("triton", "setuptools")),
+    Check("old_gpus.note_lack_of_bfloat16", "bfloat16"),
+    Check("nvrtc.check", "NVRTC", packages=("nvidia",)),
     Check("folders.check", "the cache folders"),
     Check(
         "ptxas.rule_out",

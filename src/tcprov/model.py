@@ -79,6 +79,7 @@ class Request:
     dry_run: bool = False
     runs_kernels: bool = True  # false in a dry run, unless it is `doctor --smoke`
     accepts_quick_test: bool = False
+    ensure_command: str = "tcprov ensure"  # what a dry run tells the user to run
 
     # The program to serve. A command knows only its interpreter, and perhaps its folder.
     python: str | None = None  # None stands for the running interpreter
@@ -100,6 +101,10 @@ class Request:
     @property
     def interpreter(self) -> str:
         return self.python or own_interpreter()
+
+    @property
+    def planned_by(self) -> str | None:
+        return self.ensure_command if self.dry_run else None
 
     @property
     def extras(self) -> tuple[bool, ...]:
@@ -148,8 +153,9 @@ class FolderNeeds:
     refusing: Collection[str] = ()  # paths that looked usable, but refused a real write
     user_name: bool = False  # this torch fails where the user has no name
     ignores_triton_home: bool = False  # true of Triton before 3.2
-    damaged: Collection[Sequence[Any]] = ()  # the path and the state of each damaged cache file
+    damaged: Collection[Sequence[Any]] = ()  # each damaged file's path, state and variable
     only_plain: bool = False  # this Triton misreads a variable whose path is not plain ASCII
+    builds_cpp: bool = False  # Inductor will name its folders, unquoted, to a C++ compiler
     longest: int | None = None  # the longest folder whose files stay within the limit on paths
 
 

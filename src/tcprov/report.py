@@ -59,12 +59,15 @@ def fixed(code: str, problem: str, remedy: str) -> Finding:
     return Repair(code, "fixed", f"{problem} Now using {remedy}.", None, problem, remedy)
 
 
-def for_report(findings: Iterable[Finding], dry_run: bool) -> tuple[Finding, ...]:
-    """Return plain findings. A dry run repairs nothing, so there a repair is still an error."""
+def for_report(findings: Iterable[Finding], planned_by: str | None) -> tuple[Finding, ...]:
+    """Return plain findings. In a dry run, `planned_by` is the command that would make the repairs.
+
+    A dry run repairs nothing itself, so there each repair is still an error.
+    """
 
     def plain(finding: Finding) -> Finding:
-        if dry_run and isinstance(finding, Repair):
-            hint = f"`tcprov ensure` will use {finding.remedy}."
+        if planned_by and isinstance(finding, Repair):
+            hint = f"`{planned_by}` will use {finding.remedy}."
             return error(finding.code, finding.problem, hint)
         return Finding(finding.code, finding.severity, finding.message, finding.hint)
 

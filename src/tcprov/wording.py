@@ -9,6 +9,7 @@ from .log import logger
 from .report import Finding, Report, warning
 
 _DIRECT_TRITON = "Code that launches Triton kernels itself has no fallback, and will still fail."
+_CACHED = "This result is cached. To check again, add --refresh (in Python, refresh=True)."
 _FLEX_ATTENTION = "Flex attention needs far more memory on a fallback."
 
 
@@ -64,7 +65,8 @@ def summary(plan: Plan, fallback: str, dry_run: bool = False) -> str:
     start = "Ready. " if report.status == "ready" else ""
     if report.downloaded_bytes:
         start += f"Downloaded {megabytes(report.downloaded_bytes)}. "
-    return "\n".join([*lines, start + what_was_tested(report, plan.is_quick)])
+    lines.append(start + what_was_tested(report, plan.is_quick))
+    return "\n".join([*lines, _CACHED] if plan.is_cached else lines)
 
 
 def what_was_tested(report: Report, is_quick: bool = False) -> str:

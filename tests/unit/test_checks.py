@@ -142,9 +142,9 @@ def test_folders_move_on_from_each_damaged_cache(world):
         return program_folders.repair(needs, context.request)[0].get("TRITON_CACHE_DIR")
 
     assert move() is None
-    script(world.folder / ".triton/cache/key/kernel.json", "cut sh")
+    script(world.folder / ".triton/cache" / ("a" * 64) / "kernel.json", "cut sh")
     first = move()
-    script(world.folder / first / "key/kernel.cubin", "")
+    script(world.folder / first / ("a" * 64) / "kernel.cubin", "")
     assert move().startswith(f"{first}/tcprov-clean-")
 
 
@@ -376,3 +376,19 @@ def test_on_windows_only_a_fatal_failure_of_a_test_forces_a_fallback(world, is_f
     assert plan.report.backend == ("aot_eager" if is_fatal else "inductor")
     [fault] = for_process(plan, context.request).guard_config["faults"]
     assert (fault["is_fatal"], fault["is_doubtful"]) == (is_fatal, not is_fatal)
+
+
+def test_no_fallback_is_promised_that_cannot_be_loaded_either(world):
+    text = (
+        "BackendCompilerFailed: backend='aot_eager' raised:\n"
+        '  File "torch/_inductor/utils.py", in load_template\n'
+        "UnicodeDecodeError: 'ascii' codec can't decode byte 0xe2 in position 602"
+    )
+    world.answers["try_torch"] = lambda request, env: failed(
+        "guard" if request["backend"] == "eager" else "compile", text
+    )
+    result = fallback.check(world.context().after(NO_TRITON))
+    assert summary(result) == (["error fallback-unavailable"], {"guard"})
+    assert (
+        "'ascii' codec" in result.findings[0].message and "PYTHONUTF8=1" in result.findings[0].hint
+    )

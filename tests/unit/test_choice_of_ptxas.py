@@ -6,11 +6,11 @@ import lab
 import pytest
 
 from tcprov import manifest
+from tcprov.activation import error_text, signatures
 from tcprov.checks.ptxas import choose, explain
 from tcprov.checks.ptxas.choose import Download, Keep
 from tcprov.checks.ptxas.fit import Requirement
 from tcprov.detect.facts import FIRST_VARIABLE, Gpu, Ptxas, Slot, Triton
-from tcprov.smoke import error_text
 from tcprov.smoke.torch_runs import TorchBuild
 from tcprov.versions import dotted
 
@@ -107,7 +107,9 @@ def test_which_code_torch_has_for_a_gpu(gpu, archs, kind):
 def test_a_failures_cause_is_one_line_out_of_thousands():
     text = "ld.global.u32 %r1;\n" * 5000 + "ptxas fatal   : Value 'sm_121a' is not defined\nmore"
     assert error_text.cause(text, "?") == "ptxas fatal : Value 'sm_121a' is not defined"
-    assert error_text.ptxas_could_cure(text)
+    assert signatures.find_trait(text, signatures.PTXAS)
     wrapped = "CompilationError: at 3:57:def dot():\nModuleNotFoundError: No module named 'torch'"
     assert error_text.cause(wrapped, "?") == "ModuleNotFoundError: No module named 'torch'"
-    assert not error_text.ptxas_could_cure("LLVM ERROR: Cannot select: intrinsic %llvm.nvvm.shfl")
+    assert not signatures.find_trait(
+        "LLVM ERROR: Cannot select: intrinsic %llvm.nvvm.shfl", signatures.PTXAS
+    )

@@ -6,6 +6,7 @@ import re
 import lab
 
 from tcprov import cli, parsing
+from tcprov.activation.signatures import SIGNATURES
 
 MAKERS = {"error", "warning", "info", "fixed", "RejectionReason", "severity"}
 CODE = re.compile(r"[a-z]+(-[a-z]+)*")
@@ -31,7 +32,10 @@ def finding_codes():
 
 def test_troubleshooting_has_one_entry_for_every_code():
     text = (lab.ROOT / "docs/troubleshooting.md").read_text()
-    assert sorted(re.findall(r"^Code: `(.*?)`", text, re.M)) == sorted(set(finding_codes()))
+    known = (signature.code for signature in SIGNATURES)
+    assert sorted(re.findall(r"^Code: `(.*?)`", text, re.M)) == sorted(
+        {*finding_codes(), *known} - {""}
+    )
 
 
 def test_the_reference_names_every_command_option_and_variable():

@@ -10,6 +10,7 @@ import pytest
 from stand_ins import summary
 
 from tcprov import capabilities, planner
+from tcprov.activation import error_text
 from tcprov.capabilities import BrokenCapability
 from tcprov.check_list import Check
 from tcprov.checks.context import CheckResult, Lifetime, broken_by, unchecked
@@ -17,7 +18,7 @@ from tcprov.engine import conclusion, loop
 from tcprov.model import Options, Plan, Request
 from tcprov.process.children import ProcessAborted
 from tcprov.report import error, warning
-from tcprov.smoke import error_text, variables
+from tcprov.smoke import variables
 
 FAULT = error("a-code", "A fault.")
 

@@ -222,7 +222,7 @@ def test_if_no_ptxas_works_the_first_returns_and_only_that_graph_falls_back(prog
     none_left = {"status": "fallback", "faults": [fault(is_fatal=True)]}
     program.answers = [{}, substitute("/second"), none_left, {"env": {"TRITON_PTXAS_PATH": None}}]
     assert program.compile() == "aot_eager" and "TRITON_PTXAS_PATH" not in os.environ
-    assert "ptxas fatal   : out of registers" in caplog.text
+    assert "ptxas fatal : out of registers" in caplog.text
     assert program.compile(Graph(trains=True)) == "inductor" and program.attempts[-1] == "plain"
 
 
@@ -269,3 +269,13 @@ def test_inductors_error_is_raised_if_the_fallback_has_moved(program, caplog):
     del program.torch._dynamo.backends.registry
     program.errors = [error := triton_error()]
     assert raised_by(program.compile) is error and "The fallback is off" in caplog.text
+
+
+def test_no_other_ptxas_is_tried_for_a_kernel_that_needs_bfloat16(program, caplog):
+    program.activate()
+    said = "ptxas a.ptx, line 61; error   : Feature '.bf16' requires .target sm_80 or higher"
+    program.errors = [
+        RuntimeError(f"PTXASError: failed\n{said}\nptxas fatal   : Ptx assembly aborted")
+    ]
+    assert program.compile() == "aot_eager" and not program.questions
+    assert "uses bfloat16" in caplog.text and "Use float16" in caplog.text

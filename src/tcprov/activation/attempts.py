@@ -125,6 +125,8 @@ class GuardedCompile:
             # The error may be the backward graph's own, and the program may never run that graph.
             self._may_compile_backward_early = False
             return True
+        if cause.limit_of_gpu:
+            return False
         # A substitute has only just passed the smoke test, so it needs no check.
         if self._repairs_left and not self._substitutes.failed:
             self._verdict = recheck.after_error(cause, self._devices, self._patches)
@@ -202,11 +204,15 @@ def _fault_of_ptxas(cause: Blame) -> Fault | None:
     """Describe an error of ptxas as a fault. It says nothing of other graphs, so it is not kept."""
     if not cause.ptxas_error:
         return None
+    message = f"ptxas failed on a kernel, and no other could replace it: {cause.ptxas_error}"
+    hint = "add another release with `tcprov install ptxas==VERSION`, and leave out --ptxas."
+    if cause.limit_of_gpu:
+        message = f"ptxas failed on a kernel ({cause.ptxas_error}). {cause.limit_of_gpu}"
     return {
         "ability": "one-kernel",
-        "code": "ptxas-rejected",
-        "message": f"ptxas failed on a kernel, and no other could replace it: {cause.ptxas_error}",
-        "hint": "add another release with `tcprov install ptxas==VERSION`, and leave out --ptxas.",
+        "code": "no-bfloat16" if cause.limit_of_gpu else "ptxas-rejected",
+        "message": message,
+        "hint": None if cause.limit_of_gpu else hint,
         "is_fatal": False,
         "evidence": None,
         "can_be_fetched": False,

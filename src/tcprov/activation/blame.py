@@ -9,6 +9,7 @@ import traceback
 from types import FrameType
 from typing import NamedTuple
 
+from . import error_text, signatures
 from .protocol import Fault
 
 # These are Dynamo's own control flow, errors of tracing, and a lack of memory.
@@ -22,28 +23,16 @@ _NOT_THE_TOOLCHAIN = {
     *("UnsupportedOperatorException", "FakeTensorDeviceMismatchError", "MetadataMismatchError"),
     *("MemoryError", "OutOfMemoryError"),
 }
-_CPP = re.compile(
-    r"InvalidCxxCompiler|CppCompileError|_inductor[./](cpp_builder|cpu_vec_isa)"
+_CPP_PLACES = re.compile(
+    r"_inductor[./](cpp_builder|cpu_vec_isa)"
     r"|\b(_load_library\w*|_precompile_header|compile_file|cpp_compiler_search)\b"
 )
 _TRITON = re.compile(r"triton|ptxas", re.I)
-_PTXAS_SAYS = re.compile(r"ptxas[^\n]*\b(fatal|error) *:[^\n]*")
-_PTXAS_FAILED = re.compile(r"`?ptxas`? failed[^\n]*|PTXASError[^\n]*|PTX codegen error[^\n]*")
 _CACHE_VARIABLES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES)
 _PATH = re.compile(r"/[^\s'\":,()]+")
 _READ_FILES = (".json", ".cubin", ".py", ".best_config")
-_DAMAGE = re.compile(
-    r"JSONDecodeError|UnicodeDecodeError|UnpicklingError|EOFError|SyntaxError|image is invalid"
-    r"|file too short|invalid ELF|undefined symbol|' not found \(required by"
-    r"|cannot open shared object|has no attribute"
-)
-_NO_TOOLKIT = re.compile(
-    r"CUDA_HOME|No such file or directory: '\S*nvcc'|cannot find -l(cuda|cublas)"
-    r"|(cu\w+|crt/\w+|driver_types)\.h: No such file|nv/target: No such file"
-)
 MAX_SUSPECTS = 50
-MAX_QUOTE = 400
 
 
 class Blame(NamedTuple):
@@ -58,6 +47,12 @@ class Blame(NamedTuple):
     @property
     def points_to_toolchain(self) -> bool:
         return self.is_cpp or self.is_triton or self.points_to_cache
+
+    @property
+    def limit_of_gpu(self) -> str | None:
+        """Why no ptxas at all could assemble this kernel for this GPU, if that is known."""
+        known = signatures.known_cause(self.text)
+        return known.cause if known and signatures.KERNEL in known.traits else None
 
     def comes_from(self, fault: Fault, devices: set[str]) -> bool:
         if fault["evidence"] and _plain(fault["evidence"]) in _plain(self.text):
@@ -92,7 +87,7 @@ def passes_through(error: BaseException) -> bool:
 
 
 def lacks_toolkit(error: BaseException) -> bool:
-    return any(_NO_TOOLKIT.search(str(link)) for link in _chain(error))
+    return any(signatures.find_trait(str(link), signatures.NO_TOOLKIT) for link in _chain(error))
 
 
 def _suspects(text: str, frames: list[FrameType]) -> list[str]:
@@ -114,15 +109,17 @@ def of(error: BaseException) -> Blame:
     text = "\n".join(f"{type(link).__name__}: {link}" for link in chain)
     places = " ".join(f"{f.f_globals.get('__name__')} {f.f_code.co_name}" for f in frames)
     is_disk = any(getattr(link, "errno", None) in _DISK_ERRORS for link in chain)
-    is_cpp = bool(_CPP.search(f"{text} {places}"))
+    # Triton's C compiler fails with some of the same words as Inductor's C++ compiler.
+    says_cpp = signatures.find_trait(text, signatures.CPP) and "triton.runtime.build" not in places
+    is_cpp = bool(says_cpp or _CPP_PLACES.search(f"{text} {places}"))
     is_triton = not is_cpp and bool(_TRITON.search(f"{text} {places}"))
 
-    suspects = _suspects(text, frames) if _DAMAGE.search(text) else None
+    suspects = _suspects(text, frames) if signatures.find_trait(text, signatures.DAMAGE) else None
     kind = f"{type(chain[-1]).__name__} {is_cpp} {is_triton}"
     caches = tuple(filter(None, map(os.environ.get, _CACHE_VARIABLES)))
     is_cache = is_disk or any(path.startswith(caches) for path in suspects or ())
-    said = _PTXAS_SAYS.search(text) or _PTXAS_FAILED.search(text)
-    ptxas_error = said[0].strip()[:MAX_QUOTE] if said else None
+    is_ptxas = signatures.find_trait(text, signatures.PTXAS_FAILED)
+    ptxas_error = error_text.cause(text, text) if is_ptxas else None
     return Blame(
         kind, text, is_cpp or is_disk, is_triton or is_disk, suspects, is_cache, ptxas_error
     )

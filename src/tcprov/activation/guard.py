@@ -89,9 +89,9 @@ def _guard_backward_graphs(module: Any) -> None:
 
 
 def _prepare_inductor(module: Any) -> None:
-    from .refresh import stop_precompiling_without_openssl
+    from .refresh import stop_precompiling_if_repaired
 
-    stop_precompiling_without_openssl()
+    stop_precompiling_if_repaired()
     if _is_in_charge() and hasattr(module, "compile_fx_aot"):
         module.compile_fx_aot = _wrapped(module.compile_fx_aot, _call_aot_inductor)
 

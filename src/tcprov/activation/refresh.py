@@ -65,7 +65,7 @@ def after_change(former: Mapping[str, str | None], in_compile: bool) -> None:
     if "CXX" in changed:
         _set_config(_INDUCTOR_CONFIG, "cpp.cxx", (None, os.environ.get("CXX", "g++")))
     if _PRECOMPILE_HEADERS in changed:
-        stop_precompiling_without_openssl()
+        stop_precompiling_if_repaired()
     if "TORCHINDUCTOR_CACHE_DIR" in changed and "TRITON_CACHE_DIR" not in changed:
         _release_tritons_cache()
     if any(name.startswith("TRITON_PTXAS") for name in changed):
@@ -84,13 +84,14 @@ def _update_cache_key_tag(former: str) -> None:
         _set_config("torch.compiler.config", "cache_key_tag", os.environ.get(_CACHE_KEY_TAG, ""))
 
 
-def stop_precompiling_without_openssl() -> None:
-    """Turn precompiled headers off where they cannot work, for want of openssl.
+def stop_precompiling_if_repaired() -> None:
+    """Turn precompiled headers off if tcprov has found that they cannot work here.
 
     torch 2.11 does not read the variable, and no release applies it to AOTInductor. These settings
     are part of Inductor's cache key, so a user's own variable alone must not change them.
     """
-    if os.environ.get(_PRECOMPILE_HEADERS) == "0" and not shutil.which("openssl"):
+    is_repair = f'"{_PRECOMPILE_HEADERS}"' in os.environ.get("TCPROV_MANAGED", "")
+    if os.environ.get(_PRECOMPILE_HEADERS) == "0" and (is_repair or not shutil.which("openssl")):
         _set_config(_INDUCTOR_CONFIG, "cpp_cache_precompile_headers", False)
         _set_config(_INDUCTOR_CONFIG, "aot_inductor.precompile_headers", False)
 

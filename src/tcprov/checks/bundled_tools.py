@@ -13,7 +13,7 @@ from tcprov.download.store import short_hash
 from tcprov.report import error, fixed
 from tcprov.system import native
 
-from . import hints
+from . import failures, hints
 from .context import CheckResult, Context, broken_by, depending_on
 
 
@@ -26,7 +26,7 @@ def check(context: Context) -> CheckResult:
     failure = context.cuda_utils_builds.build(context.probe_env, with_driver=False).compiling
     if not failure:
         return result
-    inconclusive = hints.inconclusive(failure)
+    inconclusive = failures.inconclusive(failure)
     if inconclusive:
         return inconclusive
     for cure in _cures(context, triton, failure.cause):

@@ -17,7 +17,7 @@ from tcprov.manifest import Artifact, Tool
 from tcprov.report import error, fixed
 from tcprov.smoke import variables
 
-from . import hints
+from . import failures, hints, wrappers
 from .context import CheckResult, Context, broken_by, depending_on
 from .provide import Candidate, Provision, provide
 
@@ -80,9 +80,9 @@ def test_with_triton(context: Context) -> CheckResult:
     if not context.machine.serves_triton or not compiler or not context.tools_exist:
         return CheckResult()
     build = context.cuda_utils()
-    if not build.compiling or build.lacks("cuda.h") or build.lacks("Python.h"):
+    if not build.compiling or build.missing_header:
         return CheckResult()  # a header that is still missing has its own finding
-    inconclusive = hints.inconclusive(build.compiling)
+    inconclusive = failures.inconclusive(build.compiling)
     if inconclusive or not build.blames_compiler:
         return inconclusive or CheckResult()  # a fault of Triton's own shows in the test kernels
     return _provide(context, compiler, _cuda_utils_fault)
@@ -99,11 +99,16 @@ def _cuda_utils_fault(context: Context, compiler: str, changes: variables.Change
 
 
 def _provide(context: Context, in_use: str | None, fault_of: _BuildTest) -> CheckResult:
+    zig_for_target: list[str] = []
+
     def test(compiler: Candidate) -> str | None:
         if not compiler.release:
             return fault_of(context, compiler.path, {})
         announce(f"Testing {compiler.name}; its first build takes some seconds.")
-        return fault_of(context, compiler.path, _zig_variables(context))
+        if not fault_of(context, compiler.path, _zig_variables(context)):
+            return None
+        zig_for_target.append(_with_own_libc(context, compiler.path))
+        return fault_of(context, zig_for_target[0], _zig_variables(context))
 
     provision = provide(
         context,
@@ -118,10 +123,10 @@ def _provide(context: Context, in_use: str | None, fault_of: _BuildTest) -> Chec
     problem, failure = _problem(context, in_use, provision, fault_of), provision.failure
     if provision.tool:
         try:
-            return _use(context, provision.tool, problem)
+            return _use(context, provision.tool, problem, *zig_for_target)
         except DownloadError as cannot_write:
             failure = str(cannot_write)
-    hint = hints.either(hints.install_from_system("c"), provision.hint)
+    hint = hints.either(hints.mend_compiler("c", provision.fault_in_use), provision.hint)
     message = f"{problem} zig cc cannot stand in: {failure}."
     return broken_by(error("compiler-missing", message, hint), "triton")
 
@@ -145,8 +150,7 @@ def _problem(
 def _on_machine(context: Context) -> Iterator[str]:
     """Yield the machine's compilers, and then the gcc of any tool that is in the cache."""
     machine = context.machine
-    folders = compilers.search_folders(machine.python, context.env, context.options.no_system)
-    yield from compilers.candidates(folders)
+    yield from wrappers.compilers_on_machine(context, compilers.C_PATTERNS)
     yield from map(str, context.downloader.plain_store.programs(f"*-{machine.kind}-*", "bin/gcc"))
 
 
@@ -159,15 +163,27 @@ def _zig_variables(context: Context) -> dict[str, str]:
     }
 
 
-def _use(context: Context, compiler: Candidate, problem: str) -> CheckResult:
-    dispatcher = _dispatcher(context, compiler.path)
+def _with_own_libc(context: Context, zig: str) -> str:
+    """Return a script that has zig use the C library's headers that it brings.
+
+    Left to itself, zig asks the machine's gcc where they are, and so fails where that gcc does.
+    """
+    cpu = "x86_64" if context.machine.kind == "x86_64" else "aarch64"
+    # Debian's Python.h includes a file from /usr/include.
+    flags = ("-target", f"{cpu}-linux-gnu.2.17", "-idirafter", "/usr/include")
+    return wrappers.with_arguments(context, zig, *flags)
+
+
+def _use(context: Context, compiler: Candidate, problem: str, wrapper: str = "") -> CheckResult:
+    program = wrapper or compiler.path
+    dispatcher = _dispatcher(context, program)
     repair = fixed("compiler-missing", problem, f"{compiler.name}, for Triton's builds only")
-    machine = replace(context.machine, c_compiler=compiler.path if context.tools_exist else None)
+    machine = replace(context.machine, c_compiler=program if context.tools_exist else None)
     result = CheckResult((repair,), {"CC": str(dispatcher)}, machine=machine)
     if compiler.release:
         result += depending_on(Path(compiler.path).parent.parent / "zig")
         result += CheckResult(probe_env=_zig_variables(context))
-    return result + depending_on(compiler.path, dispatcher)
+    return result + depending_on(compiler.path, wrapper, dispatcher)
 
 
 def _dispatcher(context: Context, compiler: str) -> Path:

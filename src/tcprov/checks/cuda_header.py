@@ -27,7 +27,7 @@ def check(context: Context) -> CheckResult:
     headers = [f"{folder}/cuda.h" for folder in _tritons_folders(context, triton)]
     result = depending_on(*headers, kind="exists")
     if context.machine.c_compiler:
-        is_missing = context.cuda_utils().lacks("cuda.h")
+        is_missing = context.cuda_utils().missing_header == "cuda.h"
     else:
         is_missing = not any(map(os.path.isfile, headers))
     return result + _provide(context, triton) if is_missing else result

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 from tcprov.capabilities import BrokenCapability
@@ -16,20 +16,21 @@ from tcprov.detect import compilers, gpus
 from tcprov.detect.facts import Torch
 from tcprov.download.errors import DownloadError
 from tcprov.download.store import short_hash
+from tcprov.environment.program_folders import PRECOMPILE_HEADERS
 from tcprov.manifest import Tool
 from tcprov.process.children import Runner
 from tcprov.report import error, fixed, warning
 from tcprov.smoke import variables
+from tcprov.smoke.failure import Failure
 from tcprov.smoke.torch_runs import TorchRun, TorchTest
 from tcprov.wording import megabytes
 
-from . import hints
+from . import failures, hints, wrappers
 from .context import CheckResult, Context, broken_by, depending_on
 from .gxx import RECIPE
 from .provide import Candidate, Provision, provide
 
 RECIPES = (RECIPE,)
-PRECOMPILE_HEADERS = "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS"
 _SOURCE = """#include <omp.h>
 #include <string>
 #if __cplusplus > 201703L
@@ -53,6 +54,8 @@ def check(context: Context) -> CheckResult:
     if not torch or context.is_broken("eager"):
         return CheckResult()
     result = CheckResult(depends_on=hints.program_signatures(context, _in_use(context)[0]))
+    if not context.machine.gpus:
+        result += _building_cpp(context)
     return result + _provide(context, torch, may_download=not context.machine.gpus)
 
 
@@ -66,23 +69,29 @@ def test_with_inductor(context: Context) -> CheckResult:
 
 
 def for_a_graph(context: Context) -> CheckResult:
-    """With a GPU, provide the compiler only once the guard has met a graph that needs it."""
+    """With a GPU, provide the compiler once a graph needs it, or once nvcc is wanted."""
     torch = context.machine.torch
-    if not torch or not context.machine.gpus or not context.request.needs_cpp:
+    if not torch or not context.machine.gpus:
         return CheckResult()
+    result = _building_cpp(context) if context.request.needs_cpp else CheckResult()
     put_off = tuple(fault for fault in context.so_far.broken if fault.can_be_fetched)
-    if put_off:
-        return CheckResult(cured=put_off) + _provide(context, torch, may_download=True)
-    if context.is_broken("inductor-cpu"):
-        return CheckResult()
-    return replace(_tested_with_inductor(context, torch), inductor_run=None)
+    if put_off and any(context.request.extras):
+        return result + CheckResult(cured=put_off) + _provide(context, torch, may_download=True)
+    if not context.request.needs_cpp or context.is_broken("inductor-cpu"):
+        return result
+    return result + replace(_tested_with_inductor(context.after(result), torch), inductor_run=None)
+
+
+def _building_cpp(context: Context) -> CheckResult:
+    """Have every call check that Inductor's folders can be named on a compiler's command line."""
+    return CheckResult(folders=replace(context.folders, builds_cpp=True))
 
 
 def _named_in(environ: Mapping[str, str]) -> list[str]:
     """Return the command that CXX names. It may have several words, as in `ccache g++`."""
     named = environ.get("CXX", "g++")
     try:
-        return shlex.split(named) or [named]
+        return [named] if os.path.isfile(named) else shlex.split(named) or [named]
     except ValueError:
         return [named]
 
@@ -129,13 +138,6 @@ def _need(context: Context) -> str:
     return "On the CPU, Inductor needs a C++ compiler"
 
 
-def _on_machine(context: Context) -> Iterator[str]:
-    folders = compilers.search_folders(
-        context.machine.python, context.env, context.options.no_system
-    )
-    return compilers.candidates(folders, compilers.CXX_PATTERNS)
-
-
 def _provide(context: Context, torch: Torch, may_download: bool) -> CheckResult:
     command = _in_use(context)
     in_use = shlex.join(command) if compilers.on_path(command[0], context.env) else None
@@ -148,7 +150,7 @@ def _provide(context: Context, torch: Torch, may_download: bool) -> CheckResult:
         RECIPE,
         test,
         in_use=in_use,
-        on_machine=_on_machine(context),
+        on_machine=wrappers.compilers_on_machine(context, compilers.CXX_PATTERNS),
         may_download=may_download,
     )
     if in_use and provision.is_in_use:
@@ -160,37 +162,85 @@ def _provide(context: Context, torch: Torch, may_download: bool) -> CheckResult:
     return _use_or_give_up(context, torch, provision, problem, is_certain=not may_download)
 
 
-def _run_inductor(context: Context) -> TorchRun:
-    on_cpu = replace(context.machine, gpus=())
-    return TorchTest(context.runner, on_cpu, "inductor", context.probe_env).result()
+def _run_inductor(context: Context, changes: variables.Changes | None = None) -> TorchRun:
+    on_cpu, env = replace(context.machine, gpus=()), {**context.probe_env, **(changes or {})}
+    return TorchTest(context.runner, on_cpu, "inductor", env).result()
+
+
+def _fails_in_build(run: TorchRun) -> bool:
+    return bool(run.failure and run.failure.is_from_cpp_build)
 
 
 def _tested_with_inductor(context: Context, torch: Torch) -> CheckResult:
-    """Run Inductor on the CPU. If the compiler fails there, find one that passes both tests."""
-    runs = [_run_inductor(context)]
-    failure = runs[0].failure
-    if not failure or not failure.is_cpp_compilers:
-        return CheckResult(inductor_run=runs[0])
+    """Run Inductor on the CPU, and look for the cause if its C++ build fails.
+
+    The compiler has built a plain file by now, so what Inductor gave it is suspected first.
+    """
+    run = _run_inductor(context)
+    if not run.failure or not _fails_in_build(run):
+        return CheckResult(inductor_run=run)
+    cure = _cure_for_command_line(context, torch)
+    if cure:
+        second_run = _run_inductor(context.after(cure))
+        if not _fails_in_build(second_run):
+            return cure + CheckResult(inductor_run=second_run)
+    culprit = variables.culprit(
+        context.request.environ, lambda changes: not _run_inductor(context, changes).failure
+    )
+    known = run.failure.known_cause
+    if not culprit and not (known and known.code == "path-unquoted"):
+        cure = _another_for_inductor(context, torch, run.failure)
+        if cure:
+            return cure
+    start = f"{shlex.join(_in_use(context))} builds a plain file, but Inductor's C++ build fails"
+    return failures.inductor_fails(context, run.failure, start, culprit)
+
+
+def _cure_for_command_line(context: Context, torch: Torch) -> CheckResult | None:
+    """Return a script for CXX if its words, or a library folder, could have been misread."""
+    python, command = context.machine.python, _in_use(context)
+    libraries = (f"{torch.folder}/lib", f"{python.base or python.prefix}/lib")
+    with_spaces = [folder for folder in libraries if len(folder.split()) > 1]
+    if with_spaces:
+        problem = f"{with_spaces[0]} has a space, which Inductor passes unquoted to the compiler."
+        repair = fixed("path-unquoted", problem, "a script for CXX that mends the path")
+    elif len(shlex.join(command).split()) > 1:
+        problem = f"CXX has several words ({shlex.join(command)}), which this torch misreads."
+        repair = fixed("cxx-command", problem, "a script that runs that command")
+    else:
+        return None
+    script = wrappers.for_inductor(context, command, with_spaces)
+    return CheckResult((repair,), {"CXX": script}) + depending_on(script)
+
+
+def _another_for_inductor(context: Context, torch: Torch, failure: Failure) -> CheckResult | None:
+    """Switch to a compiler with which Inductor's build succeeds, if one can be had."""
     problem = f"{_need(context)}, and the one in use fails on torch's code ({failure.cause})."
+    runs = []
 
     def test(compiler: Candidate) -> str | None:
         fault = _fault(context, torch, [compiler.path])
         if fault:
             return fault
         runs.append(_run_inductor(context.after(_use(context, torch, compiler, problem))))
-        failure = runs[-1].failure
-        return "Inductor fails with it too" if failure and failure.is_cpp_compilers else None
+        return "Inductor fails with it too" if _fails_in_build(runs[-1]) else None
 
     failed = compilers.on_path(_in_use(context)[-1], context.env)
-    others = (c for c in _on_machine(context) if not failed or not os.path.samefile(c, failed))
-    provision = provide(context, RECIPE, test, on_machine=others)
-    result = _use_or_give_up(context, torch, provision, problem)
-    has_run = provision.tool and not provision.tool.is_planned and not result.broken
-    return result + CheckResult(inductor_run=runs[-1]) if has_run else result
+    on_machine = wrappers.compilers_on_machine(context, compilers.CXX_PATTERNS)
+    others = (
+        path
+        for path in on_machine
+        if not failed or os.path.realpath(path) != os.path.realpath(failed)
+    )
+    compiler = provide(context, RECIPE, test, on_machine=others).tool
+    if not compiler:
+        return None
+    run = None if compiler.is_planned else runs[-1]
+    return _use(context, torch, compiler, problem) + CheckResult(inductor_run=run)
 
 
 def _use_or_give_up(
-    context: Context, torch: Torch, provision: Provision, problem: str, is_certain: bool = False
+    context: Context, torch: Torch, provision: Provision, problem: str, is_certain: bool
 ) -> CheckResult:
     failure = provision.failure
     if provision.tool:
@@ -200,13 +250,13 @@ def _use_or_give_up(
             failure = str(cannot_write)
     severity = warning if context.machine.gpus else error
     message = f"{problem} conda-forge's g++ cannot stand in: {failure}."
-    hint = hints.either(hints.install_from_system("c++"), provision.hint)
+    hint = hints.either(hints.mend_compiler("c++", provision.fault_in_use), provision.hint)
     return broken_by(severity("cxx-missing", message, hint), "inductor-cpu", is_certain=is_certain)
 
 
 def _awaiting_a_graph(context: Context, release: Tool, problem: str) -> CheckResult:
     name, size = RECIPE.name_of(release), megabytes(release.download_size)
-    message = f"{problem} {name} ({size}) will be downloaded if one comes."
+    message = f"{problem} If such a graph comes, tcprov will try to download {name} ({size})."
     finding = warning("cxx-missing", message, "`tcprov install c++` downloads it now.")
     fault = BrokenCapability("inductor-cpu", finding, is_certain=True, can_be_fetched=True)
     places = depending_on(*context.downloader.path_of(RECIPE, release), kind="exists")
@@ -218,8 +268,7 @@ def _use(context: Context, torch: Torch, compiler: Candidate, problem: str) -> C
     former, value = _in_use(context), compiler.path
     if compilers.on_path(former[0], context.env):
         script = _DISPATCH.format(ours=shlex.quote(compiler.path), theirs=shlex.join(former))
-        # Inductor chooses its flags by the compiler's name.
-        program = "bin/clang++" if "clang" in os.path.basename(compiler.path) else "bin/g++"
+        program = f"bin/{wrappers.cxx_name([compiler.path])}"
         value = str(context.downloader.plain_store.script("inductor-cxx", program, script))
     result = CheckResult((fixed("cxx-missing", problem, compiler.name),), {"CXX": value})
     result += depending_on(compiler.path, value) + _with_compiler(context, torch, compiler.path)

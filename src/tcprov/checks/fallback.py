@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from tcprov.report import Backend, error, warning
+from tcprov.smoke.failure import Failure
 from tcprov.smoke.torch_runs import TorchTest
 
-from . import hints
+from . import failures
 from .context import CheckResult, Context, broken_by, with_findings
 
 
@@ -24,7 +25,8 @@ def check(context: Context) -> CheckResult:
     return result
 
 
-def _tested(context: Context, backend: Backend) -> CheckResult:
+def _tested(context: Context, backend: Backend, is_second: bool = False) -> CheckResult:
+    """Test this backend, and then the guard with it. `is_second` says that aot_eager has failed."""
     # The test is skipped if something hides Triton. Dynamo would import it, and it may be the
     # user's own program.
     is_hidden = context.machine.hides_triton and not context.machine.triton
@@ -36,14 +38,30 @@ def _tested(context: Context, backend: Backend) -> CheckResult:
         )
     env = {**context.probe_env, "TORCH_DISABLE_NATIVE_JIT": "1"}
     failure = TorchTest(context.runner, context.machine, backend, env).result().failure
-    if failure and failure.step == "guard":
-        cause = None if failure.is_inconclusive else failure.cause
-        return CheckResult(fallback=backend) + _without_guard(context, cause)
-    result = hints.torch_cannot_run(failure) if failure else CheckResult()
-    if result or backend == "eager" or not failure:
+    if failure and failure.step == "guard" and not failure.is_inconclusive:
+        if is_second:
+            return CheckResult(fallback=backend) + _cannot_load(context, failure)
+        return CheckResult(fallback=backend) + _without_guard(context, failure.cause)
+    result = failures.torch_cannot_run(failure) if failure and failure.step != "guard" else None
+    if result or backend == "eager" or not failure or failure.step == "guard":
         return (result or CheckResult()) + CheckResult(fallback=backend)
-    message = f"{backend} gives way to eager: {failure.cause}."
-    return with_findings(warning("fallback-failed", message)) + _tested(context, "eager")
+
+    result = _tested(context, "eager", is_second=True)
+    if result.broken:
+        return result
+    message = (
+        f"{backend} fails too ({failure.cause}). A graph that needs no gradients will run in eager "
+        "mode, but training has no fallback."
+    )
+    return with_findings(warning("fallback-failed", message)) + result
+
+
+def _cannot_load(context: Context, failure: Failure) -> CheckResult:
+    if context.options.fallback == "none":
+        return CheckResult()
+    message = f"There is no fallback, because it cannot be loaded either: {failure.cause}."
+    hint = failures.what_to_try(failure, None)
+    return broken_by(error("fallback-unavailable", message, hint), "guard")
 
 
 def _without_guard(context: Context, cause: str | None) -> CheckResult:

@@ -6,13 +6,12 @@ environment/program_folders.py then checks and moves those folders on every call
 from __future__ import annotations
 
 import glob
-import os
 from dataclasses import replace
 
 from packaging.version import Version
 
 from tcprov.cache import signatures
-from tcprov.detect.kernel_caches import first_damaged_file
+from tcprov.detect import kernel_caches
 from tcprov.environment import program_folders
 from tcprov.environment.program_folders import INDUCTOR, TEMPORARY, TRITON
 from tcprov.system import native
@@ -51,7 +50,7 @@ def _longest_folder(context: Context) -> int | None:
     return limit - (INDUCTORS_PATHS if passes_limit else TRITONS_PATHS)
 
 
-def _damage(context: Context, folder: str) -> str | None:
+def _damage(context: Context, variable: str, folder: str) -> str | None:
     """Return a damaged file in this cache, if one is found.
 
     The search has a time limit, so Triton's cuda_utils module is first looked up by its name.
@@ -60,12 +59,17 @@ def _damage(context: Context, folder: str) -> str | None:
     name = context.cuda_utils().name if machine.serves_triton and machine.c_compiler else None
     if name:
         # Where TRITON_CACHE_DIR is unset, Inductor gives Triton a folder for each device.
-        for path in [f"{folder}/{name}", *glob.glob(f"{glob.escape(folder)}/triton/*/{name}")]:
-            if os.path.exists(path) and not context.cuda_utils_builds.loads(
-                path, context.probe_env
-            ):
+        inner = "" if variable == TRITON else "triton/*/"
+        for path in glob.glob(f"{glob.escape(folder)}/{inner}{name}"):
+            if not context.cuda_utils_builds.loads(path, context.probe_env):
                 return path
-    return first_damaged_file(folder, context.request.suspects)
+    suspects, seconds = context.request.suspects, kernel_caches.QUICK_SECONDS
+    if suspects is not None:
+        seconds = kernel_caches.THOROUGH_SECONDS
+    elif context.request.refresh:
+        seconds = kernel_caches.REFRESH_SECONDS
+    layout = kernel_caches.TRITONS_FILES if variable == TRITON else kernel_caches.INDUCTORS_FILES
+    return kernel_caches.first_damaged_file(folder, layout, suspects or (), seconds)
 
 
 def leave_damaged_caches(context: Context) -> CheckResult:
@@ -78,10 +82,11 @@ def leave_damaged_caches(context: Context) -> CheckResult:
         for _move in range(MAX_MOVES):  # a clean folder of an earlier move may be damaged by now
             moved, _ = program_folders.repair(needs, context.request)
             folder = program_folders.folder_of(variable, {**context.env, **moved}, needs)
-            damaged = folder and _damage(context, folder)
+            damaged = folder and _damage(context, variable, folder)
             if not damaged:
                 break
             needs = replace(
-                needs, damaged=[*needs.damaged, (damaged, signatures.current("file", damaged))]
+                needs,
+                damaged=[*needs.damaged, (damaged, signatures.current("file", damaged), variable)],
             )
     return CheckResult(folders=needs)

@@ -8,17 +8,17 @@ from typing import Literal
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
+from tcprov.activation import signatures
 from tcprov.detect import host
 from tcprov.detect.compilers import on_path
 from tcprov.detect.facts import Torch
 from tcprov.manifest import Manifest, Tool
 from tcprov.model import FileSignature, SignatureKind
-from tcprov.report import Finding, error, warning
-from tcprov.smoke.failure import Failure
+from tcprov.report import Finding, error
 from tcprov.system import native
 from tcprov.versions import dotted
 
-from .context import CheckResult, Context, Lifetime, broken_by, file_signatures, unchecked
+from .context import CheckResult, Context, Lifetime, file_signatures
 
 SEE_OUTPUT = "`tcprov ensure --refresh -v` shows its whole output."
 RETRY_SOON = CheckResult(lifetime=Lifetime.BRIEF)
@@ -40,6 +40,15 @@ def install_from_system(part: Literal["c", "c++", "headers"], python: str = "") 
     command, *packages = _SYSTEM_PACKAGES[host.distribution_family()]
     package = packages[_SYSTEM_PARTS.index(part)]
     return f"{command} {package.format(version=python, digits=python.replace('.', ''))}"
+
+
+def mend_compiler(language: Literal["c", "c++"], fault: str | None) -> str:
+    """Return the cure for a compiler that is missing, or that fails on a plain file with this."""
+    known = signatures.known_cause(fault or "")
+    if known and known.code == "binutils-missing":
+        install = _SYSTEM_PACKAGES[host.distribution_family()][0]
+        return f"put the folder with `as` and `ld` on PATH, or {install} binutils"
+    return install_from_system(language)
 
 
 def either(*ways: str | None) -> str:
@@ -168,29 +177,3 @@ def torch_broken(context: Context, cause: str, variable: str | None = None) -> F
 
 def unset(variable: str | None) -> str | None:
     return variable and f"unset or correct {variable}: the same test passes without it."
-
-
-def timed_out(what: str) -> CheckResult:
-    hint = "allow more seconds with TCPROV_TIMEOUT, then run `tcprov ensure --refresh`."
-    return unchecked(warning("probe-timeout", f"{what} did not finish in time.", hint))
-
-
-def inconclusive(failure: Failure) -> CheckResult | None:
-    """Return an unchecked result if this failure says nothing about the toolchain, else None."""
-    if failure.timed_out:
-        return timed_out("The smoke test")
-    if failure.gpu_is_busy:
-        message = f"The GPU is busy, so the smoke test could not run ({failure.cause})."
-        return unchecked(
-            warning("gpu-busy", message, "run `tcprov ensure --refresh` when it is free.")
-        )
-    return None
-
-
-def torch_cannot_run(failure: Failure) -> CheckResult | None:
-    """Return a result if torch's test failed before it compiled anything, else None."""
-    result = inconclusive(failure)
-    if result or failure.step not in ("start", "eager"):
-        return result
-    message = f"torch fails here even in eager mode: {failure.cause}."
-    return broken_by(error("eager-fails", message, "check the GPU with `nvidia-smi`."), "eager")

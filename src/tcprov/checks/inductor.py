@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from tcprov.report import error
 from tcprov.smoke import variables
 from tcprov.smoke.failure import Failure
 from tcprov.smoke.torch_runs import TorchTest
 
-from . import hints
-from .context import CheckResult, Context, broken_by
+from . import failures
+from .context import CheckResult, Context
 
 
 def check(context: Context) -> CheckResult:
@@ -20,7 +19,7 @@ def check(context: Context) -> CheckResult:
         return CheckResult()
     if not run.failure:
         return CheckResult() if machine.gpus else CheckResult(proof="ran")
-    result = hints.torch_cannot_run(run.failure) or _fails(context, run.failure)
+    result = failures.torch_cannot_run(run.failure) or _fails(context, run.failure)
     return result + CheckResult(proof="none")
 
 
@@ -29,20 +28,8 @@ def _fails(context: Context, failure: Failure) -> CheckResult:
         env = {**context.probe_env, **changes}
         return not TorchTest(context.runner, context.machine, "inductor", env).result().failure
 
-    hint = hints.unset(variables.culprit(context.request.environ, passes_with))
-    what = (
-        "Inductor cannot be loaded with this Triton"
-        if failure.step == "inductor"
-        else "torch.compile failed its test"
-    )
-    message = f"{what}: {failure.cause}."
-    return broken_by(
-        error(
-            "inductor-fails",
-            message,
-            hint or hints.outside_cause(failure.cause) or hints.SEE_OUTPUT,
-        ),
-        "inductor-gpu" if context.machine.gpus else "inductor-cpu",
-        is_fatal=failure.is_fatal,
-        evidence=failure.evidence,
-    )
+    start = "torch.compile failed its test"
+    if failure.step == "inductor":
+        start = "Inductor cannot be loaded with this Triton"
+    culprit = variables.culprit(context.request.environ, passes_with)
+    return failures.inductor_fails(context, failure, start, culprit)

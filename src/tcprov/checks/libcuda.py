@@ -12,7 +12,7 @@ from tcprov.download.errors import DownloadError
 from tcprov.download.store import short_hash
 from tcprov.report import error, fixed
 
-from . import hints
+from . import failures, hints
 from .context import CheckResult, Context, broken_by, depending_on
 
 _COMPANIONS = ("libnvidia-ptxjitcompiler.so.1", "libnvidia-nvvm.so.4")
@@ -47,7 +47,7 @@ def check(context: Context) -> CheckResult:
     if failure:
         message = f"{triton} cannot load its cuda_utils module with libcuda: {failure.cause}."
         broken = error("libcuda-not-found", message, hints.SEE_OUTPUT)
-        repair = hints.inconclusive(failure) or broken_by(broken, "triton")
+        repair = failures.inconclusive(failure) or broken_by(broken, "triton")
     return result + repair
 
 

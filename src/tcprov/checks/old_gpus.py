@@ -8,11 +8,13 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tcprov.detect.facts import these_gpus
-from tcprov.report import error, warning
+from tcprov.report import error, info, warning
 
-from .context import CheckResult, Context, broken_by
+from .context import CheckResult, Context, broken_by, with_findings
 
 INDUCTOR_MINIMUM = 70
+FIRST_GPU_WITH_BFLOAT16 = 80
+FIRST_TRITON_THAT_EMULATES_IT = (3, 3)
 
 
 def check(context: Context) -> CheckResult:
@@ -33,3 +35,12 @@ def check(context: Context) -> CheckResult:
         error("gpu-too-old", message, hint), "triton", is_certain=True, is_fatal=not rest
     )
     return too_old + CheckResult(machine=replace(machine, can_serve_triton=False))
+
+
+def note_lack_of_bfloat16(context: Context) -> CheckResult:
+    triton = context.machine.serves_triton
+    gpus = tuple(gpu for gpu in context.machine.gpus if gpu.capability < FIRST_GPU_WITH_BFLOAT16)
+    if not triton or not gpus or triton.release >= FIRST_TRITON_THAT_EMULATES_IT:
+        return CheckResult()
+    message = f"{triton} cannot compile a kernel that uses bfloat16 for {these_gpus(gpus)}."
+    return with_findings(info("no-bfloat16", message, "use float16 or float32 on this GPU."))

@@ -5,9 +5,9 @@ from __future__ import annotations
 import shlex
 from dataclasses import replace
 
+from tcprov.activation import error_text
 from tcprov.detect.facts import Torch, these_gpus
 from tcprov.report import error, warning
-from tcprov.smoke import error_text
 from tcprov.versions import dotted
 
 from . import hints

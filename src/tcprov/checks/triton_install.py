@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import replace
 
+from tcprov.activation import error_text, signatures
 from tcprov.detect.facts import Triton
 from tcprov.report import Finding, error, info, warning
-from tcprov.smoke import error_text
 
-from . import hints
+from . import failures, hints
 from .context import CheckResult, Context, broken_by, depending_on, with_findings
 
 
@@ -67,10 +66,11 @@ def _mismatch(context: Context, triton: Triton) -> list[Finding]:
 
 def _import_fault(context: Context, triton: Triton) -> CheckResult | None:
     if triton.timed_out:
-        return hints.timed_out(f"Importing {triton}")
+        return failures.timed_out(f"Importing {triton}")
     if not triton.import_error:
         return None
-    if re.search(r"No module named '(setuptools|distutils|pkg_resources)", triton.import_error):
+    known = signatures.known_cause(f"{triton.folder}/\n{triton.import_error}")
+    if known and known.code == "setuptools-missing":
         message = f"{triton} needs setuptools without declaring it, and it is not installed."
         missing = error("setuptools-missing", message, f"{hints.pip(context)} install setuptools")
         return broken_by(missing, "triton", is_certain=True)

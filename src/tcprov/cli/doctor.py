@@ -20,8 +20,8 @@ from . import flags
 
 _OUTCOMES = {
     "ready": "Nothing to repair.",
-    "repaired": "`tcprov ensure` would repair this.",
-    "fallback": "Inductor cannot work here; `tcprov ensure` would fall back to {backend}.",
+    "repaired": "`{command}` would repair this.",
+    "fallback": "Inductor cannot work here; `{command}` would fall back to {backend}.",
     "unusable": "Nothing can be compiled here, and there is no fallback.",
     "unchecked": "The toolchain could not be checked.",
 }
@@ -50,7 +50,7 @@ def doctor(as_json: bool, smoke: bool, **chosen: Any) -> None:
     if as_json:
         flags.print_json({**diagnosis.report.to_dict(), **diagnosis.details()})
     else:
-        _show(diagnosis)
+        _show(diagnosis, request.ensure_command)
     sys.exit(int(diagnosis.has_something_to_repair))
 
 
@@ -62,7 +62,7 @@ def _table(title: str, rows: list[list[str]]) -> None:
         click.echo("  " + "  ".join(map(str.ljust, row, widths)).rstrip())
 
 
-def _show(diagnosis: Diagnosis) -> None:
+def _show(diagnosis: Diagnosis, command: str) -> None:
     report = diagnosis.report
     click.echo(", ".join(f"{name} {text or 'absent'}" for name, text in diagnosis.packages.items()))
     _table(
@@ -86,4 +86,4 @@ def _show(diagnosis: Diagnosis) -> None:
         click.echo(wording.what_was_tested(report))
     elif report.works:
         click.echo("No kernel was run; `tcprov doctor --smoke` runs them.")
-    click.echo(_OUTCOMES[report.status].format(backend=report.backend))
+    click.echo(_OUTCOMES[report.status].format(backend=report.backend, command=command))

@@ -11,11 +11,13 @@ from typing import Any, TypeVar
 
 import click
 
+from tcprov.cache import plans
 from tcprov.interpreters import default_interpreter, find_interpreter
 from tcprov.log import logger, to_stderr
 from tcprov.model import Request
 from tcprov.options import APPLICATION, OPERATOR, resolve_options
 from tcprov.report import Report, warning
+from tcprov.system import native
 
 from . import environments
 
@@ -93,7 +95,7 @@ def read_request(
         python, reason = served or (None, None)
     other = None if python is None else find_interpreter(python)
     dry_run = "dry_run" in arguments
-    return Request(
+    request = Request(
         options,
         refresh="refresh" in arguments,
         dry_run=dry_run,
@@ -101,6 +103,21 @@ def read_request(
         python=other,
         python_reason=reason if other else None,
     )
+    return (
+        replace(request, ensure_command=_ensure_command(arguments, request)) if dry_run else request
+    )
+
+
+def _ensure_command(arguments: dict[str, Any], request: Request) -> str:
+    """Return the `ensure` command that would carry out what this dry run finds."""
+    words = ["tcprov", "ensure"]
+    # A cached plan would be used as it is, although it may be older than the fault.
+    flags = {**arguments, "dry_run": None, "refresh": plans.load(request) is not None}
+    for name, value in given(flags).items():
+        words.append(f"--{name.replace('_', '-')}")
+        if value is not True:
+            words.append(native.quoted(" ".join(value) if name == "arch" else value))
+    return " ".join(words)
 
 
 def say_which(request: Request) -> None:

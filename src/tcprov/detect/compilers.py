@@ -10,14 +10,15 @@ import glob
 import os
 import shutil
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from tcprov.activation import error_text
 from tcprov.process.children import Runner
 
 from .facts import Python
 
-_PATTERNS = ("gcc", "clang", "cc", "*-conda*-linux-gnu-gcc", "gcc-[0-9]*", "clang-[0-9]*")
+C_PATTERNS = ("gcc", "clang", "cc", "*-conda*-linux-gnu-gcc", "gcc-[0-9]*", "clang-[0-9]*")
 CXX_PATTERNS = ("g++", "g++-[0-9]*", "*-conda*-linux-gnu-g++", "clang++", "clang++-[0-9]*")
 _SYSTEM_PATTERNS = ("/usr/bin", "/usr/local/bin", "/opt/rh/*/root/usr/bin")
 _C_SOURCE = "#include <dlfcn.h>\n#include <stdlib.h>\nvoid *grab(void) { return malloc(1); }\n"
@@ -42,7 +43,7 @@ def search_folders(python: Python, environ: Mapping[str, str], no_system: bool) 
     return [folder for folder in dict.fromkeys(folders) if os.path.isabs(folder)]
 
 
-def candidates(folders: list[str], patterns: tuple[str, ...] = _PATTERNS) -> Iterator[str]:
+def candidates(folders: list[str], patterns: Sequence[str]) -> Iterator[str]:
     seen = set()
     for folder in folders:
         for pattern in patterns:
@@ -84,9 +85,4 @@ class Build:
         result = self._child.result()
         if result.ok:
             return None if self._library.exists() else "it writes no output"
-        errors = [
-            line for line in result.output.splitlines() if "error" in line or "cannot" in line
-        ]
-        if not errors:
-            return result.last_words
-        return errors[0].replace(f"{self._path}:", "line ").strip()[-200:]
+        return error_text.cause(result.output.replace(f"{self._path}:", "line "), result.last_words)

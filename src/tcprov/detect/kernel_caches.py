@@ -5,18 +5,24 @@ from __future__ import annotations
 import itertools
 import json
 import os
+import re
 import struct
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from tcprov.environment.program_folders import SUBFOLDER_PREFIX
-
 QUICK_SECONDS = 1  # a cache on NFS may hold millions of files
+REFRESH_SECONDS = 10  # the limit when the user asks for a new check
 THOROUGH_SECONDS = 30  # the limit after a compile has failed on what looks like damage
 _MAX_TEXT_BYTES = 1 << 20
-_MAX_DEPTH = 4  # Inductor keeps Triton's cache in triton/DEVICE/KEY/
-_NOT_KERNELS = (SUBFOLDER_PREFIX, "tmp.", "zig", ".")
+# Triton names an entry's folder after a hash: in hex, in base32, or in base64 (Triton 3.2).
+_ENTRY = r"(?:[0-9a-f]{32,64}|[A-Z2-7]{52}|[\w-]{43})"
+# What each cache holds, as paths within its folder. Anything else there is the user's own.
+TRITONS_FILES = re.compile(rf"{_ENTRY}(?:/[^/]+)?")
+INDUCTORS_FILES = re.compile(
+    r"[a-z2-7]{2}(?:/[a-z0-9]{51,64}\.[\w.]+)?|fxgraph|aotautograd|locks"
+    rf"|triton(?:/\d+(?:/{TRITONS_FILES.pattern})?)?"
+)
 _ELF_HEADER = struct.Struct("<4s28xQQ6xHHHH")
 
 
@@ -49,13 +55,15 @@ def is_damaged(path: str, is_suspect: bool = False) -> bool:
         size = os.stat(path).st_size
         if os.path.isdir(path):
             # For example, root made this folder in the user's cache.
-            return not os.access(path, os.W_OK | os.X_OK)
+            # Triton never writes to an entry's folder again, so that need not be writable.
+            is_entry = re.fullmatch(_ENTRY, os.path.basename(path))
+            return not is_entry and not os.access(path, os.W_OK | os.X_OK)
         if is_suspect and path.endswith(".so"):
             return True  # it did not load, so it is badly linked or built for another environment
         if path.endswith((".so", ".cubin")):
             return not _is_whole_elf(path, size) and not _is_being_written(path)
         if path.endswith((".json", ".best_config", ".py")) and size < _MAX_TEXT_BYTES:
-            return not _is_readable_text(path, is_suspect)
+            return not _is_readable_text(path, is_suspect) or _lacks_its_cubin(path)
     return False
 
 
@@ -71,35 +79,45 @@ def _is_being_written(path: str) -> bool:
     return os.stat(path).st_mtime_ns != before.st_mtime_ns
 
 
-def _files(folder: str, depth: int, deadline: float) -> Iterator[str]:
-    with suppress(OSError), os.scandir(folder) as entries:
+def _lacks_its_cubin(path: str) -> bool:
+    """Return whether this is the index of a Triton kernel that has its metadata but no cubin.
+
+    Triton compiles the kernel again if the metadata is gone, but fails if only the cubin is.
+    """
+    if not os.path.basename(path).startswith("__grp__"):
+        return False
+    with open(path, "rb") as file:
+        index = json.load(file)
+    files = index.get("child_paths") if isinstance(index, dict) else None
+    if not isinstance(files, dict):
+        return False
+    exists = {os.path.splitext(name)[1]: os.path.exists(str(at)) for name, at in files.items()}
+    return exists.get(".json", False) and not exists.get(".cubin", True)
+
+
+def _owned(cache: str, layout: re.Pattern[str], inner: str, deadline: float) -> Iterator[str]:
+    """Yield the files and folders below `inner` that belong to the cache's layout."""
+    with suppress(OSError), os.scandir(os.path.join(cache, inner)) as entries:
         for entry in entries:
             if time.monotonic() > deadline:
                 return
-            if entry.name.startswith(_NOT_KERNELS):
-                continue
-            # Triton never writes to an entry's folder again, so that folder need not be writable.
-            is_entry_of_tritons = len(entry.name) >= 32
-            if not entry.is_dir() or (depth == 0 and not is_entry_of_tritons):
-                yield entry.path
-            if entry.is_dir() and depth < _MAX_DEPTH:
-                yield from _files(entry.path, depth + 1, deadline)
+            if layout.fullmatch(inner + entry.name):
+                yield os.path.normpath(entry.path)
+                if entry.is_dir():
+                    yield from _owned(cache, layout, f"{inner}{entry.name}/", deadline)
 
 
-def first_damaged_file(folder: str, suspects: Iterable[str] | None) -> str | None:
-    """Return a damaged file in this cache, or None if none is found within the time limit.
+def first_damaged_file(
+    cache: str, layout: re.Pattern[str], suspects: Iterable[str], seconds: float
+) -> str | None:
+    """Return a damaged file of this cache, or None if none is found in that many seconds.
 
-    `suspects` are the files that a failed compile named, or None if no compile has failed.
+    `suspects` are the files that a failed compile named. They are looked at first.
     """
-    inside = (
-        path
-        for path in suspects or ()
-        if path.startswith(folder + os.sep)
-        and not path.startswith(os.path.join(folder, SUBFOLDER_PREFIX))
-    )
-    deadline = time.monotonic() + (QUICK_SECONDS if suspects is None else THOROUGH_SECONDS)
+    inside = (path for path in suspects if path.startswith(cache + os.sep))
+    owned = (p for p in inside if layout.fullmatch(p[len(cache) + 1 :].replace(os.sep, "/")))
     damaged = itertools.chain(
-        (path for path in inside if is_damaged(path, is_suspect=True)),
-        filter(is_damaged, _files(folder, 0, deadline)),
+        (path for path in owned if is_damaged(path, is_suspect=True)),
+        filter(is_damaged, _owned(cache, layout, "", time.monotonic() + seconds)),
     )
     return next(damaged, None)

@@ -58,11 +58,12 @@ def inspect(runner: Runner, path: str, origin: Origin) -> Ptxas:
     if not answer.ok or not version:
         fault = "is not ptxas" if answer.ok else f"does not start ({answer.last_words})"
         return Ptxas(path, origin, fault=fault)
-    usage = runner.run(program, "--help", limit=toolkits.ANSWER_SECONDS).output
+    usage = runner.run(program, "--help", limit=toolkits.ANSWER_SECONDS)
     # The help quotes only the targets that are allowed. CUDA 13 has dropped sm_70, but still
     # mentions it.
-    targets = frozenset(re.findall(r"'(sm_\d+[a-z]?)'", usage))
-    return Ptxas(path, origin, version, targets, size, None, is_executable, is_script)
+    targets = frozenset(re.findall(r"'(sm_\d+[a-z]?)'", usage.output))
+    found = Ptxas(path, origin, version, targets, size, None, is_executable, is_script)
+    return found if targets else replace(found, help_error=usage.last_words)
 
 
 def bundle_folder(triton: Triton) -> str:

@@ -34,7 +34,7 @@ def plan_of(context: Context) -> Plan:
         FrozenDict(env),
         found.ptxas or (),
         context.downloader.downloaded_bytes,
-        for_report(_with_suspects_blamed(found), context.request.dry_run),
+        for_report(_with_suspects_blamed(found), context.request.planned_by),
     )
     depends_on = [*_installs(context), *found.depends_on]
     if not report.works:

@@ -62,7 +62,7 @@ def _with_findings(plan: Plan, *findings: Finding) -> Plan:
 def _with_usable_folders(plan: Plan, request: Request) -> Plan:
     """Move the cache and temporary folders that this process cannot use, and update the status."""
     moved, findings = program_folders.repair(plan.folders, request)
-    plan = _with_findings(plan, *for_report(findings, request.dry_run))
+    plan = _with_findings(plan, *for_report(findings, request.planned_by))
     report, broken = plan.report.replace(env={**plan.report.env, **moved}), plan.broken
     if report.works:
         for finding in findings:

@@ -21,7 +21,9 @@ TEMPORARY = "TMPDIR"
 TRITON = "TRITON_CACHE_DIR"
 INDUCTOR = "TORCHINDUCTOR_CACHE_DIR"
 DRIVER_JIT = "CUDA_CACHE_PATH"
+PRECOMPILE_HEADERS = "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS"
 SUBFOLDER_PREFIX = "tcprov-"
+_UNQUOTED = "has a space or a quote, which Inductor passes unquoted to the C++ compiler"
 _TITLES = {
     TEMPORARY: "The temporary folder",
     TRITON: "Triton's cache folder",
@@ -74,9 +76,15 @@ def _fault(variable: str, folder: str | None, needs: FolderNeeds) -> str | None:
         fault = "refuses writes (a quota, perhaps)"
     if not fault and needs.longest and len(folder) > needs.longest and variable != TEMPORARY:
         fault = "has so long a path that its files would pass Windows' limit"
+    if not fault and variable == INDUCTOR and needs.builds_cpp and _needs_quoting(folder):
+        fault = _UNQUOTED
     if variable == DRIVER_JIT and fault == system.NOEXEC:
         return None  # the driver never runs code straight from its cache folder
     return fault and f"({folder}) {fault}"
+
+
+def _needs_quoting(folder: str) -> bool:
+    return any(letter.isspace() or letter in "'\"\\" for letter in folder)
 
 
 def _is_misread(variable: str, folder: str, environ: Mapping[str, str]) -> bool:
@@ -113,13 +121,27 @@ def usable_place(variable: str, request: Request) -> str | None:
     return places[0] if places else None
 
 
-def _damage_in(folder: str, needs: FolderNeeds) -> tuple[str, int] | None:
-    for path, signature in needs.damaged:
+def _damage_in(variable: str, folder: str, needs: FolderNeeds) -> tuple[str, int] | None:
+    """Return the path and the time of a damaged file that is still in this variable's cache."""
+    # Release 0.3.0 did not record the variable.
+    for path, state, *owner in needs.damaged:
         is_inside = path.startswith(folder + os.sep)
         is_in_subfolder = path.startswith(os.path.join(folder, SUBFOLDER_PREFIX))
-        if is_inside and not is_in_subfolder and signatures.is_current("file", path, signature):
-            return path, signature[-1]
+        is_its_own = variable in (owner or (TRITON, INDUCTOR)) and is_inside and not is_in_subfolder
+        if is_its_own and signatures.is_current("file", path, state):
+            return path, state[-1]
     return None
+
+
+def _without_precompiled_headers(needs: FolderNeeds, environ: Mapping[str, str]) -> Finding | None:
+    """Inductor keeps those in its default folder, even where a variable names another."""
+    if not needs.builds_cpp or environ.get(PRECOMPILE_HEADERS) == "0":
+        return None
+    folder = str(folder_of(INDUCTOR, {**environ, INDUCTOR: ""}, needs))
+    if not _needs_quoting(folder):
+        return None
+    problem = f"Inductor's folder for precompiled headers ({folder}) {_UNQUOTED}."
+    return fixed("path-unquoted", problem, f"{PRECOMPILE_HEADERS}=0")
 
 
 def repair(needs: FolderNeeds, request: Request) -> tuple[dict[str, str], list[Finding]]:
@@ -149,7 +171,7 @@ def repair(needs: FolderNeeds, request: Request) -> tuple[dict[str, str], list[F
             findings.append(fixed("folder-unusable", f"{variable} is set, but is empty.", folder))
         if folder and variable in needs.split:
             env[variable] = folder = os.path.join(folder, needs.subfolder)
-        damage = folder and _damage_in(folder, needs)
+        damage = folder and _damage_in(variable, folder, needs)
         while folder and damage:
             # The clean folder is named after the damage, so that all ranks choose the same one and
             # later damage leads to a new one.
@@ -158,5 +180,9 @@ def repair(needs: FolderNeeds, request: Request) -> tuple[dict[str, str], list[F
             problem = f"{_TITLES[variable]} holds a damaged file, {damage[0]}."
             remedy = f"a clean folder, {variable}={folder}"
             findings.append(fixed("cache-corrupt", problem, remedy))
-            damage = _damage_in(folder, needs)
+            damage = _damage_in(variable, folder, needs)
+    finding = _without_precompiled_headers(needs, {**request.environ, **env})
+    if finding:
+        env[PRECOMPILE_HEADERS] = "0"
+        findings.append(finding)
     return env, findings

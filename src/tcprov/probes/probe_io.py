@@ -10,8 +10,11 @@ import importlib
 import json
 import os
 import sys
+import traceback
 import types
 from typing import Any, Callable
+
+_KEPT_FRAMES = 3  # the innermost ones show whose file an error came from
 
 _channel = os.open(os.environ.pop("TCPROV_PROBE_CHANNEL"), os.O_WRONLY | os.O_CREAT, 0o600)
 request = json.loads(sys.argv[1])
@@ -41,6 +44,8 @@ def describe(error: BaseException) -> str:
     while cause is not None and len(parts) < 4:
         text = f"{type(cause).__name__}: {cause}"
         parts.append(text if len(text) < 3000 else f"{text[:1500]}\n{text[-1500:]}")
+        frames = traceback.extract_tb(cause.__traceback__)[-_KEPT_FRAMES:]
+        parts[-1] += "".join(f'\n  File "{frame.filename}", in {frame.name}' for frame in frames)
         cause = cause.__cause__ or cause.__context__
     return "\n".join(parts)
 

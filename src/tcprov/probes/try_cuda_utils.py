@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import glob
 import importlib.util
 import os
@@ -29,7 +30,12 @@ def build() -> dict[str, Any]:
 
 def load() -> None:
     spec: Any = importlib.util.spec_from_file_location("cuda_utils", request["load"])
-    spec.loader.exec_module(importlib.util.module_from_spec(spec))
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    # A module that Python 3.13 built loads under an older one, and then raises SystemError as it
+    # parses its arguments. These end in a wrong type, so that a sound module stops there too.
+    with contextlib.suppress(TypeError):
+        module.load_binary("kernel", b"", None, None)
 
 
 probe_io.run(lambda: probe_io.step("cuda_utils", load if request.get("load") else build))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import importlib
 import os
-import shutil
 import sys
 import types
 from typing import Any
@@ -72,8 +71,7 @@ def compiled(device: str, gpu: int | None) -> dict[str, Any]:
 
     torch._dynamo.reset()
     backend = request["backend"]
-    is_turned_off = os.environ.get("TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS") == "0"
-    if is_turned_off and not shutil.which("openssl"):
+    if os.environ.get("TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS") == "0":
         config: Any = importlib.import_module("torch._inductor.config")
         if hasattr(config, "cpp_cache_precompile_headers"):
             # The guard does the same, since an older torch does not read the variable.
@@ -108,7 +106,7 @@ def through_guard(device: str) -> None:
         raise RuntimeError("torch._TorchCompileInductorWrapper is missing")
     torch._dynamo.reset()
     try:
-        torch.compile(model, fullgraph=True)(torch.ones(2).to(device))
+        torch.compile(model)(torch.ones(2).to(device))
     finally:
         if causes:
             raise RuntimeError(causes[0]) from None

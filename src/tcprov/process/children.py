@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import re
 import shlex
 import signal
 import subprocess
@@ -17,6 +16,7 @@ from pathlib import Path
 from typing import IO, Any, Literal
 
 from tcprov import system
+from tcprov.activation import signatures
 from tcprov.log import logger
 from tcprov.system import native
 from tcprov.undo_record import overlay
@@ -26,11 +26,6 @@ KEPT_OUTPUT_BYTES = 64 << 10
 MAX_OUTPUT_BYTES = 64 << 20
 _CACHES = {"TRITON_CACHE_DIR": "triton", "TORCHINDUCTOR_CACHE_DIR": "inductor"}
 
-_STARVED = re.compile(
-    r"No space left on device|Disk quota exceeded|Cannot allocate memory|\bMemoryError|bad_alloc"
-    r"|memory exhausted|Resource temporarily unavailable|can't start new thread|Too many open files"
-    r"|Killed signal terminated|SIGKILL|error code (-9|137)\b|File too large"
-)
 
 Event = dict[str, Any]
 Stop = Literal["timeout", "flood"]
@@ -149,7 +144,7 @@ class Child:
         name = os.path.basename(self._argv[0])
         if native.was_killed_from_outside(result.code):
             raise ProcessAborted(f"{name} {result.ending}")
-        starved = _STARVED.search("\n".join([*errors, result.output]))
+        starved = signatures.find_trait("\n".join([*errors, result.output]), signatures.STARVED)
         if starved:
             raise ProcessAborted(f"{name} failed with {starved[0]!r}")
         if system.folder_fault(self._cwd) == system.FULL:

@@ -10,6 +10,8 @@ from tcprov.process.children import Child, Runner
 
 from .failure import Failure, first_failure
 
+_HEADERS = {"cuda-header-missing": "cuda.h", "python-headers-missing": "Python.h"}
+
 
 @dataclass(frozen=True)
 class CudaUtilsBuild:
@@ -22,9 +24,11 @@ class CudaUtilsBuild:
         """Whether the compiler failed, wrote nothing, or wrote a library that does not load."""
         return bool(self.compiling and re.search(r"CalledProcessError|\.so\b", self.compiling.text))
 
-    def lacks(self, header: str) -> bool:
-        pattern = rf"{re.escape(header)}(: No such file|' (file )?not found)"
-        return bool(self.compiling and re.search(pattern, self.compiling.text))
+    @property
+    def missing_header(self) -> str | None:
+        """The header for want of which the build failed, if it is cuda.h or Python.h."""
+        known = self.compiling and self.compiling.known_cause
+        return _HEADERS.get(known.code) if known else None
 
 
 def start(runner: Runner, env: Mapping[str, str | None], with_driver: bool) -> Child:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
+from tcprov.activation import error_text, signatures
+from tcprov.activation.signatures import Signature
 from tcprov.process.children import Result
-
-from . import error_text
 
 
 @dataclass(frozen=True)
@@ -19,25 +19,32 @@ class Failure:
     wrong_values: int = 0
     killed_interpreter: bool = False
 
+    def has_trait(self, trait: str) -> bool:
+        return bool(signatures.find_trait(self.text, trait))
+
+    @property
+    def known_cause(self) -> Signature | None:
+        return signatures.known_cause(self.text)
+
     @property
     def ptxas_could_cure(self) -> bool:
-        return self.wrong_values > 0 or error_text.ptxas_could_cure(self.text)
+        return self.wrong_values > 0 or self.has_trait(signatures.PTXAS)
 
     @property
     def gpu_is_busy(self) -> bool:
-        return error_text.gpu_is_busy(self.text)
+        return self.has_trait(signatures.GPU_BUSY)
 
     @property
     def llvm_lacks_gpu(self) -> bool:
-        return error_text.llvm_lacks_gpu(self.text)
+        return self.has_trait(signatures.UNKNOWN_GPU)
 
     @property
-    def is_cpp_compilers(self) -> bool:
-        return error_text.is_cpp_compilers(self.text)
+    def is_from_cpp_build(self) -> bool:
+        return self.has_trait(signatures.CPP)
 
     @property
     def is_about_cuda_header(self) -> bool:
-        return error_text.is_about_cuda_header(self.text)
+        return self.has_trait(signatures.CUDA_HEADER)
 
     @property
     def is_inconclusive(self) -> bool:
@@ -67,6 +74,10 @@ def first_failure(result: Result) -> Failure | None:
         return None
     text = f"{raised or ''}\n{result.output}"
     ending = f"it {result.ending}"
-    cause = ending if result.stopped else error_text.cause(text, raised or ending)
+    # A compiler that only prints a line and fails says more than the CalledProcessError about it.
+    otherwise = (
+        result.last_words if "CalledProcessError" in text and result.output.strip() else raised
+    )
+    cause = ending if result.stopped else error_text.cause(text, otherwise or ending)
     timed_out = result.stopped == "timeout"
     return Failure(step, text, cause, timed_out, killed_interpreter=raised is None)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterator
 
-from tcprov.checks import gxx, hints
+from tcprov.checks import gxx, hints, wrappers
 from tcprov.checks.context import CheckResult, Context, depending_on
 from tcprov.detect import compilers
 from tcprov.download.errors import DownloadError
@@ -28,9 +28,7 @@ def _builds(context: Context, command: list[str]) -> bool:
 
 def candidates(context: Context) -> Iterator[str]:
     """Yield the working compilers. g++ is downloaded only once all the others have been refused."""
-    python, no_system = context.machine.python, context.options.no_system
-    folders = compilers.search_folders(python, context.env, no_system)
-    on_machine = compilers.candidates(folders, compilers.CXX_PATTERNS)
+    on_machine = wrappers.compilers_on_machine(context, compilers.CXX_PATTERNS)
     yield from (compiler for compiler in on_machine if _builds(context, [compiler]))
     try:
         tool = context.manifest.find(gxx.RECIPE.tool, context.machine.kind)

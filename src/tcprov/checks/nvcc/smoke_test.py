@@ -7,8 +7,8 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
+from tcprov.activation import error_text, signatures
 from tcprov.checks.context import Context
-from tcprov.smoke import error_text
 from tcprov.versions import Version
 
 from . import layout
@@ -44,10 +44,6 @@ int main() {{
 }}
 """
 _CLASH = re.compile(r'exception specification is incompatible with .{0,40}function "(\w+)"')
-_NVCCS_OWN_FAULT = re.compile(
-    r"(nvlink|ptxas|fatbinary)\b.*(fatal|error) +:|cicc: |nvcc fatal +: (Unsupported gpu|Unknown)"
-    r"|headers are incompatible|cannot find -lcu|(cu|nv)[\w/.]*: No such file"
-)
 
 
 class TestResult(NamedTuple):
@@ -72,7 +68,9 @@ def attempt(context: Context, home: str, version: Version, ccbin: str | None) ->
     if not build.ok:
         cause = error_text.cause(build.output, build.last_words)
         clashes = tuple(sorted(set(_CLASH.findall(build.output))))
-        return TestResult(cause, clashes, is_hosts_fault=not _NVCCS_OWN_FAULT.search(build.output))
+        return TestResult(
+            cause, clashes, is_hosts_fault=not signatures.find_trait(build.output, signatures.NVCC)
+        )
     if not context.machine.visible_gpus or ("-lcublas" in command and not has_cublas):
         return TestResult()
     env = {**context.probe_env, **context.prepending("LD_LIBRARY_PATH", f"{home}/lib64")}

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from tcprov import activation
 from tcprov.capabilities import BrokenCapability
-from tcprov.checks import hints
+from tcprov.checks import failures
 from tcprov.checks.context import CheckResult, Context, depending_on, with_findings
 from tcprov.detect import ptxas as detect
 from tcprov.detect.facts import Gpu, these_gpus
@@ -73,7 +73,7 @@ class AdapterRoutes:
         assert self._result
         by_gpu = dict(zip(self._taken, trial.kernels, strict=True))
         for failure in (f for results in trial.kernels for f in results.failures.values()):
-            if inconclusive := hints.inconclusive(failure):
+            if inconclusive := failures.inconclusive(failure):
                 self._result += inconclusive
                 return True
         self._failing = [gpu for gpu in by_gpu if not self._passes(gpu, by_gpu[gpu])]

@@ -47,6 +47,8 @@ def unknown_gpu(requirement: Requirement, candidate: Candidate) -> RejectionReas
     unknown = {gpu: target for gpu, target in pairs if target not in candidate.targets}
     if not unknown:
         return None
+    if isinstance(candidate, Ptxas) and candidate.help_error:
+        return RejectionReason("ptxas-broken", f"fails when it is run ({candidate.help_error})")
     gpus = these_gpus(tuple(unknown))
     if all(gpu.arch in candidate.targets for gpu in unknown):
         reason = f"lacks {', '.join(unknown.values())}, the target that Triton uses for {gpus}"

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from tcprov.checks import hints
+from tcprov.checks import failures
 from tcprov.checks.context import (
     CheckResult,
     broken_by,
@@ -156,7 +156,7 @@ def _judge(
     search: Search, variable: str, ptxas: Ptxas, gpu: Gpu, results: KernelResults
 ) -> CheckResult:
     for failure in results.failures.values():
-        inconclusive = hints.inconclusive(failure)
+        inconclusive = failures.inconclusive(failure)
         if inconclusive:
             return inconclusive
     if results.fatal:
@@ -190,9 +190,8 @@ def _judge_failure(
         search.give_up_on_triton(requirement)
         return CheckResult()
     what = f"{search.triton} failed the {fatal.step} kernel for {these_gpus((gpu,))}"
-    failed = error(
-        "smoke-failed", f"{what}: {fatal.cause}.", hints.unset(culprit) or hints.SEE_OUTPUT
-    )
+    said = f"{fatal.cause}." if culprit else failures.explained(search.context, fatal)
+    failed = error("smoke-failed", f"{what}: {said}", failures.what_to_try(fatal, culprit))
     return broken_by(failed, "triton", is_fatal=fatal.is_fatal, evidence=fatal.evidence)
 
 

@@ -1,0 +1,622 @@
+"""The one table of known errors, which `tcprov explain`, the guard and the smoke tests all read."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+# What an error says about the next step, whether or not its cause is known.
+PTXAS = "another ptxas could cure it"
+PTXAS_FAILED = "ptxas ran, and failed"
+CPP = "it comes from Inductor's C++ build"
+DAMAGE = "a damaged cache file could cause it"
+NO_TOOLKIT = "a piece of the CUDA toolkit is missing"
+NVCC = "nvcc itself is at fault, and not its host compiler"
+CUDA_HEADER = "cuda.h is too old"
+UNKNOWN_GPU = "LLVM does not know the GPU"
+GPU_BUSY = "the GPU is busy or full"
+STARVED = "the process lacked memory, disk or processes"
+KERNEL = "the kernel asks for what the GPU lacks, so no other ptxas would help"
+COMPILE_FAILED = "a compile failed, and this line does not say why"
+
+
+class Signature(NamedTuple):
+    """A known error. One with no `code` names no cause, and only has traits."""
+
+    # Regular expressions for one line. If there is a code, each starts with a few plain words,
+    # which `explain` searches for first because that is much faster.
+    patterns: tuple[str, ...]
+    code: str = ""  # as in docs/troubleshooting.md
+    cause: str = ""
+    repairs: str = "no"  # whether tcprov repairs it: "yes", "sometimes" or "no"
+    command: str = ""
+    traits: tuple[str, ...] = ()
+    # The text shortly before the error must match this, or the error may be the program's own.
+    after: str = ""
+    is_vague: bool = False  # it gives way to any other signature that shares a trait with it
+
+    def search(self, text: str) -> re.Match[str] | None:
+        """Return the first match in the text that has the context which `after` asks for."""
+        for pattern in self.patterns:
+            for count, match in enumerate(re.finditer(pattern, text)):
+                before = text[max(0, match.start() - CONTEXT) : match.end() + 300]
+                if re.search(self.after, before):
+                    return match
+                if count > _MAX_TRIES:
+                    break
+        return None
+
+
+CONTEXT = 3000  # how many characters count as "shortly before"
+_MAX_TRIES = 200
+_RUN = "tcprov run -- YOUR_COMMAND"
+_RUN_WITH_NVCC = "tcprov run --nvcc -- YOUR_COMMAND"
+_RECHECK = "tcprov run --refresh -- YOUR_COMMAND"
+_DOCTOR = "tcprov doctor"
+_IN_TRITON = r"[/\\]triton[/\\]"
+_IN_COMPILER = r"[/\\]triton[/\\]|_inductor[/\\.]|torchinductor|\.triton\b"
+_READING_CACHE = (
+    r"triton[/\\](compiler[/\\]compiler|runtime[/\\](cache|autotuner))\.py"
+    r"|_inductor[/\\](remote_cache|runtime[/\\]autotune_cache)\.py"
+)
+_IN_CACHE = r"cuda_utils|__triton_launcher|torchinductor_|\.triton[/\\]cache|\.(main|kernel)\.so"
+
+SIGNATURES = (
+    # ptxas
+    Signature(
+        (r"Value 'sm_(8[79]|9\d|1\d\d)[af]?' is not defined for option 'gpu-name'",),
+        "ptxas-too-old-for-gpu",
+        "The ptxas that Triton used, NVIDIA's assembler, is older than this GPU.",
+        "yes",
+        _RUN,
+        (PTXAS,),
+    ),
+    Signature(
+        (r"Value 'sm_[3-7]\d' is not defined for option 'gpu-name'",),
+        "ptxas-too-new-for-gpu",
+        "The ptxas that Triton used, NVIDIA's assembler, has dropped this old GPU.",
+        "yes",
+        _RUN,
+        (PTXAS,),
+    ),
+    Signature(
+        (r"Unsupported \.version \d", r"does not support \.target sm_"),
+        "ptxas-too-old-for-triton",
+        "Triton wrote code in a version of PTX that does not suit its ptxas or this GPU.",
+        "sometimes",
+        _RUN,
+        (PTXAS,),
+    ),
+    Signature(
+        ("device kernel image is invalid", "compiled with an unsupported toolchain"),
+        "ptxas-too-new-for-driver",
+        "The driver cannot load a kernel. Usually a newer CUDA than the driver's assembled it; "
+        "a damaged file in the kernel cache gives the same error.",
+        "yes",
+        _RECHECK,
+        (PTXAS, DAMAGE),
+    ),
+    Signature(
+        ("Triton only support CUDA",),
+        "ptxas-too-new-for-triton",
+        "Despite these words, the ptxas that Triton found is too new for it.",
+        "yes",
+        _RUN,
+        (PTXAS,),
+    ),
+    Signature(
+        ("Triton requires CUDA",),
+        "ptxas-too-old-for-triton",
+        "The ptxas that Triton found is too old for it.",
+        "yes",
+        _RUN,
+        (PTXAS,),
+    ),
+    Signature(
+        ("Cannot find ptxas", r"No such file or directory: '[^'\n]*ptxas[\w.-]*'"),
+        "ptxas-missing",
+        "Triton cannot find ptxas, NVIDIA's assembler.",
+        "yes",
+        _RUN,
+        (PTXAS,),
+    ),
+    Signature(
+        (r"Permission denied: '[^'\n]*ptxas[\w.-]*'",),
+        "ptxas-not-executable",
+        "ptxas, NVIDIA's assembler, has lost its execute bit.",
+        "yes",
+        _RUN,
+        (PTXAS,),
+    ),
+    Signature(
+        (r"requires \.target sm_80",),
+        "no-bfloat16",
+        "The kernel uses bfloat16, which this GPU lacks. Use float16 or float32 instead.",
+        "no",
+        "",
+        (PTXAS, KERNEL),
+        after=r"bf16[^\n]{0,40} requires",
+    ),
+    Signature(
+        (r"ptxas`? failed with error code (?!-9\b|137\b)", r"ptxas fatal +: (?!Memory allocation)"),
+        "ptxas-rejected",
+        "ptxas, NVIDIA's assembler, failed on a kernel. Another release of it may succeed.",
+        "sometimes",
+        _RUN,
+        (PTXAS,),
+        is_vague=True,
+    ),
+    # Triton
+    Signature(
+        ("LLVM ERROR: Cannot select", r"is not a recognized processor for this target"),
+        "triton-too-old-for-gpu",
+        "This Triton cannot make code for this GPU, which is usually newer than it.",
+        "sometimes",
+        _RUN,
+        (UNKNOWN_GPU,),
+        after=r"nvvm|sm_\d",
+    ),
+    Signature(
+        (r"tcprov compiles for sm_\d+ as sm_\d+",),
+        "other-target",
+        "tcprov has Triton compile for an older GPU, and this kernel needs the newer one's "
+        "features. Upgrade torch and Triton.",
+        "no",
+        _DOCTOR,
+    ),
+    Signature(
+        ("PassManager::run failed",),
+        "dot-fails",
+        "Triton's compiler failed on a kernel, as it does on tl.dot for a GPU that is new to it.",
+        "sometimes",
+        _RUN,
+    ),
+    Signature(
+        ("Cannot find a working triton installation", "No module named 'triton'"),
+        "triton-missing",
+        "Triton is not installed, or cannot be imported.",
+        "no",
+        _DOCTOR,
+    ),
+    Signature(
+        (
+            r"module 'triton' has no attribute '(language|jit)'",
+            r"No module named 'triton\.language'",
+        ),
+        "triton-hidden",
+        "Something else that is named triton, such as a folder beside the program, hides Triton.",
+        "no",
+        _DOCTOR,
+    ),
+    Signature(
+        (r"cannot import name '\w+' from 'triton\.(compiler|backends|runtime)",),
+        "triton-mismatch",
+        "This torch was made for another release of Triton than the one that is installed.",
+        "no",
+        _DOCTOR,
+        after=r"torch",
+    ),
+    Signature(
+        (r"No module named '(setuptools|distutils|pkg_resources)",),
+        "setuptools-missing",
+        "This Triton needs setuptools, but does not declare it.",
+        "no",
+        "pip install setuptools",
+        after=_IN_TRITON,
+    ),
+    Signature(
+        (r"libdevice\.10\.bc",),
+        "libdevice-missing",
+        "Triton cannot find libdevice, its library of maths functions.",
+        "yes",
+        _RUN,
+        after=r"(FileNotFoundError|No such file)[^\n]*libdevice",
+    ),
+    Signature(
+        ("could not get source code",),
+        "frozen-application",
+        "Triton needs a kernel's source file, which a frozen or interactive program lacks.",
+        after=_IN_TRITON,
+    ),
+    # Compilers, headers and libcuda
+    Signature(
+        ("Failed to find C compiler",),
+        "compiler-missing",
+        "Triton needs a C compiler, and found none.",
+        "yes",
+        _RUN,
+    ),
+    Signature(
+        (
+            r"cannot execute .{1,4}(as|ld).{1,4}: ",
+            r"error trying to exec '(as|ld)'",
+            r"cannot find [^\w\s-]{1,4}ld\b",
+        ),
+        "binutils-missing",
+        "The compiler cannot find `as` or `ld`, which belong to binutils, on PATH.",
+        "yes",
+        _RUN,
+        (CPP,),
+    ),
+    Signature(
+        (
+            r"fatal error: '?(stdlib|stdio|features|limits|assert|bits/[\w-]+)\.h(:|' file not)",
+            r"cannot find (crt[in1]\.o|-lc\b)",
+            r"cannot execute .{1,4}cc1",
+        ),
+        "compiler-missing",
+        "The compiler is there, but the C library's development files or a part of gcc are not.",
+        "yes",
+        _RUN,
+        (CPP,),
+    ),
+    Signature(
+        (r"No working C\+\+ compiler found in [\w.]+: \(None, '[^'\n]* [^'\n]*'",),
+        "cxx-command",
+        "CXX holds several words, and this torch takes them for the name of one program.",
+        "yes",
+        _RUN,
+        (CPP,),
+    ),
+    Signature(
+        (r"No working C\+\+ compiler found", r"Compiler: \S+ is not found"),
+        "cxx-missing",
+        "Inductor needs a C++ compiler for work on the CPU, and found none.",
+        "yes",
+        _RUN,
+        (CPP,),
+        is_vague=True,
+    ),
+    Signature(
+        (r"unrecognized command.line option .{1,4}-std=(c|gnu)\+\+(17|20)", r"You need C\+\+\d\d"),
+        "cxx-missing",
+        "The C++ compiler is too old for this torch.",
+        "yes",
+        _RUN,
+        (CPP,),
+        after=_IN_COMPILER,
+    ),
+    Signature(
+        (r"cannot find -l(omp|gomp)\b", r"omp\.h(: No such file|' file not found)"),
+        "cxx-missing",
+        "The C++ compiler lacks OpenMP, which Inductor needs.",
+        "yes",
+        _RUN,
+        (CPP,),
+    ),
+    Signature(
+        (
+            r"cannot find (?!-l)[^\s:]+/(precompiled_headers|\w\w/c\w{51}|torch/lib)",
+            r"error: [^\s:/][^\s:]*/(precompiled_headers/|\w\w/c\w{51}|torch/lib)[^\s:]*: ",
+            r"cannot specify .{1,4}-o.{1,4} with [^\n]*multiple files",
+            r"is the same as output file",
+            "No closing quotation",
+        ),
+        "path-unquoted",
+        "A path holds a space or a quote, perhaps from the user's name, and Inductor passes it "
+        "to the C++ compiler unquoted. The compiler is not at fault.",
+        "yes",
+        _RUN,
+        (CPP,),
+        after=_IN_COMPILER,
+    ),
+    Signature(
+        ("No such file or directory: 'openssl'",),
+        "openssl-missing",
+        "Inductor runs openssl to precompile its headers, and it is not on PATH.",
+        "yes",
+        _RUN,
+        after=_IN_COMPILER,
+    ),
+    Signature(
+        (
+            r"Python\.h(: No such file|' (file )?not found)",
+            r"pyconfig\.h(: No such file|' file not)",
+        ),
+        "python-headers-missing",
+        "Python's C headers are not installed, and kernels are launched from C code.",
+        "yes",
+        _RUN,
+        (CPP,),
+    ),
+    Signature(
+        (r"cuda\.h(: No such file|' (file )?not found)",),
+        "cuda-header-missing",
+        "The compiler cannot find cuda.h, which this Triton does not bring.",
+        "yes",
+        _RUN,
+        (NO_TOOLKIT, NVCC),
+    ),
+    Signature(
+        (
+            r"libcuda\.so cannot found",
+            r"cannot find -l:?(lib)?cuda(\.so\.1)?\b",
+            r"undefined symbol: cu[A-Z]\w+",
+            r"libcuda\.so(\.1)?: cannot open shared object",
+            "CUDA driver is a stub library",
+        ),
+        "libcuda-not-found",
+        "The NVIDIA driver's library, libcuda, is not found, or a stub or an empty file hides it.",
+        "yes",
+        _RUN,
+        (NO_TOOLKIT, DAMAGE),
+    ),
+    # Folders and caches
+    Signature(
+        (
+            "Read-only file system",
+            "No space left on device",
+            "Disk quota exceeded",
+            r"Permission denied: '[^'\n]*(\.triton|torchinductor)",
+            r"Not a directory: '",
+            "failed to map segment from shared object",
+            "Could not create or locate cache dir",
+        ),
+        "folder-unusable",
+        "A cache or temporary folder of Triton's or Inductor's cannot hold programs: it is full, "
+        "read-only or mounted noexec.",
+        "yes",
+        _RUN,
+        after=_IN_COMPILER,
+    ),
+    Signature(
+        (r"getpwuid\(\): uid not found", "No username set in the environment"),
+        "folder-unusable",
+        "The user has no name here, and Inductor names its cache folder after it.",
+        "yes",
+        _RUN,
+        after=_IN_COMPILER,
+    ),
+    Signature(
+        ("JSONDecodeError: ", r"KeyError: 'cubin'"),
+        "cache-corrupt",
+        "A file in the kernel cache is cut short or missing.",
+        "yes",
+        _RECHECK,
+        (DAMAGE,),
+        after=_READING_CACHE,
+    ),
+    Signature(
+        ("file too short", "invalid ELF header"),
+        "cache-corrupt",
+        "A library in the kernel cache is cut short.",
+        "yes",
+        _RECHECK,
+        (DAMAGE,),
+        after=_IN_CACHE,
+    ),
+    Signature(
+        ("PY_SSIZE_T_CLEAN macro must be defined",),
+        "cache-corrupt",
+        "Triton's cache holds a module that another version of Python built.",
+        "yes",
+        _RECHECK,
+        (DAMAGE,),
+        after=_IN_TRITON,
+    ),
+    Signature(
+        (r"undefined symbol: _?Py", r"version `GLIBC_[\d.]+' not found"),
+        "cache-corrupt",
+        "The kernel cache holds a library that was built for another Python or another system.",
+        "yes",
+        _RECHECK,
+        (DAMAGE,),
+        after=rf"({_IN_CACHE})[^\n]*(undefined symbol|\.so\))",
+    ),
+    # torch, the driver and the GPU
+    Signature(
+        (r"codec can't decode byte",),
+        "locale-not-utf8",
+        "This torch reads its own files in the locale's encoding, which is not UTF-8. "
+        "Set PYTHONUTF8=1.",
+        "no",
+        "PYTHONUTF8=1 YOUR_COMMAND",
+        after=r"(load_template|load_kernel_template)[\s\S]*'(?!utf-8)[\w-]+' codec can't decode",
+    ),
+    Signature(
+        ("No module named 'torch'",),
+        "torch-missing",
+        "torch is not installed for the Python that ran.",
+        "no",
+        _DOCTOR,
+    ),
+    Signature(
+        ("Torch not compiled with CUDA enabled",),
+        "torch-cpu-only",
+        "This build of torch is for the CPU only.",
+        "no",
+        _DOCTOR,
+    ),
+    Signature(
+        (
+            "no kernel image is available for execution",
+            "is not compatible with the current PyTorch",
+        ),
+        "torch-no-code",
+        "This build of torch, or of an extension, has no code for this GPU.",
+        "no",
+        _DOCTOR,
+    ),
+    Signature(
+        ("invalid value for --gpu-architecture",),
+        "nvrtc-too-old",
+        "torch compiles some eager operations with NVRTC, and its NVRTC is older than this GPU.",
+        "no",
+        _DOCTOR,
+    ),
+    Signature(
+        ("driver on your system is too old", "CUDA driver version is insufficient"),
+        "compat-driver",
+        "This torch is built for a newer CUDA than the NVIDIA driver supports. tcprov can bring a "
+        "newer driver library for a data-centre GPU.",
+        "sometimes",
+        _RUN,
+    ),
+    Signature(
+        ("too old to be supported by the triton GPU compiler",),
+        "gpu-too-old",
+        "Inductor needs a GPU of compute capability 7.0 or more. tcprov can only run the program "
+        "uncompiled.",
+        "no",
+        _RUN,
+    ),
+    Signature(
+        ("Found no NVIDIA driver on your system",),
+        "no-gpu",
+        "The program sees no NVIDIA driver. In a container, the GPU may not have been passed in.",
+        "no",
+        _DOCTOR,
+    ),
+    Signature(
+        (
+            "system has unsupported display driver",
+            "forward compatibility was attempted on non supported HW",
+        ),
+        "driver-failed",
+        "The driver's library does not match the kernel's driver. A stale `compat` folder on "
+        "LD_LIBRARY_PATH does that, and so does a driver update with no restart.",
+        "sometimes",
+        _RUN,
+    ),
+    Signature(
+        ("busy or unavailable",),
+        "gpu-busy",
+        "Another process holds the GPU.",
+        "no",
+        "nvidia-smi",
+        (GPU_BUSY,),
+        after="CUDA",
+    ),
+    Signature(
+        ("A GPU is required, and",),
+        "gpu-required",
+        "tcprov was told to require a GPU, and no kernel ran on one.",
+        "no",
+        "nvidia-smi",
+    ),
+    Signature(
+        (
+            r"Dynamo is not supported on Python 3",
+            r"torch\.compile is not supported on Python 3",
+            r"not yet supported for torch\.compile",
+        ),
+        "python-too-new",
+        "This Python is newer than this torch.compile. tcprov can only run the program uncompiled.",
+        "no",
+        _DOCTOR,
+        after="Python",
+    ),
+    Signature(
+        ("The fallback is off",),
+        "fallback-unavailable",
+        "This torch has moved something that tcprov's guard needs.",
+        "no",
+        "pip install -U tcprov",
+    ),
+    # nvcc
+    Signature(
+        ("FlashInfer kernels are disabled", "Could not find nvcc"),
+        "nvcc-needed",
+        "A library builds its kernels with nvcc, and found no CUDA toolkit.",
+        "yes",
+        _RUN_WITH_NVCC,
+    ),
+    Signature(
+        (
+            "CUDA_HOME environment variable is not set",
+            "CUDA_HOME does not exist",
+            r"No such file or directory: '[^'\n]*nvcc'",
+            r"bin/nvcc: (not found|No such file)",
+            r"cannot find -lcu(dart|blas|rand)",
+            "CUDA compiler and CUDA toolkit headers are incompatible",
+            r"fatal error: (cu(?!da\.h)\w+\.h|crt/\w+\.h|driver_types\.h): No such file",
+            r"fatal error: (nv/target|cuda/std/\w+): No such file",
+            "exception specification is incompatible",
+            "Unsupported gpu architecture",
+            r"The detected CUDA version \([\d.]+\) mismatches",
+        ),
+        "nvcc-missing",
+        "The CUDA toolkit is missing, incomplete, or does not suit this torch, GPU or system.",
+        "yes",
+        _RUN_WITH_NVCC,
+        (NO_TOOLKIT,),
+    ),
+    Signature(
+        ("unsupported GNU version",),
+        "nvcc-host-compiler",
+        "The default g++ is too new for this nvcc.",
+        "yes",
+        _RUN_WITH_NVCC,
+    ),
+    Signature(
+        (r"Ninja is required to load C\+\+", "No such file or directory: 'ninja'"),
+        "nvcc-ninja-missing",
+        "Extensions are built with ninja, which is not on PATH.",
+        "yes",
+        _RUN_WITH_NVCC,
+    ),
+    # Windows
+    Signature(
+        ("DLL load failed while importing libtriton",),
+        "vc-runtime-old",
+        "The Visual C++ runtime is missing, or too old for Triton.",
+        "no",
+        _DOCTOR,
+    ),
+    Signature(
+        (r"tcc: error: undefined symbol '(__imp_)?cu",),
+        "cuda-path-stale",
+        "Triton linked against an old CUDA toolkit, which CUDA_PATH names.",
+        "yes",
+        _RUN,
+    ),
+    # These name no cause.
+    Signature(("BackendCompilerFailed: ", "InductorError: "), traits=(COMPILE_FAILED,)),
+    Signature((r"(?i)ptxas.{0,80}(fatal|error|failed)",), traits=(PTXAS,)),
+    Signature(
+        (r"ptxas[^\n]*\b(fatal|error) *:|ptxas`? failed|PTXASError|PTX codegen error",),
+        traits=(PTXAS, PTXAS_FAILED),
+    ),
+    Signature(("CppCompileError|InvalidCxxCompiler", r"/inductor/\S+\.so\b"), traits=(CPP,)),
+    Signature(
+        (
+            "UnicodeDecodeError|UnpicklingError|EOFError|SyntaxError|undefined symbol",
+            r"' not found \(required by|cannot open shared object|has no attribute",
+        ),
+        traits=(DAMAGE,),
+    ),
+    Signature(("CUDA_HOME",), traits=(NO_TOOLKIT,)),
+    Signature(
+        (
+            r"(nvlink|ptxas|fatbinary)\b.*(fatal|error) +:|cicc: ",
+            r"nvcc fatal +: (Unsupported gpu|Unknown)",
+            r"headers are incompatible|cannot find -lcu|(cu|nv)[\w/.]*: No such file",
+        ),
+        traits=(NVCC,),
+    ),
+    Signature((r"cuda\.h:\d.*error|error.*\bCU[A-Za-z_]",), traits=(CUDA_HEADER,)),
+    Signature(("(?i)out of memory|OutOfMemoryError",), traits=(GPU_BUSY,)),
+    Signature(
+        (
+            r"No space left on device|Disk quota exceeded|File too large|Too many open files",
+            r"Cannot allocate memory|\bMemoryError|bad_alloc|memory exhausted",
+            r"Resource temporarily unavailable|can't start new thread",
+            r"Killed signal terminated|SIGKILL|error code (-9|137)\b",
+        ),
+        traits=(STARVED,),
+    ),
+)
+
+
+def find_trait(text: str, trait: str) -> re.Match[str] | None:
+    """Return a match of some error that has this trait. Traits hold whatever the context."""
+    patterns = (
+        p for signature in SIGNATURES if trait in signature.traits for p in signature.patterns
+    )
+    return next(filter(None, (re.search(pattern, text) for pattern in patterns)), None)
+
+
+def known_cause(text: str) -> Signature | None:
+    """Return the first signature that names a cause in this text, and is not vague."""
+    specific = (signature for signature in SIGNATURES if signature.code and not signature.is_vague)
+    return next((signature for signature in specific if signature.search(text)), None)
