@@ -1,5 +1,6 @@
 """A user's machine for one test: a home, an environment, and tcprov as a real process."""
 
+import io
 import json
 import os
 import re
@@ -12,6 +13,8 @@ import unittest
 from pathlib import Path
 
 import lab
+
+from tcprov.explain import explain
 
 TCPROV = [sys.executable, "-m", "tcprov"]
 SYSTEM_PATH = "/usr/bin:/bin"
@@ -70,6 +73,12 @@ def codes(report, severity=None):
     return [f["code"] for f in report["findings"] if severity in (None, f["severity"])]
 
 
+def causes(log):
+    """Return the codes that `tcprov explain` gives for this output."""
+    found = explain(io.BytesIO(log.encode(errors="replace")))
+    return [cause.signature.code for cause in found.causes]
+
+
 def finding(report, code):
     [match] = [f for f in report["findings"] if f["code"] == code]
     return f"{match['message']} {match['hint'] or ''}"
@@ -94,9 +103,9 @@ def files_under(folder):
     return sorted(path for path in Path(folder).rglob("*") if not path.is_dir())
 
 
-def cured(machine, code, error, build=BUILD):
+def cured(machine, code, error, build=BUILD, cause=None):
     """First the real failure, then the same program after activate()."""
-    assert error in machine.program(build, code=1).stderr
+    assert error in machine.program(build, fails_with=cause or code).stderr
     run = machine.program(f"import tcprov; tcprov.activate(strict=True)\n{build}")
     report = machine.ensure()
     assert report["status"] == "repaired" and code in codes(report, "fixed"), run.stderr
@@ -218,10 +227,13 @@ class Machine:
         argv = [*self.prefix, *map(os.fspath, command)]
         return subprocess.Popen(argv, env=self.environment(env or {}), text=True, **pipes)
 
-    def run(self, *command, env=None, code=0, **named):
+    def run(self, *command, env=None, code=0, fails_with=None, **named):
+        """`fails_with` is the cause that `tcprov explain` must find in a failed run's output."""
+        code = 1 if fails_with else code
         process = self.start(*command, env=env, **named)
         out, err = process.communicate(timeout=900)
         assert code is None or process.returncode == code, out[-3000:] + err[-5000:]
+        assert not fails_with or causes(out + err) == [fails_with], (causes(out + err), err[-3000:])
         return subprocess.CompletedProcess(command, process.returncode, out, err)
 
     def tcprov(self, *arguments, **named):

@@ -173,3 +173,18 @@ def test_with_no_torch_the_kernels_run_through_libcuda(gpu, release):
     report = gpu.ensure("--python", python)
     assert (report["backend"], report["proof"]) == (None, "ran"), report
     assert codes(report) == codes(report, "fixed") == ["wrong-results"]
+
+
+def test_an_empty_cubin_of_a_kernel_that_the_program_launches_is_left_by_a_fresh_check(gpu):
+    source = """
+        import sys, tcprov, torch, witness
+        tcprov.activate(refresh=bool(sys.argv[1:]))
+        x = torch.ones(256, device="cuda")
+        witness.scale[(1,)](x, x)
+        print(x.sum().item())
+    """
+    assert gpu.program(source).stdout == "768.0\n"
+    [cubin] = gpu.home.glob(".triton/cache/*/scale.cubin")
+    cubin.write_bytes(b"")
+    assert gpu.program(source, code=None).returncode
+    assert gpu.program(source, "refresh").stdout == gpu.program(source).stdout == "768.0\n"

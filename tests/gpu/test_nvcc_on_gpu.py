@@ -33,15 +33,25 @@ def test_a_flashinfer_kernel_matches_torch(no_toolkit):
     assert run.stdout.split()[-1] == "right"
 
 
+AOT = """
+    import sys, tcprov, torch
+    tcprov.activate(nvcc=bool(sys.argv[1:]))
+    model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.GELU()).cuda()
+    x = torch.randn(2, 4).cuda()
+    path = torch._inductor.aoti_compile_and_package(torch.export.export(model, (x,)))
+    torch.testing.assert_close(torch._inductor.aoti_load_package(path)(x), model(x))
+    print("right")
+"""
+
+
 def test_aot_inductor_points_to_nvcc_and_then_works(no_toolkit):
-    source = """
-        import sys, tcprov, torch
-        tcprov.activate(nvcc=bool(sys.argv[1:]))
-        model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.GELU()).cuda()
-        x = torch.randn(2, 4).cuda()
-        path = torch._inductor.aoti_compile_and_package(torch.export.export(model, (x,)))
-        torch.testing.assert_close(torch._inductor.aoti_load_package(path)(x), model(x))
-        print("right")
-    """
-    assert "tcprov run --nvcc" in no_toolkit.program(source, code=1).stderr
-    assert no_toolkit.program(source, "nvcc").stdout.split()[-1] == "right"
+    assert "tcprov run --nvcc" in no_toolkit.program(AOT, code=1).stderr
+    assert no_toolkit.program(AOT, "nvcc").stdout.split()[-1] == "right"
+
+
+@pytest.mark.parametrize("no_system", ["0", "1"], ids=["the machine's tools", "downloads"])
+def test_aot_inductor_with_nothing_on_path(no_toolkit, no_system):
+    no_toolkit.env.update(PATH="", TCPROV_NO_SYSTEM=no_system)
+    if no_system == "0":
+        no_toolkit.env["TCPROV_OFFLINE"] = "1"
+    assert no_toolkit.program(AOT, "nvcc").stdout.split()[-1] == "right"

@@ -14,6 +14,7 @@ from tcprov.report import OptionError, __version__
 _MODULES = {
     **dict.fromkeys(("ensure", "run", "env"), "ensure"),
     "doctor": "doctor",
+    "explain": "explain",
     **dict.fromkeys(("install", "download"), "tools"),
     "cache": "cache",
     "hook": "hook",

@@ -1,0 +1,87 @@
+"""Find the known causes of a failed compile in a log, which may be huge or from another machine."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import BinaryIO
+
+from .activation import error_text, signatures
+from .activation.signatures import SIGNATURES, Signature
+
+CHUNK_BYTES = 1 << 20
+# Each chunk is searched together with the end of the one before, which holds its context.
+_OVERLAP_BYTES = 2 * signatures.CONTEXT
+_TERMINAL_CODE = re.compile(rb"\x1b(\[[0-9;?]*[ -/]*[@-~]|\][^\x07\x1b\n]{0,500}(\x07|\x1b\\))")
+_CR_TO_LF = bytes.maketrans(b"\r", b"\n")
+_DIGITS = b"0123456789"
+_PLAIN_START = re.compile(r"(?:(?:[^\\.()\[{|?*+]|\\[.()+])(?![?*{]))*")
+
+
+@dataclass(frozen=True)
+class Cause:
+    signature: Signature
+    evidence: str  # the line of the log, safe to print
+
+
+@dataclass(frozen=True)
+class Explanation:
+    causes: list[Cause]
+    unknown_error: str | None  # with no cause found: the error of a compile that failed, if one did
+
+
+def plain_start(pattern: str) -> bytes:
+    """Return the words with which every match of this pattern starts, without their digits."""
+    words = _PLAIN_START.match(pattern)
+    return (words[0] if words else "").replace("\\", "").encode().translate(None, _DIGITS)
+
+
+def explain(log: BinaryIO) -> Explanation:
+    """Read the log to its end, and return each cause once, with its first line of evidence."""
+    wanted = [s for s in SIGNATURES if s.code or signatures.COMPILE_FAILED in s.traits]
+    pending = {signature: [plain_start(p) for p in signature.patterns] for signature in wanted}
+    causes, unknown_error = [], None
+    for chunk in _chunks(log):
+        # Most lines of a long log differ only in their numbers, so this leaves little to search.
+        distinct = b"\n".join(set(chunk.translate(None, _DIGITS).split(b"\n")))
+        likely = [s for s, starts in pending.items() if any(start in distinct for start in starts)]
+        text = chunk.decode(errors="replace") if likely else ""
+        for signature in likely:
+            match = signature.search(text)
+            if match and signature.code:
+                causes.append(Cause(signature, _printable(error_text.line_around(match))))
+            elif match:
+                following = text[match.start() : match.start() + _OVERLAP_BYTES]
+                unknown_error = _printable(
+                    error_text.cause(following, error_text.line_around(match))
+                )
+            if match:
+                del pending[signature]
+    causes = [cause for cause in causes if not _gives_way(cause.signature, causes)]
+    return Explanation(causes, None if causes else unknown_error)
+
+
+def _chunks(log: BinaryIO) -> Iterator[bytes]:
+    """Yield the log in overlapping pieces, with plain line ends and no codes for the terminal."""
+    earlier = b""
+    while new := log.read(CHUNK_BYTES):
+        # Without its zero bytes, the UTF-16 that PowerShell writes reads as ASCII.
+        chunk = earlier + new.translate(_CR_TO_LF, b"\0")
+        if b"\x1b" in chunk:
+            chunk = _TERMINAL_CODE.sub(b"", chunk)
+        # A line that has not ended waits for the next chunk, unless it is too long for that.
+        end = chunk.rfind(b"\n", -signatures.CONTEXT)
+        yield chunk[:end] if end >= 0 else chunk
+        earlier = chunk[-_OVERLAP_BYTES:]
+    yield earlier
+
+
+def _gives_way(signature: Signature, causes: list[Cause]) -> bool:
+    others = (cause.signature for cause in causes if not cause.signature.is_vague)
+    return signature.is_vague and any(set(signature.traits) & set(other.traits) for other in others)
+
+
+def _printable(line: str) -> str:
+    """Replace every character that could act on a terminal."""
+    return "".join(letter if letter.isprintable() else "?" for letter in line)

@@ -1,0 +1,162 @@
+"""`explain` names known causes in logs as they come, and never guesses."""
+
+import io
+import json
+import random
+import re
+import tracemalloc
+
+import lab
+import pytest
+from click.testing import CliRunner
+
+from tcprov import cli, explain
+from tcprov.activation.signatures import SIGNATURES
+
+PTXAS = "ptxas fatal   : Value 'sm_121a' is not defined for option 'gpu-name'"
+IN_TRITON = '  File "/env/site-packages/triton/compiler/compiler.py", line 1, in compile\n'
+# These headings describe a symptom, or an error that only says that something has failed.
+NO_ERROR_TEXT = (
+    *("Wrong numbers", "The first", "tcprov says", "... on Linux", "Triton's C module"),
+    "BackendCompilerFailed",
+)
+
+
+def codes(log):
+    content = log if isinstance(log, bytes) else log.encode()
+    return [cause.signature.code for cause in explain.explain(io.BytesIO(content)).causes]
+
+
+def run(*arguments, log=""):
+    return CliRunner().invoke(cli.main, ["explain", *arguments], input=log)
+
+
+def documented_errors():
+    text = (lab.ROOT / "docs/troubleshooting.md").read_text()
+    for heading, body in re.findall(r"^### (.*)\n([^#]*)", text, re.M):
+        if not heading.startswith(NO_ERROR_TEXT):
+            for error in heading.split(" | "):
+                yield pytest.param(error, re.findall(r"Code: `(.*?)`", body), id=error[:50])
+
+
+@pytest.mark.parametrize(("error", "documented"), list(documented_errors()))
+def test_every_error_in_the_troubleshooting_page_is_known(error, documented):
+    frames = f'{IN_TRITON}  File "torch/_inductor/utils.py", in load_template\n'
+    [code] = codes(frames + error)
+    assert code in documented
+
+
+def test_every_pattern_starts_with_words_that_can_be_searched_for():
+    patterns = [
+        pattern for signature in SIGNATURES if signature.code for pattern in signature.patterns
+    ]
+    assert [pattern for pattern in patterns if len(explain.plain_start(pattern)) < 3] == []
+
+
+@pytest.mark.parametrize(
+    "dress",
+    [
+        lambda log: "".join(f"[rank3]: 2026-01-02 03:04:05 {line}\n" for line in log.split("\n")),
+        lambda log: log.replace("sm_", "\x1b[01;31m\x1b[Ksm_").replace(" is", "\x1b[0m is"),
+        lambda log: log.replace("\n", "\r\n"),
+        lambda log: b"\xff\xfe\x80 " + log.encode().replace(b"\n", b"\n\xc3("),
+        lambda log: log.encode("utf-16"),
+        lambda log: json.dumps({"message": log}),
+        lambda log: f"{log}\n" * 64,
+        lambda log: log.replace("Traceback", "step 1: loss 2.5\n" * 200_000 + "Traceback"),
+        lambda log: "x" * (3 * explain.CHUNK_BYTES) + log.replace("\n", " "),
+    ],
+    ids=[
+        "prefixes",
+        "colours",
+        "CRLF",
+        "bytes",
+        "UTF-16",
+        "JSON",
+        "ranks",
+        "far-above",
+        "one-line",
+    ],
+)
+def test_a_log_as_it_comes_gives_its_cause_once(dress):
+    log = f"{PTXAS}\nTraceback:\n{IN_TRITON}PTXASError: `ptxas` failed with error code 255"
+    assert codes(dress(log)) == ["ptxas-too-old-for-gpu"]
+
+
+def test_an_error_is_found_and_quoted_whole_wherever_a_chunk_ends(monkeypatch):
+    monkeypatch.setattr(explain, "CHUNK_BYTES", 8000)
+    error = "json.decoder.JSONDecodeError: Expecting value: line 1 column 1 (char 0)"
+    for start in random.Random(0).sample(range(7700, 8100), 60):
+        log = f"{'.' * start}\n\x1b[31m{IN_TRITON}\x1b[0m{error}\n{'.' * 9000}"
+        [cause] = explain.explain(io.BytesIO(log.encode())).causes
+        assert cause.evidence == error
+
+
+def test_a_huge_line_takes_little_memory():
+    class Endless(io.RawIOBase):
+        left = 40
+
+        def read(self, size):
+            self.left -= 1
+            return b"x" * size if self.left > 0 else PTXAS.encode() * (self.left == 0)
+
+    tracemalloc.start()
+    [cause] = explain.explain(Endless()).causes
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 10 * explain.CHUNK_BYTES and len(cause.evidence) < 500
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        "",
+        "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB",
+        f"{IN_TRITON}PTXASError: `ptxas` failed with error code -9",
+        "ptxas fatal   : Memory allocation failure",
+        "BackendCompilerFailed: backend='inductor' raised:\nTypeError: my pass wants a list",
+        '  File "train.py", in load_config\nJSONDecodeError: Expecting value',
+        '  File "train.py", in save\nOSError: [Errno 28] No space left on device',
+        "  File \"data.py\", in read\nUnicodeDecodeError: 'ascii' codec can't decode byte 0xe2",
+        "  File \"setup.py\"\nModuleNotFoundError: No module named 'setuptools'",
+        "RuntimeError: mat1 and mat2 shapes cannot be multiplied (2x3 and 4x5)",
+    ],
+)
+def test_it_does_not_guess(log):
+    result = run(log=log)
+    assert result.exit_code == 1 and "found no toolchain fault" in result.output
+
+
+def test_an_unknown_error_of_a_compile_is_quoted():
+    log = "BackendCompilerFailed: backend='inductor' raised:\nKeyError: 'odd'\n\nSet TORCH_LOGS"
+    assert json.loads(run("--json", log=log).output) == {
+        "schema": 1,
+        "causes": [],
+        "unknown_error": "KeyError: 'odd'",
+    }
+
+
+def test_each_cause_has_its_evidence_its_repair_and_a_command(tmp_path):
+    (tmp_path / "job.log").write_text(f"{PTXAS}\nTorch not compiled with CUDA enabled\n")
+    result = run(str(tmp_path / "job.log"))
+    first, second = result.output.split("\n\n")
+    assert result.exit_code == 0 and "tcprov does not repair this" in second
+    assert first == (
+        "> ptxas fatal : Value 'sm_121a' is not defined for option 'gpu-name'\n"
+        "The ptxas that Triton used, NVIDIA's assembler, is older than this GPU. "
+        "[ptxas-too-old-for-gpu]\n"
+        "tcprov repairs this. On that machine, run: tcprov run -- YOUR_COMMAND"
+    )
+    [cause, _] = json.loads(run("--json", str(tmp_path / "job.log")).output)["causes"]
+    assert list(cause) == ["code", "evidence", "cause", "repairs", "command"]
+
+
+def test_text_from_the_log_cannot_act_on_the_terminal():
+    output = run(log=f"\x1b]0;title\x07\x1bc\x08\x9b2J\u202e {PTXAS} \x1b[2J\x07").output
+    assert "sm_121a" in output and all(c.isprintable() or c == "\n" for c in output)
+
+
+@pytest.mark.parametrize("name", ["missing.log", ".", "job.log.gz"])
+def test_a_file_that_cannot_be_read_is_wrong_usage(tmp_path, name):
+    (tmp_path / "job.log.gz").touch()
+    assert run(str(tmp_path / name)).exit_code == 2
