@@ -79,7 +79,8 @@ def _chunks(log: BinaryIO) -> Iterator[bytes]:
 
 def _gives_way(signature: Signature, causes: list[Cause]) -> bool:
     others = (cause.signature for cause in causes if not cause.signature.is_vague)
-    return signature.is_vague and any(set(signature.traits) & set(other.traits) for other in others)
+    traits = set(signature.traits)
+    return signature.is_vague and any(not traits or traits & set(o.traits) for o in others)
 
 
 def _printable(line: str) -> str:

@@ -46,6 +46,38 @@ def test_every_error_in_the_troubleshooting_page_is_known(error, documented):
     assert code in documented
 
 
+@pytest.mark.parametrize(
+    ("error", "code"),
+    [
+        ("Value 'sm_86' is not defined for option 'gpu-name'", "ptxas-too-old-for-gpu"),
+        ("OSError: [Errno 8] Exec format error: '/t/bin/ptxas'", "ptxas-broken"),
+        ("CalledProcessError: Command '['/t/ptxas', '-v']' gave exit status 255", "ptxas-rejected"),
+        ("Assertion `false && computeCapability not supported' failed", "triton-too-old-for-gpu"),
+        ("/tmp/a/main.c:5: fatal error: stdatomic.h: No such file", "compiler-missing"),
+        ("No such file or directory: '/sbin/ldconfig'", "libcuda-not-found"),
+        ("Command '['ldconfig', '-p']' returned non-zero exit status 1", "libcuda-not-found"),
+        ("libstdc++.so.6: version `CXXABI_1.3.9' not found", "libstdcxx-too-old"),
+        ("Device or resource busy: '/h/.triton/cache/A/cuda_utils.so'", "cache-shared"),
+        ("No such file or directory: '/c/a.ttir.tmp.pid_1_2' -> '/c/a.ttir'", "cache-shared"),
+        (f"No such file or directory: '/c/{'A' * 52}/add.cubin'", "cache-shared"),
+        ("DLL load failed while importing cuda_utils: not found", "cache-corrupt"),
+        ("torch/lib/libcusparse.so.12: undefined symbol: __nvJitLinkAddData_12_1", "torch-broken"),
+        ("nvcc fatal   : Unknown option '-new-flag'", "nvcc-unsuited"),
+        (
+            "/tmp/torchinductor_LAB\\ann/ab/c.py\n"
+            "g++: error: /tmp/torchinductor_LABann/c.cpp: No such file",
+            "path-unquoted",
+        ),
+        (
+            "Python.h: No such file\nCalledProcessError: Command '['gcc', '/tmp/a/main.c']'",
+            "python-headers-missing",
+        ),
+    ],
+)
+def test_other_wordings_of_known_faults(error, code):
+    assert codes(IN_TRITON + error) == [code]
+
+
 def test_every_pattern_starts_with_words_that_can_be_searched_for():
     patterns = [
         pattern for signature in SIGNATURES if signature.code for pattern in signature.patterns

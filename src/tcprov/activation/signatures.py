@@ -33,7 +33,8 @@ class Signature(NamedTuple):
     traits: tuple[str, ...] = ()
     # The text shortly before the error must match this, or the error may be the program's own.
     after: str = ""
-    is_vague: bool = False  # it gives way to any other signature that shares a trait with it
+    # A vague signature gives way to another that shares a trait, or to any other if it has none.
+    is_vague: bool = False
 
     def search(self, text: str) -> re.Match[str] | None:
         """Return the first match in the text that has the context which `after` asks for."""
@@ -64,7 +65,7 @@ _IN_CACHE = r"cuda_utils|__triton_launcher|torchinductor_|\.triton[/\\]cache|\.(
 SIGNATURES = (
     # ptxas
     Signature(
-        (r"Value 'sm_(8[79]|9\d|1\d\d)[af]?' is not defined for option 'gpu-name'",),
+        (r"Value 'sm_([89]\d|1\d\d)[af]?' is not defined for option 'gpu-name'",),
         "ptxas-too-old-for-gpu",
         "The ptxas that Triton used, NVIDIA's assembler, is older than this GPU.",
         "yes",
@@ -129,6 +130,14 @@ SIGNATURES = (
         (PTXAS,),
     ),
     Signature(
+        (r"Exec format error: '[^'\n]*ptxas[\w.-]*'",),
+        "ptxas-broken",
+        "ptxas, NVIDIA's assembler, is damaged or was built for another kind of CPU.",
+        "yes",
+        _RUN,
+        (PTXAS,),
+    ),
+    Signature(
         (r"requires \.target sm_80",),
         "no-bfloat16",
         "The kernel uses bfloat16, which this GPU lacks. Use float16 or float32 instead.",
@@ -138,7 +147,11 @@ SIGNATURES = (
         after=r"bf16[^\n]{0,40} requires",
     ),
     Signature(
-        (r"ptxas`? failed with error code (?!-9\b|137\b)", r"ptxas fatal +: (?!Memory allocation)"),
+        (
+            r"ptxas`? failed with error code (?!-9\b|137\b)",
+            r"ptxas fatal +: (?!Memory allocation)",
+            r"CalledProcessError: Command [^\n,]{0,500}/ptxas.{0,999} exit status (?!137\b)",
+        ),
         "ptxas-rejected",
         "ptxas, NVIDIA's assembler, failed on a kernel. Another release of it may succeed.",
         "sometimes",
@@ -155,6 +168,13 @@ SIGNATURES = (
         _RUN,
         (UNKNOWN_GPU,),
         after=r"nvvm|sm_\d",
+    ),
+    Signature(
+        ("computeCapability not supported",),
+        "triton-too-old-for-gpu",
+        "This Triton does not know this GPU.",
+        "sometimes",
+        _RUN,
     ),
     Signature(
         (r"tcprov compiles for sm_\d+ as sm_\d+",),
@@ -251,6 +271,24 @@ SIGNATURES = (
         (CPP,),
     ),
     Signature(
+        ("initial declarations are only allowed in C99", r"stdatomic\.h: No such file"),
+        "compiler-missing",
+        "The C compiler is too old for Triton's C code.",
+        "yes",
+        _RUN,
+        after=r"/(main|cuda_utils|__triton_launcher)\.c|include/python3",
+    ),
+    Signature(
+        (r"CalledProcessError: Command .{0,500}[/\\](main|cuda_utils|__triton_launcher)\.c'",),
+        "c-build-failed",
+        "Triton could not build its C module. The compiler's own message says why, but it is not "
+        "in this log, or tcprov does not know it. It comes before the traceback.",
+        "sometimes",
+        _DOCTOR,
+        after=_IN_TRITON,
+        is_vague=True,
+    ),
+    Signature(
         (r"No working C\+\+ compiler found in [\w.]+: \(None, '[^'\n]* [^'\n]*'",),
         "cxx-command",
         "CXX holds several words, and this torch takes them for the name of one program.",
@@ -288,7 +326,7 @@ SIGNATURES = (
         (
             r"cannot find (?!-l)[^\s:]+/(precompiled_headers|\w\w/c\w{51}|torch/lib)",
             r"error: [^\s:/][^\s:]*/(precompiled_headers/|\w\w/c\w{51}|torch/lib)[^\s:]*: ",
-            r"cannot specify .{1,4}-o.{1,4} with [^\n]*multiple files",
+            r"cannot specify .{1,4}-o.{1,4} with .{0,40}multiple files",
             r"is the same as output file",
             "No closing quotation",
         ),
@@ -299,6 +337,16 @@ SIGNATURES = (
         _RUN,
         (CPP,),
         after=_IN_COMPILER,
+    ),
+    Signature(
+        (r"error: \S*/torchinductor_\S*: No such file",),
+        "path-unquoted",
+        "The user's name holds a backslash or a space, and Inductor passes a path with that name "
+        "to the C++ compiler unquoted. The compiler is not at fault.",
+        "yes",
+        _RUN,
+        (CPP,),
+        after=r"/torchinductor_[^/\n:]*[\\ ][^/\n:]+/\w\w/",
     ),
     Signature(
         ("No such file or directory: 'openssl'",),
@@ -341,6 +389,26 @@ SIGNATURES = (
         _RUN,
         (NO_TOOLKIT, DAMAGE),
     ),
+    Signature(
+        (
+            r"No such file or directory: '(/sbin/)?ldconfig'",
+            r"ldconfig', '-p'.{1,4} returned non-zero",
+        ),
+        "libcuda-not-found",
+        "Triton asks ldconfig where the NVIDIA driver's library is, and ldconfig does not run.",
+        "yes",
+        _RUN,
+        after=_IN_TRITON,
+    ),
+    Signature(
+        (r"so\.6: version .{1,3}(GLIBCXX|CXXABI)_[\d.]+.{1,3} not found",),
+        "libstdcxx-too-old",
+        "The process loaded an older C++ library, libstdc++, than torch, Triton or a compiled "
+        "kernel needs. Usually conda's copy hides the system's, or the other way round.",
+        "sometimes",
+        _DOCTOR,
+        after="torch|triton",
+    ),
     # Folders and caches
     Signature(
         (
@@ -366,6 +434,28 @@ SIGNATURES = (
         "yes",
         _RUN,
         after=_IN_COMPILER,
+    ),
+    Signature(
+        (
+            "Stale file handle",
+            r"Device or resource busy: '[^'\n]*(triton|torchinductor)",
+            r"No such file or directory: '[^'\n]*[/\\.]tmp\.pid_",
+            r"No such file or directory: '[^'\n]*/([A-Z2-7]{52}|[0-9a-f]{64})/[^'\n/]+'",
+        ),
+        "cache-shared",
+        "A file in the kernel cache changed or went away while it was in use. That happens when "
+        "several machines share the cache over a network file system. Put it on a local disk.",
+        "no",
+        "TRITON_CACHE_DIR=/tmp/triton TORCHINDUCTOR_CACHE_DIR=/tmp/inductor YOUR_COMMAND",
+        after=r"[/\\]triton[/\\](runtime|compiler)|torchinductor|\.triton\b|triton_cache",
+    ),
+    Signature(
+        (r"DLL load failed while importing (cuda_utils|__triton_launcher)",),
+        "cache-corrupt",
+        "Windows cannot load a module in Triton's cache. Usually another Python built it.",
+        "sometimes",
+        _RECHECK,
+        (DAMAGE,),
     ),
     Signature(
         ("JSONDecodeError: ", r"KeyError: 'cubin'"),
@@ -419,6 +509,15 @@ SIGNATURES = (
         "torch is not installed for the Python that ran.",
         "no",
         _DOCTOR,
+    ),
+    Signature(
+        (r"undefined symbol: (__nvJitLink|ncclComm|_ZN5cudnn)",),
+        "torch-broken",
+        "torch loaded a CUDA library of another release than its own, usually because "
+        "LD_LIBRARY_PATH names a toolkit.",
+        "no",
+        _DOCTOR,
+        after="torch",
     ),
     Signature(
         ("Torch not compiled with CUDA enabled",),
@@ -540,6 +639,14 @@ SIGNATURES = (
         "yes",
         _RUN_WITH_NVCC,
         (NO_TOOLKIT,),
+    ),
+    Signature(
+        (r"nvcc fatal +: (Unknown option|Value '[\w+]+' is not defined)",),
+        "nvcc-unsuited",
+        "This nvcc does not know an option that it was given. Usually it is too old for the "
+        "library that runs it.",
+        "sometimes",
+        _RUN_WITH_NVCC,
     ),
     Signature(
         ("unsupported GNU version",),
