@@ -56,6 +56,12 @@ CONDA_PLATFORMS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
 GXX_SPECS = ("gxx_impl_{}=13", "sysroot_{}=2.28")
 GXX_NEEDS_NOT = ("tzdata", "libsanitizer", "libstdcxx", "_openmp_mutex")
 COMPAT_DRIVERS = {"575.57.08": "12.9", "590.48.01": "13.1", "595.45.04": "13.2"}
+# NVML's numbers for the brands of GPU. Those from 7 to 11 are kinds of virtual GPU.
+BRANDS = {
+    **{1: "quadro", 2: "tesla", 3: "nvs", 4: "grid", 5: "geforce", 6: "titan"},
+    **dict.fromkeys(range(7, 12), "virtual"),
+    **{12: "quadro", 13: "rtx", 14: "nvidia", 15: "geforce", 16: "titan"},
+}
 PYTHONS = {
     "python-headers": [f"3.{minor}" for minor in range(8, 16)],
     "nogil-headers": ["3.13", "3.14"],
@@ -267,6 +273,18 @@ def add_conda_packages(index: Index, options: dict[Key, list[Any]]) -> None:
                 ]
 
 
+def read_what_driver_serves(package: Path) -> Json:
+    """The kernel driver's branches and the GPU brands that this libcuda lists in an ELF note."""
+    for archive, member in stream_conda_component(package):
+        library = re.search(r"/libcuda\.so\.\d+\.\d", member.name) and archive.extractfile(member)
+        note = library and re.search(rb'\{"format":1,"CUDA version"[^}]*\}', library.read())
+        if note:
+            listed = json.loads(note[0])
+            brands = sorted({BRANDS[number] for number in listed["device"]})
+            return {"branches": listed["driver"], "brands": brands}
+    raise SystemExit(f"{package.name} does not say which drivers it serves")
+
+
 def add_python_headers(index: Index, options: dict[Key, list[Any]]) -> None:
     for machine, platform in {**CONDA_PLATFORMS, "windows": "win-64"}.items():
         pythons = micromamba(platform, "search", "python")["result"]["pkgs"]
@@ -346,6 +364,8 @@ def main() -> None:
             # A release with no x86_64 wheel to start takes the targets of the next one that has.
             nearest = min(known for known in map(Version, targets) if known >= version)
             tool["targets"] = targets[str(nearest)]
+        if name == "driver":
+            tool.update(read_what_driver_serves(index.keep / Path(ways[0][0]["file"]).name))
         tools.append({**tool, "options": ways})
 
     sections = {**json.loads((HERE / "rules.json").read_text()), "tools": tools}

@@ -1,5 +1,6 @@
 """A libcuda that does not start, and NVIDIA's forward-compatibility driver."""
 
+import json
 import sys
 from pathlib import Path
 
@@ -96,3 +97,28 @@ def test_for_another_node_it_is_fetched_and_kept_out_of_the_variables(machine):
     library = Path(machine.tcprov("install", "--offline", "driver==13.1").stdout.strip())
     ask = VERSION.replace("libcuda.so.1", str(library))
     assert library.name == "libcuda.so.1" and machine.program(ask).stdout == "13010\n"
+
+
+@pytest.mark.parametrize(
+    ("gpu", "driver", "errors"),
+    [("H100", "12.6", ["torch-too-new-for-driver"]), ("V100", "12.4", ["torch-no-code"])],
+)
+def test_none_is_fetched_that_could_not_help(machine, gpu, driver, errors):
+    machine.install("3.8.0", "2.14.1")
+    machine.target(gpu, driver)
+    machine.env["TCPROV_CONDA_CHANNEL"] = machine.index.channel
+    report = machine.ensure()
+    assert (report["status"], codes(report, "error")) == ("unusable", errors)
+    assert "cu126" in finding(report, errors[0]) and not machine.index.requests
+    assert gpu != "V100" or codes(report)[0] == "torch-no-code"
+
+
+@pytest.mark.parametrize(
+    "version", ["13.1", *(pytest.param(v, marks=pytest.mark.slow) for v in ("12.9", "13.2"))]
+)
+def test_the_manifest_has_the_branches_that_each_library_lists(machine, version):
+    machine.env["TCPROV_CONDA_CHANNEL"] = machine.index.channel
+    library = machine.tcprov("install", f"driver=={version}").stdout.strip()
+    note = machine.run(lab.program("readelf"), "-p", ".note.cuda.fwd_compatibility", library).stdout
+    listed = json.loads(note[note.index("{") : note.index("}") + 1])
+    assert lab.tool("driver", version)["branches"] == listed["driver"]

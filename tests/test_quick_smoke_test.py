@@ -7,8 +7,8 @@ import lab
 import pytest
 from machine import QUICKER, script
 
-from tcprov.checks import quick_test
 from tcprov.detect.facts import Torch
+from tcprov.detect.torch_binary import archs_in_binary
 from tcprov.model import Options, Request
 
 ACTIVATE = """
@@ -70,7 +70,7 @@ def test_the_gpus_that_torch_has_code_for_are_read_from_its_library(machine, rel
     machine.install(torch=release)
     said = machine.program("import torch; print(torch._C._cuda_getArchFlags())").stdout.split()
     torch = Torch(f"{lab.torch(release)[0]}/torch", release, (), None)
-    assert list(quick_test.archs_in_binary(torch)) == said and "sm_90" in said
+    assert list(archs_in_binary(torch)) == said and "sm_90" in said
 
 
 def test_a_backward_graph_is_saved_where_the_quick_test_missed_the_fault(cpu):

@@ -28,6 +28,13 @@ _TRIMS = (
 )
 
 
+def consumer_brand(text: str) -> str | None:
+    """Return "geforce" or "titan" if the text names such a GPU, and otherwise None."""
+    if re.search(r"geforce|gtx|(?<![a\d])([1-5]0[5-9]0|16[56]0)(?!\d)", text, re.I):
+        return "geforce"
+    return "titan" if "titan" in text.lower() else None
+
+
 def as_capabilities(text: str) -> str:
     """Replace each name in the text, such as "NVIDIA H100 80GB HBM3", with its number."""
     text = " ".join(re.sub(r"(?i)(?<!\bsm)(?<!\bcompute)[-_]", " ", text).split())

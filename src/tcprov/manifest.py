@@ -67,6 +67,9 @@ class Tool:
     version: Version
     targets: frozenset[str]
     options: tuple[tuple[Artifact, ...], ...]  # each is a set of packages that makes the tool
+    # What a compatibility driver serves. Both are empty in a manifest that does not say.
+    branches: tuple[int, ...] = ()  # of the kernel's driver, such as 570
+    brands: tuple[str, ...] = ()  # of GPU, such as "tesla"
 
     def __str__(self) -> str:
         return f"{self.name} {dotted(self.version)}"
@@ -245,7 +248,9 @@ def _tool(data: Any) -> Tool:
         raise ValueError(f"{data['name']} {data['version']} has no files")
     targets = frozenset(map(_name, data["targets"] if data["name"] == "ptxas" else ()))
     name, machine = _name(data["name"]), _name(data["machine"])
-    return Tool(name, machine, _version(data["version"]), targets, options)
+    branches = tuple(map(_number, data.get("branches", ())))
+    brands = tuple(map(_name, data.get("brands", ())))
+    return Tool(name, machine, _version(data["version"]), targets, options, branches, brands)
 
 
 def _triton_rules(data: Any) -> TritonRules:

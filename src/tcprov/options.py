@@ -14,6 +14,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from . import activation, log
+from .gpu_names import consumer_brand
 from .model import Choices, Options
 from .parsing import PARSERS, switch
 from .report import OptionError
@@ -77,6 +78,10 @@ def resolve_options(
             values[name] = parse(earlier[name][0])
         elif (value := _from_variable(name, parse)) is not None:
             values[name] = value
+
+    if "arch" in given or "arch" not in earlier:
+        named = arguments["arch"] if "arch" in given else os.environ.get("TCPROV_ARCH")
+        values["arch_brand"] = consumer_brand(str(named))
 
     own = _as_choices(given, chooser) if chooser else {}
     choices = {**earlier, **own}

@@ -30,7 +30,10 @@ _IGNORED = (
     *("TORCHELASTIC_", "TORCH_NCCL_", "CUDA_VISIBLE_DEVICES", "CUDA_MODULE_LOADING"),
     *("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "PYTHON_EXEC", "PYTHONUNBUFFERED"),
 )
-_NETWORK_SETTINGS = ("PIP_", "UV_", "SSL_", "REQUESTS_", "NETRC", "CONDA_CHANNEL", "CONDARC")
+_NETWORK_SETTINGS = (
+    *("PIP_", "UV_", "SSL_", "REQUESTS_", "NETRC", "CONDARC", "CONDA_CHANNEL", "CONDA_CLIENT_SSL"),
+    *("CONDA_DEFAULT_CHANNELS", "CONDA_DENYLIST", "CONDA_ALLOWLIST"),
+)
 # The key covers what the search paths resolve to, and uv counts up the last one in nested runs.
 _NOT_HASHED = (*search_paths.VARIABLES, "UV_RUN_RECURSION_DEPTH")
 
@@ -41,6 +44,7 @@ def key(request: Request, gpus: object) -> str:
     variables = {name: environ[name] for name in sorted(environ) if _is_declared(name)}
     chosen = (
         options.arch,
+        options.arch_brand,
         options.driver_cuda,
         options.ptxas,
         options.no_system,

@@ -1,34 +1,42 @@
 """Provide NVIDIA's forward-compatibility driver, a newer libcuda for an older kernel driver.
 
-It serves data-centre GPUs only. On a node whose own driver is newer it would break even eager mode,
-so it is used only after it has run a kernel here.
+Each release serves only some branches of the kernel's driver and some brands of GPU, and no other
+is downloaded. Where it does not serve, it breaks even eager mode, so it is used only after it has
+run a kernel here.
 """
 
 from __future__ import annotations
 
 import glob
 import os
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from tcprov.activation.driver import COMPAT_PREFIX
+from tcprov.cache import hardware
 from tcprov.detect import gpus, toolkits
-from tcprov.detect.facts import Driver, Gpu
+from tcprov.detect.facts import Driver
 from tcprov.download.errors import DownloadError
 from tcprov.download.recipe import Recipe
 from tcprov.download.store import short_hash
+from tcprov.gpu_names import consumer_brand
 from tcprov.manifest import Artifact, Tool
 from tcprov.report import error, fixed, warning
 from tcprov.smoke.failure import first_failure
 from tcprov.versions import Version, dotted, parse_version
 
+from . import hints
 from .context import CheckResult, Context, Lifetime, broken_by, depending_on
 from .provide import Candidate, provide
 
-_ONLY_IN_DATA_CENTRES = (70, 80, 90, 100, 103, 107)
-_CONSUMER_NAMES = re.compile(r"GeForce|TITAN|Quadro|RTX(?!.*Server)|\bGB10\b|Orin|Thor|Xavier")
+# The branch of the driver that came with each CUDA release.
+_BRANCHES = {
+    **{(11, 0): 450, (11, 1): 455, (11, 2): 460, (11, 3): 465, (11, 4): 470, (11, 5): 495},
+    **{(11, 6): 510, (11, 7): 515, (11, 8): 520, (12, 0): 525, (12, 1): 530, (12, 2): 535},
+    **{(12, 3): 545, (12, 4): 550, (12, 5): 555, (12, 6): 560, (12, 7): 565, (12, 8): 570},
+    **{(12, 9): 575, (13, 0): 580, (13, 1): 590, (13, 2): 595},
+}
 _NOT_FOR_THIS_GPU = 804
 
 
@@ -46,18 +54,20 @@ def check(context: Context) -> CheckResult:
     forced = parse_version(setting)
     needed = machine.torch.cuda if machine.torch else None
     is_too_old = needed and machine.target_driver and needed[0] > machine.target_driver[0]
-    is_wanted = forced or (
-        is_too_old and setting == "auto" and all(map(_is_supported, machine.gpus))
-    )
-    if not machine.gpus or not is_wanted:
+    if not machine.gpus or not (forced or (is_too_old and setting == "auto")):
         return CheckResult()
+    if not forced and hints.torch_lacks_code(context):
+        return CheckResult()  # no driver would help, and the check of torch says why
     problem = f"--compat asks for CUDA {setting}."
     if not forced and needed:
         problem = (
             f"torch is built for CUDA {dotted(needed)}, "
             f"and the driver supports only CUDA {dotted(machine.target_driver)}."
         )
-    releases = _releases(context, forced, needed)
+    refusals = {
+        tool: _why_it_cannot_serve(context, tool) for tool in _releases(context, forced, needed)
+    }
+    releases = [tool for tool, refusal in refusals.items() if not refusal]
     drivers: list[Driver] = []  # what each candidate said of itself
 
     def test(library: Candidate) -> str | None:
@@ -69,7 +79,8 @@ def check(context: Context) -> CheckResult:
             raise DownloadError(fault)  # no later release would serve this GPU either
         return fault
 
-    here = () if context.options.arch else _on_machine(context, forced, needed)
+    looks_here = not context.options.arch and (forced or not _consumer_brands(context))
+    here = _on_machine(context, forced, needed) if looks_here else ()
     provision = provide(context, RECIPE, test, on_machine=here, releases=releases)
     library, failure = provision.tool, provision.failure
     if library and library.release and context.options.arch:
@@ -84,17 +95,40 @@ def check(context: Context) -> CheckResult:
         except DownloadError as cannot_write:
             failure = str(cannot_write)
 
+    none_serves = bool(refusals) and not releases
+    if none_serves:
+        failure = str(next(iter(refusals.values())))
     message = f"NVIDIA's forward-compatibility driver cannot be used: {failure}."
     if forced:
         return broken_by(error("compat-driver-fails", message, provision.hint), "eager")
     finding = warning("compat-driver-fails", message, provision.hint)
-    return CheckResult((finding,), lifetime=Lifetime.BRIEF)
+    return CheckResult((finding,), lifetime=Lifetime.LASTING if none_serves else Lifetime.BRIEF)
 
 
-def _is_supported(gpu: Gpu) -> bool:
-    if gpu.name:
-        return not _CONSUMER_NAMES.search(gpu.name)
-    return gpu.capability in _ONLY_IN_DATA_CENTRES
+def _why_it_cannot_serve(context: Context, release: Tool) -> str | None:
+    """Return what the release's own lists rule out. Where a fact is unknown, the test decides."""
+    if release.brands and not _consumer_brands(context) <= set(release.brands):
+        return "it does not serve GeForce and TITAN GPUs"
+    branch = _kernels_branch(context)
+    if branch and release.branches and branch not in release.branches:
+        return f"no release that would suit lists this driver's branch, {branch}"
+    return None
+
+
+def _consumer_brands(context: Context) -> set[str]:
+    """Return the brands that the GPUs' names give away. Any other GPU may be of a listed one."""
+    named = (consumer_brand(gpu.name or "") for gpu in context.machine.gpus)
+    return set(filter(None, (context.options.arch_brand, *named)))
+
+
+def _kernels_branch(context: Context) -> int | None:
+    machine = context.machine
+    # libcuda's own version may be that of a compatibility driver that is already on the path.
+    is_for_here = not context.options.driver_cuda and machine.target_driver == machine.driver.cuda
+    own = parse_version(hardware.kernel_driver() or "") if is_for_here else None
+    if own:
+        return own[0]
+    return next((b for cuda, b in _BRANCHES.items() if cuda == machine.target_driver[:2]), None)
 
 
 def _suits(version: Version, forced: Version | None, needed: Version | None) -> bool:
@@ -159,7 +193,7 @@ def _use(context: Context, library: Path, driver: Driver, problem: str) -> Check
             (folder / path.name).symlink_to(path)
 
     links = context.downloader.store.build(f"{COMPAT_PREFIX}{short_hash(str(library))}", fill)
-    remedy = f"NVIDIA's forward-compatibility driver for CUDA {dotted(driver.cuda)}, at full speed"
+    remedy = f"NVIDIA's forward-compatibility driver for CUDA {dotted(driver.cuda)}"
     return CheckResult(
         (fixed("compat-driver", problem, remedy),),
         context.prepending("LD_LIBRARY_PATH", str(links)),

@@ -11,10 +11,12 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from tcprov.activation import signatures
 from tcprov.detect import host
 from tcprov.detect.compilers import on_path
-from tcprov.detect.facts import Torch
+from tcprov.detect.facts import Torch, these_gpus
+from tcprov.detect.torch_binary import archs_in_binary
 from tcprov.manifest import Manifest, Tool
 from tcprov.model import FileSignature, SignatureKind
 from tcprov.report import Finding, error
+from tcprov.smoke.torch_runs import TorchBuild
 from tcprov.system import native
 from tcprov.versions import dotted
 
@@ -173,6 +175,26 @@ def torch_broken(context: Context, cause: str, variable: str | None = None) -> F
     if not hint and re.search(r"torch|c10|lib(cu|nv|nccl)", cause):
         hint = install_torch(context, again=True)
     return error("torch-broken", f"torch cannot be imported: {cause}", hint or SEE_OUTPUT)
+
+
+def torch_lacks_code(context: Context, build: TorchBuild | None = None) -> Finding | None:
+    """Return the error for GPUs that torch has no code for. Without `build`, read torch's files."""
+    torch = context.machine.torch
+    if not torch:
+        return None
+    build = build or TorchBuild(archs_in_binary(torch), cuda=torch.cuda or ())
+    gpus = tuple(gpu for gpu in context.machine.gpus if build.lacks_code_for(gpu))
+    if not gpus:
+        return None
+    oldest = min(int(digits) for digits in re.findall(r"\d+", " ".join(build.archs)))
+    hint = f"install a newer build: {install_torch(context)}"
+    if gpus[0].capability < oldest:
+        command = install_torch(context, again=True)
+        hint = f"install a torch built for CUDA 12.6 or older, which has code for it: {command}"
+    elif context.machine.kind == "jetson":
+        hint = "install the torch that NVIDIA builds for your JetPack release."
+    built = f"torch {torch.version} (built for {' '.join(build.archs)})"
+    return error("torch-no-code", f"{built} has no code for {these_gpus(gpus)}.", hint)
 
 
 def unset(variable: str | None) -> str | None:

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import mmap
 import re
-from contextlib import suppress
 from pathlib import Path
 
 from tcprov.detect.facts import Python, Torch
+from tcprov.detect.torch_binary import archs_in_binary
 from tcprov.smoke.torch_runs import TorchBuild
 
 from . import hints
 from .context import NEEDS_FULL_TEST, CheckResult, Context
 
-_ARCHS = re.compile(rb"(?:(?:sm|compute)_\d+[a-z]? ?)+\0")
 _REFUSAL = re.compile(r"sys\.version_info >= \(3, (\d+)\):\s+raise RuntimeError")
-_MAX_ARCHS_BYTES = 512
 
 
 def check(context: Context) -> CheckResult:
@@ -45,23 +42,6 @@ def _is_ordinary(context: Context) -> bool:
     is_free = all(gpu.index is not None and not gpu.is_exclusive for gpu in machine.gpus)
     runs_without_torch = machine.triton is not None and machine.triton.release >= (3, 0)
     return has_code and is_free and runs_without_torch
-
-
-def archs_in_binary(torch: Torch) -> tuple[str, ...]:
-    """Return what torch.cuda.get_arch_list() would, by finding that text in torch's library."""
-    with (
-        suppress(OSError, ValueError),
-        open(f"{torch.folder}/lib/libtorch_python.so", "rb") as file,
-        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content,
-    ):
-        position = content.find(b" sm_")
-        while position >= 0:
-            start = max(0, position - _MAX_ARCHS_BYTES)
-            for match in _ARCHS.finditer(content[start : position + _MAX_ARCHS_BYTES]):
-                if match.start() < position - start < match.end():
-                    return tuple(match[0][:-1].decode().split())
-            position = content.find(b" sm_", position + 1)
-    return ()
 
 
 def _may_refuse(torch: Torch, python: Python) -> bool:

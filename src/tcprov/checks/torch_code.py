@@ -6,7 +6,6 @@ result.
 
 from __future__ import annotations
 
-import re
 from dataclasses import replace
 
 from tcprov.detect.facts import Torch, these_gpus
@@ -61,19 +60,12 @@ def _broken(context: Context, failure: Failure) -> CheckResult:
 
 def _code_for_gpus(context: Context, torch: Torch, build: TorchBuild) -> CheckResult:
     gpus, built = context.machine.gpus, f"torch {torch.version} (built for {' '.join(build.archs)})"
-    without_code = tuple(gpu for gpu in gpus if build.lacks_code_for(gpu))
     with_ptx = tuple(gpu for gpu in gpus if build.code_for(gpu) == "ptx")
     result = CheckResult()
-    if without_code:
-        oldest = min(int(digits) for digits in re.findall(r"\d+", " ".join(build.archs)))
-        hint = f"install a newer build: {hints.install_torch(context)}"
-        if without_code[0].capability < oldest:
-            command = hints.install_torch(context, again=True)
-            hint = f"install a torch built for CUDA 12.6 or older, which has code for it: {command}"
-        elif context.machine.kind == "jetson":
-            hint = "install the torch that NVIDIA builds for your JetPack release."
-        message = f"{built} has no code for {these_gpus(without_code)}."
-        result = broken_by(error("torch-no-code", message, hint), "eager", is_certain=True)
+    no_code = hints.torch_lacks_code(context, build)
+    is_reported = any(finding.code == "torch-no-code" for finding in context.so_far.findings)
+    if no_code and not is_reported:
+        result = broken_by(no_code, "eager", is_certain=True)
     if with_ptx:
         message = (
             f"{built} has only PTX for {these_gpus(with_ptx)}, "

@@ -60,5 +60,9 @@ def _suits_driver(context: Context, torch: Torch) -> CheckResult:
             f"{hints.update_driver(torch.cuda[0])}, or {hints.torch_for_cuda(driver[0])}: "
             f"{hints.install_torch(context, again=True)}"
         )
-        return broken_by(error("torch-too-new-for-driver", message, hint), "eager", is_certain=True)
+        # A newer driver would not help a torch that also lacks code for the GPU.
+        finding = hints.torch_lacks_code(context) or error(
+            "torch-too-new-for-driver", message, hint
+        )
+        return broken_by(finding, "eager", is_certain=True)
     return CheckResult()
