@@ -207,9 +207,11 @@ def repairs(folder, index, names):
         names = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
         caches = {name: tempfile.mkdtemp(dir=machine.folder) for name in names}
         run = machine.run(machine.python, PROGRAMS / "time_step.py", env=caches)
-        return json.loads(run.stdout.splitlines()[-1])
+        matmul = machine.run(machine.python, PROGRAMS / "new_kernels.py", "time", env=caches)
+        return [*json.loads(run.stdout.splitlines()[-1]), float(matmul.stdout.split()[-1])]
 
-    print("| Inductor | Step, ms | Flex attention, ms | Compile, s |\n|---|---|---|---|")
+    print("| Inductor | Step, ms | Flex attention, ms | Compile, s | Warp-specialised matmul, ms |")
+    print("|---|---|---|---|---|")
     machines = {name: machine_for(name) for name in (None, *names)}
     runs = {name: [] for name in machines}
     for _ in range(3):

@@ -9,6 +9,7 @@ import ways
 from machine import codes, finding
 
 WITNESS = lab.ROOT / "tests/witness.py"
+NEW_KERNELS = lab.ROOT / "tests/programs/new_gpu_kernels.py"
 
 
 def compiles(machine, gpu, env, *kernels):
@@ -44,6 +45,56 @@ def test_another_target(machine, triton, gpu, driver, compiled_as, ptxas):
         machine, gpu, report["env"], "total", "square"
     )
     assert ("slower" in finding(report, "other-target")) == (compiled_as == "sm_89")
+
+
+def new_kernels(machine, gpu, env):
+    run = machine.run(machine.python, NEW_KERNELS, str(gpu), env=env)
+    return json.loads(run.stdout.splitlines()[-1])
+
+
+@pytest.mark.parametrize(
+    ("triton", "gpu", "driver", "instruction", "lacks"),
+    [
+        ("3.7.1", 107, "13.4", "tcgen05.mma", {}),
+        pytest.param("3.8.0", 122, "13.4", "mma.sync", {}, marks=pytest.mark.slow),
+        pytest.param("3.4.0", 110, "13.0", "mma.sync", {"nvfp4": "NVFP4"}, marks=pytest.mark.slow),
+        ("3.6.0", 90, "11.8", "mma.sync", {"nvfp4": "NVFP4", "fp8": "tl.dot in fp8"}),
+    ],
+)
+def test_a_route_compiles_the_kernels_of_new_gpus_or_says_which_it_cannot(
+    machine, triton, gpu, driver, instruction, lacks
+):
+    machine.install(triton)
+    machine.target(gpu, driver)
+    report = machine.ensure("--strict")
+    outcomes, said = new_kernels(machine, gpu, report["env"]), json.dumps(report["findings"])
+    assert {name for name in outcomes if outcomes[name] != instruction} == set(lacks), outcomes
+    assert all(words in said for words in lacks.values()) and "full speed" not in said
+
+
+SCALED_MACHINE_CODE = """
+    import pathlib, re, subprocess, sys
+    sys.path.append(sys.argv[1])
+    import new_gpu_kernels
+    for name in ("mxfp8", "mxfp4", "nvfp4"):
+        kernel = new_gpu_kernels.compiled(name, int(sys.argv[2]))
+        pathlib.Path("cubin").write_bytes(kernel.asm["cubin"])
+        code = subprocess.check_output([sys.argv[3], "-c", "cubin"], text=True)
+        print(name, re.findall(r"UTC\\w*MMA\\S*", code))
+"""
+
+
+@pytest.mark.slow
+def test_a_familys_target_gets_the_same_scaled_instructions_as_its_first_gpu(machine):
+    machine.install("3.7.1")
+    machine.target(107, "13.4")
+
+    def instructions(gpu, env):
+        arguments = (NEW_KERNELS.parent, gpu, lab.nvdisasm())
+        return machine.program(SCALED_MACHINE_CODE, *arguments, env=env).stdout
+
+    native = instructions("100", {})
+    assert instructions("107", machine.ensure()["env"]) == native and "[]" not in native
 
 
 @pytest.fixture
@@ -159,19 +210,33 @@ def test_a_ptxas_older_than_triton_takes_serves_a_cuda_11_driver(machine):
     assert not compiles(machine, 80, {"WITNESS_DRIVER": "11"})
 
 
-@pytest.mark.parametrize("triton", ["3.5.1", "3.8.0"])
-def test_nvjitlink_assembles_where_no_ptxas_can_be_had(machine, triton):
+def without_ptxas(machine, triton, gpu):
+    """Leave nvJitLink as the only assembler."""
     shutil.rmtree(machine.install(triton, breakable=True) / "backends/nvidia/bin")
-    machine.target(121, "13.0")
+    machine.target(gpu, "13.0")
     [torch] = lab.torch("2.14.1")
     libraries = lab.site_packages(machine.python) / "nvidia/cu13/lib"
     libraries.mkdir(parents=True)
     (libraries / "libnvJitLink.so.13").symlink_to(torch / "nvidia/cu13/lib/libnvJitLink.so.13")
+
+
+@pytest.mark.parametrize("triton", ["3.5.1", "3.8.0"])
+def test_nvjitlink_assembles_where_no_ptxas_can_be_had(machine, triton):
+    without_ptxas(machine, triton, 121)
     report = machine.ensure("--offline")
     assert "Now using nvJitLink 13" in finding(report, "ptxas-unavailable")
     assert report["ptxas"][0]["compiled_as"] is None and not machine.index.requests
     assert compiles(machine, 121, report["env"], "scale", "total", "square")
     assert machine.ensure()["ptxas"][0]["origin"] == "cache"  # a real one, once it can be had
+
+
+def test_nvjitlinks_cost_is_stated_and_its_warning_is_passed_on(machine):
+    without_ptxas(machine, "3.6.0", 90)
+    report = machine.ensure("--offline")
+    assert "ignores setmaxnreg" in finding(report, "ptxas-unavailable")
+    env = {**report["env"], "TRITON_DUMP_PTXAS_LOG": "1"}
+    run = machine.run(machine.python, NEW_KERNELS, "90", "warp-specialised", env=env)
+    assert "'setmaxnreg' ignored" in run.stdout and '"wgmma"' in run.stdout
 
 
 def test_doctor_plans_it_and_changes_nothing(blackwell):

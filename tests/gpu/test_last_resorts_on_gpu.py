@@ -22,6 +22,16 @@ def test_gpt2_and_liger_run_unchanged(gpu, resort):
         assert "torch.compile will run" not in run.stderr
 
 
+@pytest.mark.parametrize("resort", ["another target", "nvJitLink"])
+def test_fp8_scaled_and_warp_specialised_matmuls(gpu, resort):
+    force(gpu, resort)
+    run = gpu.tcprov("run", "--", gpu.python, PROGRAMS / "new_kernels.py")
+    errors = json.loads(run.stdout.splitlines()[-1])
+    if resort == "another target":
+        assert "Unknown modifier '.e4m3'" in errors.pop("fp8") and "tl.dot in fp8" in run.stderr
+    assert all(error < 5e-3 for error in errors.values()), errors
+
+
 ASKS_THE_DRIVER = """
     import ctypes, sys, tcprov
     if sys.argv[1] == "late":

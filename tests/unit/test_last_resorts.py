@@ -1,15 +1,20 @@
 """The compatibility driver and the routes through the adapter, with canned probes."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from machine import script
 from stand_ins import HEALTHY, KNOWN, failed, passed, ptxas, summary
 
+from tcprov import check_list
+from tcprov.cache import hardware
 from tcprov.checks import ptxas as ptxas_part
+from tcprov.checks.ptxas import routes
 from tcprov.checks.ptxas.routes import ptx_version
 from tcprov.detect.facts import Gpu
 from tcprov.engine import conclusion, loop
+from tcprov.options import resolve_options
 
 
 @pytest.fixture
@@ -53,6 +58,53 @@ def test_where_it_is_not_used_the_hint_is_a_torch_for_this_driver(old_driver, wh
     assert report.status == "unusable" and "LD_LIBRARY_PATH" not in report.env
     hints = " ".join(finding.hint or "" for finding in report.findings)
     assert ("--torch-backend=cu126" in hints) == (why_not != "eager fails")
+
+
+@pytest.mark.parametrize(
+    ("gpu", "driver", "planned"),
+    [
+        ("NVIDIA H100", "12.2", "13.1"),
+        ("NVIDIA H100", "12.4", "13.1"),
+        ("NVIDIA H100", "12.6", "branch, 560"),
+        ("NVIDIA H100", "12.0", "branch, 525"),
+        ("NVIDIA RTX A6000", "12.8", "13.1"),
+        ("Quadro RTX 8000", "12.8", "13.1"),
+        ("NVIDIA GeForce RTX 4090", "12.8", "GeForce"),
+        ("NVIDIA TITAN RTX", "12.8", "TITAN"),
+        *((f"--arch {name}", "12.8", "13.1") for name in ("L40S", "T4", "A10", "L4", "RTX A4500")),
+        *((f"--arch {name}", "12.8", "GeForce") for name in ("RTX 4090", "3090", "gtx1660")),
+    ],
+)
+def test_only_a_driver_that_lists_this_branch_and_brand_is_planned(world, gpu, driver, planned):
+    world.torch = replace(world.torch, cuda=(13, 0))
+    named = gpu.partition("--arch ")[2] or None
+    options = resolve_options({"arch": named, "driver_cuda": driver}, chooser=None, inherits=False)
+    world.options.update(arch=options.arch, arch_brand=options.arch_brand, offline=False)
+    world.options["driver_cuda"] = options.driver_cuda
+    world.request["dry_run"] = True
+    world.change(gpus=(Gpu(options.arch[0]) if named else Gpu(86, gpu, 0),))
+    context = loop.run(check_list.TARGETS, world.context())
+    first, *others = context.so_far.findings
+    is_served = planned == "13.1"
+    assert planned in first.message and context.downloader.has_planned == is_served
+    assert [finding.code for finding in others] == ["torch-too-new-for-driver"] * (not is_served)
+    assert is_served or "--torch-backend=cu126" in others[0].hint
+
+
+def test_the_kernels_own_branch_counts_and_not_that_of_a_library_on_the_path(world, monkeypatch):
+    monkeypatch.setattr(hardware, "kernel_driver", lambda: "560.35.03")
+    world.torch = replace(world.torch, cuda=(13, 0))
+    assert "branch, 560" in loop.run(check_list.TARGETS, world.context()).so_far.findings[0].message
+
+
+@pytest.mark.parametrize(("gpu", "targets"), [(103, ["sm_100f", "sm_103"]), (101, ["sm_101"])])
+def test_sm_101_is_not_of_the_family_of_sm_100(world, gpu, targets):
+    rules = replace(KNOWN.rules_for((3, 3)), missing_gpus=frozenset({gpu}))
+    slot = SimpleNamespace(gpus=[Gpu(gpu)], targets=[f"sm_{gpu}a"], variable="")
+    found = routes._targets(
+        SimpleNamespace(rules=rules, chosen={}), SimpleNamespace(slot=slot), Gpu(gpu)
+    )
+    assert [target for _, target in found] == targets
 
 
 def test_another_target_is_taken_where_it_cures_tl_dot(world):

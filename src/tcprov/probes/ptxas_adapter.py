@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 _NVJITLINK_PTX = 2
+# A family's target accepts only the second name of each scale layout. The machine code is the same.
+_SCALE_LAYOUTS = {"1X": "block32", "2X": "block32", "4X": "block16"}
 
 
 def nvjitlink_version(library: str) -> str:
@@ -49,6 +51,8 @@ def with_nvjitlink(library: str, ptx: str, target: str, flags: list[str], output
         log = fetch("ErrorLog").decode(errors="replace").strip("\0") if handle else ""
         print(f"{log}\nptxas fatal   : nvJitLink failed with status {status}", file=sys.stderr)
         return 1
+    # This holds the warning that `setmaxnreg` was ignored, among others.
+    print(fetch("InfoLog").decode(errors="replace").strip("\0"), end="", file=sys.stderr)
     with open(output, "wb") as file:
         file.write(fetch("LinkedCubin"))
     return 0
@@ -81,6 +85,9 @@ def assemble(plan: dict[str, Any], arguments: list[str]) -> int | None:
         return None
     ptx = re.sub(r"(?m)^\.version .*$", f".version {route['ptx_version']}", ptx, count=1)
     ptx = re.sub(r"(?m)^\.target sm_\w+", f".target {route['target']}", ptx, count=1)
+    if route["target"].endswith("f"):
+        scaled = r"(tcgen05\.mma\S*\.)scale_vec::([124]X)"
+        ptx = re.sub(scaled, lambda match: match[1] + _SCALE_LAYOUTS[match[2]], ptx)
     for used in (named, output, source):
         line = line.replace(used[0], "", 1)
     flags = re.sub(r"(?m)^(--opt-level)\n", r"\1=", line).split()

@@ -35,6 +35,8 @@ FIRST_TRITON = (3, 0)
 # The first ptxas release that knows each flag. Triton 3.7 passes this one, which only tunes the
 # code.
 _NEW_FLAGS = {"--regAllocOptLevel": (12, 2)}
+_FIRST_WITH_FP8_DOT = (12, 4)  # for sm_89
+_COST_OF_NVJITLINK = "which ignores setmaxnreg, so that warp-specialised kernels can be slower"
 _ADAPTER = PROBES / "ptxas_adapter.py"
 _LAUNCHER = '#!/bin/sh\nexec {python} -IS "${{0%/*}}/../adapter.py" "$@"\n'
 
@@ -196,8 +198,13 @@ def _remedy(route: Route) -> str:
     )
     if route.compiled_as:
         parts.append(f"compiling for {route.gpu.arch} as sm_{route.compiled_as}")
-    if not route.crosses_families:
-        parts.append("at full speed")
+    if route.is_nvjitlink and route.gpu.capability >= 90 and not route.crosses_families:
+        parts.append(_COST_OF_NVJITLINK)
+    if (
+        route.assembler.version < _FIRST_WITH_FP8_DOT
+        and (route.compiled_as or route.gpu.capability) == 89
+    ):
+        parts.append("which cannot assemble a tl.dot in fp8")
     return ", ".join(parts)
 
 
@@ -209,7 +216,7 @@ def _described(problem: Finding, taken: Collection[Route]) -> CheckResult:
         if route.crosses_families:
             lacks = (
                 "tl.dot and flex attention are slower, and kernels that need newer features "
-                "(TMA, clusters) will not compile"
+                "(TMA, clusters, NVFP4) will not compile"
             )
         gpu = these_gpus((route.gpu,))
         message = f"For {gpu}, Triton is given the target sm_{route.compiled_as}. {lacks}."

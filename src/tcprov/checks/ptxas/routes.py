@@ -16,6 +16,7 @@ from .fit import Requirement
 from .search import Search
 
 FIRST_FAMILY = 100  # from Blackwell on, code for sm_X0f loads on every sm_Xn
+THOR_IN_CUDA_12 = 101  # CUDA 13 calls it sm_110; it is not of sm_100's family
 # PTX for these targets has no suffix such as "a", so it can be assembled for every later GPU.
 PORTABLE = (89, 86, 80, 75, 70)
 
@@ -49,7 +50,8 @@ def _targets(
     if search.rules.knows_gpu(gpu.capability) or requirement.slot.variable in search.chosen:
         yield None, own
     family = gpu.capability // 10 * 10
-    if FIRST_FAMILY <= family < gpu.capability and search.rules.knows_gpu(family):
+    is_in_family = FIRST_FAMILY <= family < gpu.capability and gpu.capability != THOR_IN_CUDA_12
+    if is_in_family and search.rules.knows_gpu(family):
         yield family, f"sm_{family}f"
     older = next((capability for capability in PORTABLE if capability < gpu.capability), None)
     if older:
