@@ -56,6 +56,37 @@ def test_condas_proxy_and_certificate_and_a_token_that_stays_secret(machine):
         machine.tcprov("install", SMALL)
 
 
+def test_a_client_certificate_whose_key_is_a_file_of_its_own(machine):
+    authority = trustme.CA()
+    client = authority.issue_cert("ada")
+    authority.cert_pem.write_to_path(machine.home / "ca.pem")
+    client.cert_chain_pems[0].write_to_path(machine.home / "me.crt")
+    client.private_key_pem.write_to_path(machine.home / "me.key")
+    with Index(authority.issue_cert("localhost"), authority) as secure:
+        (machine.home / ".condarc").write_text(
+            f"channel_alias: {secure.origin}\nssl_verify: ~/ca.pem\n"
+            "client_ssl_cert: ~/me.crt\nclient_ssl_cert_key: ~/me.key"
+        )
+        machine.tcprov("install", SMALL, env=UNNAMED)
+
+
+def test_a_proxy_for_one_host(machine):
+    proxies = f"{{http: 'http://127.0.0.1:9', 'http://localhost': '{machine.index.origin}'}}"
+    settings = f"channels: ['http://localhost:9/mirror/linux-64/']\nproxy_servers: {proxies}"
+    (machine.home / ".condarc").write_text(settings)
+    machine.tcprov("install", SMALL, env=UNNAMED)
+    assert machine.index.requests[0][0].startswith("http://localhost:9/mirror/linux-64/python-")
+
+
+@pytest.mark.parametrize("how", ["deny", "deny a named one", "allow another"])
+def test_a_forbidden_channel_is_never_contacted(machine, how):
+    rule = "allowlist_channels: [other]" if "allow" in how else "denylist_channels: [conda-forge]"
+    (machine.home / ".condarc").write_text(f"channel_alias: {machine.index.origin}\n{rule}")
+    env = {**UNNAMED, "TCPROV_CONDA_CHANNEL": machine.index.channel if "named" in how else None}
+    run = machine.tcprov("install", SMALL, env=env, code=1)
+    assert "conda's settings forbid" in run.stderr and not machine.index.requests
+
+
 def test_a_condarc_that_is_no_yaml_is_named(machine):
     (machine.home / ".condarc").write_text("channels: [")
     run = machine.tcprov("install", SMALL, env={"TCPROV_CONDA_CHANNEL": machine.index.channel})

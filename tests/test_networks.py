@@ -153,6 +153,37 @@ def test_uvs_settings_from_a_subfolder(site, settings):
     agree(site, "uv", cwd=subfolder)
 
 
+@pytest.mark.parametrize(
+    ("folder", "env", "feed"),
+    [
+        ("root/members/one/src", {}, "root"),
+        ("root/members/excluded", {}, "excluded"),
+        ("root/outsider", {}, "outsider"),
+        (".", {"UV_PROJECT": "root/members/one"}, "root"),
+        (".", {"UV_WORKING_DIR": "root"}, "root"),
+        ("root/members/one", {"UV_DEFAULT_INDEX": "named"}, "named"),
+    ],
+)
+def test_uvs_workspaces_and_names_of_indexes(site, folder, env, feed):
+    def index(name, kind):
+        url = f"{site.index.origin}/{name}/simple"
+        return f'[[tool.uv.index]]\nname = "{name}"\nurl = "{url}"\n{kind} = true\n'
+
+    (site.folder / "root/members/one/src").mkdir(parents=True)
+    for project in ("root", "root/members/one", "root/members/excluded", "root/outsider"):
+        name = os.path.basename(project)
+        text = f'[project]\nname = "{name}"\nversion = "1"\n{index(name, "default")}'
+        if name == "root":
+            text += index("named", "explicit")
+            text += '[tool.uv.workspace]\nmembers = ["members/*"]\nexclude = ["members/excluded"]'
+        (site.folder / project).mkdir(exist_ok=True)
+        (site.folder / project / "pyproject.toml").write_text(text)
+    site.index.empty_feeds = {"/root", "/one", "/excluded", "/outsider", "/named"} - {f"/{feed}"}
+    site.env.update(env)
+    agree(site, "uv", cwd=site.folder / folder)
+    assert site.index.requests[0][0].startswith(f"/{feed}/")
+
+
 @pytest.mark.parametrize("kind", ["explicit = true", 'format = "flat"'])
 def test_a_default_index_of_uvs_replaces_the_public_one(site, kind):
     site.index.page_faults = [404] * 9

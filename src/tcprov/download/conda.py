@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 import re
 import string
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from packageurl.contrib.purl2url import get_download_url
 from ruamel.yaml import YAML
@@ -17,12 +17,29 @@ from ruamel.yaml.error import YAMLError
 from tcprov import system
 from tcprov.log import warn
 
+from .errors import public
 from .installers import InstallerConfig
 
 CHANNEL = "conda-forge"
 MAX_SETTINGS_BYTES = 1 << 20
 _FILE_NAMES = (".condarc", "condarc", "condarc.d/*.yml", "condarc.d/*.yaml", ".mambarc")
-_VARIABLES = ("channel_alias", "channels", "ssl_verify", "client_ssl_cert", "offline")
+_LISTS = ("channels", "default_channels", "denylist_channels", "allowlist_channels")
+_VARIABLES = (
+    *_LISTS,
+    "channel_alias",
+    "ssl_verify",
+    "client_ssl_cert",
+    "client_ssl_cert_key",
+    "offline",
+)
+_OTHER_NAMES = {
+    "channel": "channels",
+    "whitelist_channels": "allowlist_channels",
+    "verify_ssl": "ssl_verify",
+    "client_cert": "client_ssl_cert",
+    "client_cert_key": "client_ssl_cert_key",
+}
+_PLATFORM = re.compile(r"/(noarch|(linux|osx|win)-(32|64|aarch64|arm64|ppc64le))$")
 
 
 def default_channel() -> str:
@@ -53,16 +70,39 @@ def _files(environ: Mapping[str, str], prefix: str) -> list[Path]:
     return found + [Path(name).expanduser() for name in named if name]
 
 
-def _read(path: Path) -> dict[str, Any]:
+class _Layer(NamedTuple):
+    """The settings of one file or variable."""
+
+    values: dict[str, Any]
+    final: Collection[str] = ()  # the keys marked `#!final`, which no later layer may change
+
+
+def _read(path: Path) -> _Layer:
     try:
         if path.stat().st_size > MAX_SETTINGS_BYTES:
             raise ValueError
-        return dict(YAML(typ="safe", pure=True).load(path.read_bytes()) or {})
+        content = path.read_bytes()
+        values = dict(YAML(typ="safe", pure=True).load(content) or {})
     except OSError:
-        return {}
+        return _Layer({})
     except (YAMLError, ValueError, TypeError, RecursionError):
         warn(f"{path} is not a valid conda configuration, and is ignored.")
-        return {}
+        return _Layer({})
+    final = re.findall(r"^(\w+) *:.*#!final", content.decode("utf-8-sig", "replace"), re.M)
+    return _Layer(values, final)
+
+
+def _host(url: str) -> str:
+    return public(url).split("/")[2].lower() if "://" in url else ""
+
+
+def _is_public(url: str) -> bool:
+    """Return whether this is on the host of conda-forge or of conda's own default channels."""
+    return _host(url).split(".")[-2:-1] == _host(default_channel()).split(".")[-2:-1]
+
+
+def _identity(url: str) -> str:
+    return re.sub(r"/t/[^/]+", "", public(url)).rstrip("/")
 
 
 @dataclass(frozen=True, repr=False)  # its URLs may hold passwords
@@ -76,16 +116,21 @@ class CondaConfig:
         for name in _VARIABLES:
             for variable in (f"CONDA_{name.upper()}", f"MAMBA_{name.upper()}"):
                 if environ.get(variable, "").strip():
-                    layers.append({name: environ[variable]})
+                    layers.append(_Layer({name: environ[variable]}))
         values: dict[str, Any] = {}
-        for name, value in (item for layer in layers for item in layer.items()):
-            earlier = values.get(name)
-            if name == "channels":
-                listed = value if isinstance(value, list) else str(value).split(",")
-                value = [*listed, *(earlier or ())]
-            elif isinstance(value, dict) and isinstance(earlier, dict):
-                value = {**earlier, **value}
-            values[name] = value
+        final: set[str] = set()
+        for layer in layers:
+            for key, value in layer.values.items():
+                name = _OTHER_NAMES.get(key, key)
+                earlier = values.get(name)
+                if name in _LISTS:
+                    listed = value if isinstance(value, list) else str(value or "").split(",")
+                    value = [*listed, *(earlier or ())]
+                elif isinstance(value, dict) and isinstance(earlier, dict):
+                    value = {**earlier, **value}
+                if name not in final:
+                    values[name] = value
+            final.update(_OTHER_NAMES.get(key, key) for key in layer.final)
         return cls(values, environ)
 
     def _texts(self, name: str, key: str | None = None) -> list[str]:
@@ -100,30 +145,68 @@ class CondaConfig:
     def is_offline(self) -> bool:
         return "".join(self._texts("offline")).lower() in ("true", "yes", "on", "1")
 
+    def _addresses(self, channel: str) -> list[str]:
+        """Return the addresses that a channel's name stands for, or the address that it is."""
+        group = self._texts("mirrored_channels", channel) or self._texts(
+            "custom_multichannels", channel
+        )
+        if channel == "defaults" and not group:
+            return list(map(self._address, self._texts("default_channels")))
+        return list(map(self._address, group or [channel]))
+
+    def _address(self, channel: str) -> str:
+        channel = _PLATFORM.sub("", channel.rstrip("/"))
+        if "://" in channel or channel.startswith(("/", ".", "~")):
+            return channel
+        parents = self._texts("custom_channels", channel)
+        parents += self._texts("custom_channels", channel.partition("/")[0])
+        parents += [*self._texts("channel_alias"), default_channel().rpartition("/")[0]]
+        return f"{parents[0].rstrip('/')}/{channel}"
+
+    def _all_addresses(self, setting: str) -> list[str]:
+        return [url for channel in self._texts(setting) for url in self._addresses(channel)]
+
     def channels(self) -> list[str]:
-        """Return the addresses from which this user gets conda-forge.
+        """Return the addresses at which to look for conda-forge's packages, likeliest first.
 
-        A mirror replaces the default.
+        Any channel of the user's own may be a mirror, so each is tried. The public one comes last,
+        and only if there is no such channel or conda itself would use it beside them.
         """
-        whole = [
-            *self._texts("mirrored_channels", CHANNEL),
-            *self._texts("custom_multichannels", CHANNEL),
+        by_name = self._addresses(CHANNEL)
+        listed = self._all_addresses("channels") + self._all_addresses("default_channels")
+        own = [url for url in by_name + listed if not _is_public(url)]
+        # A channel that the user has listed is surer than one that only follows from an alias.
+        own.sort(key=lambda url: url not in listed)
+        mirrors = [
+            url for url in own if url in by_name or (CHANNEL in url and "/label/" not in url)
         ]
-        whole += [url for url in self._texts("channels") if re.search(f"[/-]{CHANNEL}", url)]
-        parents = self._texts("custom_channels", CHANNEL) or self._texts("channel_alias")
-        mirrors = [*whole, *(f"{parent.rstrip('/')}/{CHANNEL}" for parent in parents)]
-        return [url for url in mirrors if "/" in url] or [default_channel()]
+        # A label is a small channel of its own, and its mirror usually lies inside the main one.
+        parents = [url.partition("/label/")[0] for url in own if f"{CHANNEL}/label/" in url]
+        others = [url for url in own if CHANNEL in url or url.startswith("http")]
+        is_listed = _identity(default_channel()) in map(_identity, listed)
+        uses_public = any(map(_is_public, by_name)) and not mirrors and (is_listed or not others)
+        return [*dict.fromkeys(mirrors + parents + others), *[default_channel()] * uses_public]
 
-    def network(self, others: InstallerConfig, hosts: list[str]) -> InstallerConfig:
-        """Return conda's proxy and certificates, or pip's and uv's where conda names none."""
-        proxies = self._texts("proxy_servers", "https") or self._texts("proxy_servers", "http")
-        own = dict.fromkeys(("http", "https"), proxies[0]) if proxies else others.proxies
-        config = replace(others, proxies=own)
+    def denies(self, url: str) -> bool:
+        return _identity(url) in map(_identity, self._all_addresses("denylist_channels"))
+
+    def allows(self, url: str) -> bool:
+        allowed = list(map(_identity, self._all_addresses("allowlist_channels")))
+        return not self.denies(url) and (not allowed or _identity(url) in allowed)
+
+    def network(self, others: InstallerConfig, urls: list[str]) -> InstallerConfig:
+        """Return conda's proxies and certificates, or pip's and uv's where conda names none."""
+        named = self.values.get("proxy_servers")
+        # Each key is a scheme, or a scheme and a host. conda and requests read them alike.
+        keys = [key for key in named if isinstance(key, str)] if isinstance(named, dict) else []
+        own = {key: proxy for key in keys for proxy in self._texts("proxy_servers", key)}
+        config = replace(others, proxies={**others.proxies, **own})
         verify = "".join(self._texts("ssl_verify"))
         if verify.lower() in ("false", "no", "off", "0", "<false>"):
-            config.trusted_hosts = [*config.trusted_hosts, *hosts]
+            config.trusted_hosts = [*config.trusted_hosts, *filter(None, map(_host, urls))]
         elif "/" in verify or os.sep in verify:
-            config.cert = str(Path(verify).expanduser())
-        for certificate in self._texts("client_ssl_cert"):
-            config.client_cert = str(Path(certificate).expanduser())
+            config.cert = os.path.expanduser(verify)
+        for certificate in map(os.path.expanduser, self._texts("client_ssl_cert")):
+            key = os.path.expanduser("".join(self._texts("client_ssl_cert_key")))
+            config.client_cert = (certificate, key) if key else certificate
         return config

@@ -5,38 +5,16 @@ from __future__ import annotations
 import configparser
 import os
 import re
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote
 
-from tcprov import system
 from tcprov.log import warn
 from tcprov.system import native
 
+from . import uv_files
 from .errors import split_login
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
-
-# The uv settings that are read, each with an example of its kind.
-_UV_SOURCES = {
-    "index": [{"url": "", "name": "", "format": "", "default": True, "explicit": True}],
-    "index-url": "",
-    "extra-index-url": [""],
-    "find-links": [""],
-    "allow-insecure-host": [""],
-    "no-index": True,
-    "offline": True,
-    "http-proxy": "",
-    "https-proxy": "",
-    "no-proxy": [""],
-}
-_UV_SHAPE = {**_UV_SOURCES, "pip": _UV_SOURCES}
 
 
 @dataclass(repr=False)  # its URLs may hold passwords
@@ -53,7 +31,7 @@ class InstallerConfig:
     no_proxy: list[str] = field(default_factory=list)
     ignores_proxy_variables: bool = False
     cert: str | None = None
-    client_cert: str | None = None
+    client_cert: str | tuple[str, str] | None = None  # one file, or a certificate and its key
 
 
 def read(environ: Mapping[str, str], prefix: str) -> InstallerConfig:
@@ -122,67 +100,6 @@ def _add_pip(config: InstallerConfig, options: Mapping[str, str]) -> None:
     config.cert, config.client_cert = _file(options.get("cert")), _file(options.get("client-cert"))
 
 
-def _check_shape(value: object, shape: object, key: str) -> None:
-    """Raise TypeError, naming the key, where a value is not of its kind in _UV_SHAPE."""
-    if isinstance(shape, dict) and isinstance(value, dict):
-        for name in filter(value.__contains__, shape):
-            _check_shape(value[name], shape[name], name)
-    elif isinstance(shape, list) and isinstance(value, list):
-        for item in value:
-            _check_shape(item, shape[0], f"each {key}")
-    elif type(value) is not type(shape):
-        kind = {dict: "a table", list: "a list", str: "text", bool: "true or false"}[type(shape)]
-        raise TypeError(f"{key} must be {kind}")
-
-
-def _uv_table(path: Path) -> dict[str, Any] | None:
-    try:
-        table = tomllib.loads(path.read_text("utf-8-sig"))
-        in_project = path.name == "pyproject.toml"
-        _check_shape(table, {"tool": {"uv": _UV_SHAPE}} if in_project else _UV_SHAPE, path.name)
-    except OSError:
-        return None
-    except ValueError:
-        warn(f"{path} is not valid TOML, and is ignored.")
-        return None
-    except TypeError as error:
-        warn(f"{path} is ignored: {error}.")
-        return None
-    own: dict[str, Any] | None = table.get("tool", {}).get("uv") if in_project else table
-    for part in (own, own.get("pip", {})) if own else ():
-        _anchor_paths(part, path.absolute().parent)
-    return own
-
-
-def _anchor_paths(table: dict[str, Any], folder: Path) -> None:
-    """Make relative paths start from the file that names them, as uv does."""
-
-    def anchored(text: str) -> str:
-        return text if "://" in text or not text else str(folder / os.path.expanduser(text))
-
-    for name in ("find-links", "extra-index-url"):
-        table[name] = list(map(anchored, table.get(name, [])))
-    table["index-url"] = anchored(table.get("index-url", ""))
-    for index in table.get("index", []):
-        index["url"] = anchored(index.get("url", ""))
-
-
-def _uv_tables(environ: Mapping[str, str]) -> list[dict[str, Any]]:
-    """Return the tables of settings in uv's order, in which an earlier table wins."""
-    if environ.get("UV_CONFIG_FILE"):
-        tables = [_uv_table(Path(environ["UV_CONFIG_FILE"]))]
-    elif _is_on(environ.get("UV_NO_CONFIG")):
-        tables = []
-    else:
-        [here] = map(Path, system.absolute(["."]) or ["/"])
-        names = ("uv.toml", "pyproject.toml")
-        nearby = (_uv_table(folder / name) for folder in (here, *here.parents) for name in names)
-        shared, users = native.config_files("uv", environ)
-        tables = [next((table for table in nearby if table is not None), None)]
-        tables += [_uv_table(Path(file)) for file in (users[-1], *shared)]
-    return [part for table in tables if table for part in (table.get("pip", {}), table)]
-
-
 def _with_uv_login(url: str, name: str | None, environ: Mapping[str, str]) -> str:
     stem = "UV_INDEX_" + re.sub(r"\W", "_", name or "").upper()
     user, password = environ.get(f"{stem}_USERNAME", ""), environ.get(f"{stem}_PASSWORD", "")
@@ -195,20 +112,34 @@ def _with_uv_login(url: str, name: str | None, environ: Mapping[str, str]) -> st
 
 
 def _add_uv(config: InstallerConfig, environ: Mapping[str, str]) -> None:
+    tables = uv_files.tables(environ, searches=not _is_on(environ.get("UV_NO_CONFIG")))
+    configured = [index for table in tables for index in table.get("index", [])]
+
     def named(variable: str) -> list[str]:
         entries = (
             re.fullmatch(r"(?:([\w.-]+)=)?(.+)", e) for e in environ.get(variable, "").split()
         )
         return [_with_uv_login(entry[2], entry[1], environ) for entry in entries if entry]
 
-    main = named("UV_DEFAULT_INDEX") + named("UV_INDEX_URL")
-    config.extra_indexes += named("UV_INDEX") + named("UV_EXTRA_INDEX_URL")
+    def named_or_selected(variable: str) -> list[str]:
+        """An entry may also be the name of a configured index, unless a folder has that name."""
+        urls = []
+        for entry in named(variable):
+            index = next((index for index in configured if index.get("name") == entry), None)
+            if index and not os.path.isdir(entry):
+                entry = _with_uv_login(index["url"], entry, environ)
+                config.find_links += [entry] if index.get("format") == "flat" else []
+            urls.append(entry)
+        return urls
+
+    main = named_or_selected("UV_DEFAULT_INDEX") + named("UV_INDEX_URL")
+    config.extra_indexes += named_or_selected("UV_INDEX") + named("UV_EXTRA_INDEX_URL")
     config.find_links += filter(None, map(str.strip, environ.get("UV_FIND_LINKS", "").split(",")))
     config.trusted_hosts += environ.get("UV_INSECURE_HOST", "").split()
     config.offline = _is_on(environ.get("UV_OFFLINE"))
     config.timeout = max(config.timeout, _seconds(environ.get("UV_HTTP_TIMEOUT")))
     config.client_cert = config.client_cert or _file(environ.get("SSL_CLIENT_CERT"))
-    for table in _uv_tables(environ):
+    for table in tables:
         for index in table.get("index", []):
             config.no_default_index |= bool(index.get("default"))
             url = _with_uv_login(index.get("url", ""), index.get("name"), environ)

@@ -44,6 +44,7 @@ class Sources:
         self.config = config = installers.read(request.environ, prefix)
         self.client = Client(config, request.options.timeout, Logins(request.environ))
         self._clients = [self.client]
+        self._denied: list[str] = []  # the channels that conda's settings forbid
         self._pages: dict[Location, dict[str, str] | DownloadError] = {}
         named = (request.options.find_links, request.options.index_url, request.options.redist_url)
         is_named = any(named) or bool(request.options.conda_channel)
@@ -78,8 +79,11 @@ class Sources:
             urls = [
                 url for url in config.channels() if not config.is_offline or "http" not in url[:4]
             ]
-        hosts = [public(url).split("/")[2] for url in urls if "://" in url]
-        network, logins = config.network(self.config, hosts), Logins(self._request.environ)
+            self._denied = [url for url in urls if not config.allows(url)]
+        else:
+            self._denied = list(filter(config.denies, urls))
+        urls = [url for url in urls if url not in self._denied]
+        network, logins = config.network(self.config, urls), Logins(self._request.environ)
         client = Client(network, self._request.options.timeout, logins)
         self._clients.append(client)
         return client, self._usable(client, urls)
@@ -115,6 +119,10 @@ class Sources:
         if artifact.kind != "wheel":
             bases = self._conda[1] if artifact.kind == "conda" else self._archives
             yield from (_join(base, artifact.file) for base in bases)
+        if artifact.kind == "conda":
+            errors += (
+                DownloadError(f"conda's settings forbid {public(url)}") for url in self._denied
+            )
 
     def _look_up(self, page: Location, artifact: Artifact) -> Location:
         if isinstance(page, Path) and (page / artifact.filename).is_file():
