@@ -7,6 +7,7 @@ import lab
 import pytest
 from machine import codes, script
 
+from tcprov.cli import shells
 from tcprov.engine import benchmark
 
 AWKWARD = 'it\'s "a" $(touch pwned) `x` \\ é 日本'
@@ -56,6 +57,12 @@ def test_env_in_a_real_shell(spark, shell):
     first, second = spark.run(shell, "-c", "\n".join(lines), code=1).stdout.splitlines()
     assert AWKWARD in first and lab.version_of(first) == "12.9.86" and second == "unset"
     assert not (spark.folder / "pwned").exists()
+
+
+@pytest.mark.parametrize("value", ["=ls", "a:=ls", "~", "a:~", "=it's"])
+def test_zsh_expands_nothing_in_a_value(machine, value):
+    code = shells.script("zsh", {"NAME": value}).decode()
+    assert machine.run(lab.program("zsh"), "-c", f"{code}printenv NAME").stdout == f"{value}\n"
 
 
 @pytest.mark.essential

@@ -46,6 +46,12 @@ def _for_powershell(text: str) -> str:
     return "('{}')".format("".join(c if is_safe(c) else f"'+[char]{ord(c)}+'" for c in letters))
 
 
+def _for_sh(text: str) -> str:
+    quoted = shlex.quote(text)
+    # shlex leaves `=ls` bare, and zsh would replace it with that program's path.
+    return f"'{text}'" if quoted == text and "=" in text else quoted
+
+
 def _line(shell: str, name: str, value: str | None) -> str:
     if shell == "dotenv":
         return f"{name}={value}"  # GitHub and Docker take quotes as part of the value
@@ -59,7 +65,7 @@ def _line(shell: str, name: str, value: str | None) -> str:
             "%", "%%"
         )
     if shell != "fish":
-        return f"unset {name};" if value is None else f"export {name}={shlex.quote(value)};"
+        return f"unset {name};" if value is None else f"export {name}={_for_sh(value)};"
     if value is None:
         return f"set -e -g {name}; or true;"
     # Inside fish's single quotes, unlike sh's, a backslash escapes.
