@@ -29,6 +29,10 @@ MICROMAMBA = shutil.which("micromamba")
 CONDA_FORGE = ["--override-channels", "-c", "conda-forge"]
 NEED_TORCH = ("2.0.0", "2.2.0", "2.3.1")  # to be imported at all, or for tl.dot
 FLASHINFER = "flashinfer-python==0.7.8"
+TILELANG = (
+    "tilelang==0.1.16 apache-tvm-ffi==0.1.12 z3-solver==4.15.4.0 cloudpickle ml-dtypes "
+    "torch-c-dlpack-ext"
+)
 # What FlashInfer, DeepSpeed and vLLM import, without their gigabytes of kernels.
 LIBRARIES_NEED = (
     "apache-tvm-ffi einops hjson msgpack nvidia-ml-py portalocker psutil py-cpuinfo pydantic "

@@ -35,6 +35,10 @@ def test_a_compiler_without_this_torchs_standard_gives_way_for_inductor_only(mac
     assert (report["status"], report["proof"]) == ("repaired", "ran") and not machine.index.requests
     assert "-std=c++20" in finding(report, "cxx-missing")
     assert machine.run(report["env"]["CXX"], "-c", "mine.cpp").stdout == "the old one\n"
+    # Each caller hears the version of the compiler that will build for it.
+    assert machine.run(report["env"]["CXX"], "--version").stdout == "the old one\n"
+    ask = "import os, subprocess, torch; subprocess.run([os.environ['CXX'], '--version'])"
+    assert machine.program(ask, env=report["env"]).stdout.startswith("g++")
 
 
 def test_a_compiler_that_fails_only_on_torchs_code_gives_way(machine):

@@ -169,6 +169,31 @@ def test_a_whole_toolkit_is_left_alone_and_given_a_compiler_that_it_accepts(bare
     assert changed["env"]["NVCC_APPEND_FLAGS"].startswith("-DNEW -ccbin")
 
 
+def test_a_setup_py_extension_builds_where_the_default_gxx_is_too_new(machine):
+    machine.install("3.8.0", "2.14.1")
+    machine.target(80, "13.0")
+    too_new = 'case "$*" in *-dumpfullversion*) echo 99.1.0; exit;; esac'
+    for name in ("gcc", "g++", "c++"):
+        compiler = f'exec /usr/bin/{name} -U__GNUC__ -D__GNUC__=99 "$@"'
+        script(machine.folder / "gcc-99" / name, f"{too_new}; {compiler}")
+    machine.env["PATH"] = f"{machine.folder}/gcc-99:/usr/bin"
+    shutil.copytree(lab.ROOT / "tests/programs/extension", machine.folder, dirs_exist_ok=True)
+    build = [machine.python, "setup.py", "build_ext", "--inplace"]
+    env = machine.ensure("--nvcc", "--strict", code=0)["env"]
+    refused = machine.run(*build, env={**env, "CXX": None}, fails_with="nvcc-host-compiler")
+    assert "greater than the maximum" in refused.stderr
+    machine.run(*build, env=env)
+    machine.run(machine.python, "-c", "import torch, twice")
+
+
+def test_an_image_build_gets_flashinfers_list_of_gpus_and_keeps_tileiras(bare):
+    bare.target("90 121", "13.0")
+    tileiras = script(bare.folder / "tile/bin/tileiras", "")
+    env = bare.ensure("--nvcc", env={"CUDA_HOME": tileiras.parent.parent})["env"]
+    assert env["FLASHINFER_CUDA_ARCH_LIST"] == "9.0 12.1"
+    assert Path(env["CUDA_HOME"], "bin/tileiras").samefile(tileiras)
+
+
 def only_compiler(machine, flags):
     """PATH then holds one g++, and the few programs that nvcc and the tests run."""
     folder = machine.folder / "only"

@@ -136,8 +136,11 @@ EXTRAS = (
         "nvcc.check",
         "nvcc",
         LINUX,
-        variables=("NVCC_CCBIN", "NVCC_APPEND_FLAGS", "NVCC_PREPEND_FLAGS", "TORCH_CUDA_ARCH_LIST"),
-        programs=("nvcc", "ninja", "c++"),
+        variables=(
+            *("NVCC_CCBIN", "NVCC_APPEND_FLAGS", "NVCC_PREPEND_FLAGS"),
+            *("TORCH_CUDA_ARCH_LIST", "FLASHINFER_CUDA_ARCH_LIST"),
+        ),
+        programs=("nvcc", "ninja", "c++", "tileiras"),
         packages=("ninja", "flashinfer", "vllm", "deep_gemm", "deepspeed", "tilelang"),
     ),
     Check("windows_limits.refuse_nvcc", "nvcc", WINDOWS),

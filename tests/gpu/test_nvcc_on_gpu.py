@@ -1,8 +1,10 @@
 """Libraries that run nvcc, with the machine's own toolkit out of their sight."""
 
+import shutil
+
 import lab
 import pytest
-from gpu_lab import import_first
+from gpu_lab import PROGRAMS, import_first
 from machine import finding
 
 pytestmark = pytest.mark.gpu
@@ -31,6 +33,43 @@ def test_a_flashinfer_kernel_matches_torch(no_toolkit):
     assert "its test program ran" in finding(report, "nvcc-missing")
     run = no_toolkit.tcprov("run", "--nvcc", "--", no_toolkit.python, "program.py")
     assert run.stdout.split()[-1] == "right"
+
+
+def fails_then_runs(machine, *command, **named):
+    """Return what the command prints under `tcprov run --nvcc`, having seen it fail without."""
+    assert machine.run(*command, code=None, **named).returncode
+    return machine.tcprov("run", "--nvcc", "--strict", "--", *command, **named).stdout
+
+
+def test_an_extension_from_setup_py_matches_torch(no_toolkit):
+    shutil.copytree(lab.ROOT / "tests/programs/extension", no_toolkit.folder, dirs_exist_ok=True)
+    fails_then_runs(no_toolkit, no_toolkit.python, "setup.py", "build_ext", "--inplace")
+    run = no_toolkit.program("""
+        import torch, twice
+        x = torch.arange(4.0).cuda()
+        twice.twice(x.data_ptr(), 4)
+        print(x.tolist())
+    """)
+    assert run.stdout == "[0.0, 2.0, 4.0, 6.0]\n"
+
+
+def test_a_deep_gemm_kernel_matches_torch(no_toolkit):
+    import_first(no_toolkit, lab.layer("vllm==0.35.0") / "vllm/third_party")
+    source = """if True:
+        import torch, deep_gemm
+        a, b, out = torch.randn(3, 512, 512, device="cuda", dtype=torch.bfloat16)
+        deep_gemm.bf16_gemm_nt(a, b, out)
+        torch.testing.assert_close(out, a @ b.T, rtol=2e-2, atol=2e-2)
+        print("right")
+    """
+    assert fails_then_runs(no_toolkit, no_toolkit.python, "-c", source).split()[-1] == "right"
+    assert list(no_toolkit.home.rglob("*.cubin"))
+
+
+def test_a_tilelang_kernel_matches_torch(no_toolkit):
+    import_first(no_toolkit, lab.layer(lab.TILELANG))
+    said = fails_then_runs(no_toolkit, no_toolkit.python, PROGRAMS / "tilelang_matmul.py")
+    assert said.split()[-1] == "right"
 
 
 AOT = """

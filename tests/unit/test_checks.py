@@ -30,6 +30,7 @@ from tcprov.checks import (
     windows_limits,
 )
 from tcprov.checks.context import CheckResult, Lifetime, broken_by
+from tcprov.checks.nvcc import needs
 from tcprov.detect.facts import Driver, Gpu
 from tcprov.engine import conclusion, loop
 from tcprov.environment import program_folders
@@ -392,3 +393,14 @@ def test_no_fallback_is_promised_that_cannot_be_loaded_either(world):
     assert (
         "'ascii' codec" in result.findings[0].message and "PYTHONUTF8=1" in result.findings[0].hint
     )
+
+
+@pytest.mark.parametrize(
+    ("builder", "is_refused"), [("cuda_minor_mismatch_ok = {}", True), ("print(WARNING)", False)]
+)
+def test_only_a_deepspeed_that_would_refuse_another_minor_rejects_it(world, builder, is_refused):
+    script(world.folder / "site/deepspeed/__init__.py", "")
+    script(world.folder / "site/deepspeed/ops/op_builder/builder.py", builder)
+    world.torch = replace(world.torch, cuda=(13, 0))
+    world.change(python=replace(world.machine.python, path=(f"{world.folder}/site",)))
+    assert bool(needs.find(world.context()).rejection_reasons((13, 2, 51))) == is_refused

@@ -649,7 +649,7 @@ SIGNATURES = (
         _RUN_WITH_NVCC,
     ),
     Signature(
-        ("unsupported GNU version",),
+        ("unsupported GNU version", "than the maximum required version by CUDA"),
         "nvcc-host-compiler",
         "The default g++ is too new for this nvcc.",
         "yes",

@@ -39,10 +39,12 @@ _SOURCE = """#include <omp.h>
 std::string threads() { return std::to_string(omp_get_max_threads()); }
 """
 # Every build reads CXX. This script recognises Inductor's builds by a macro, and passes all others
-# on to the user's own compiler.
+# on to the user's own compiler. A question such as --version must be answered by the compiler that
+# will build, so it goes to Inductor's only if the process that asks has loaded torch.
 _DISPATCH = """#!/bin/sh
 case "$#: $*" in
-  1:* | *C10_USING_CUSTOM_GENERATED_MACROS*) exec {ours} "$@" ;;
+  *C10_USING_CUSTOM_GENERATED_MACROS*) exec {ours} "$@" ;;
+  1:*) command -p grep -qs libtorch "/proc/$PPID/maps" && exec {ours} "$@" ;;
 esac
 exec {theirs} "$@"
 """

@@ -41,10 +41,19 @@ def check(context: Context) -> CheckResult:
     result = _provide(context, wanted)
     if "CUDA_HOME" in result.env or not result.broken:
         result += complete.ninja(context.after(result), wanted)
-    if context.options.arch and "TORCH_CUDA_ARCH_LIST" not in context.env and not result.broken:
-        archs = (f"{gpu // 10}.{gpu % 10}" for gpu in context.options.arch)
-        result += CheckResult(env={"TORCH_CUDA_ARCH_LIST": ";".join(archs)})
+    if context.options.arch and not result.broken:
+        result += CheckResult(env=_arch_lists(context, wanted))
     return result
+
+
+def _arch_lists(context: Context, wanted: Needs) -> dict[str, str]:
+    """Name the GPUs for libraries that would otherwise ask a driver. The user's own lists win."""
+    archs = [f"{gpu // 10}.{gpu % 10}" for gpu in context.options.arch]
+    lists = {"TORCH_CUDA_ARCH_LIST": ";".join(archs)}
+    has_flashinfer = any(library.module == "flashinfer" for library in wanted.libraries)
+    if has_flashinfer or "TORCH_CUDA_ARCH_LIST" not in context.env:
+        lists["FLASHINFER_CUDA_ARCH_LIST"] = " ".join(archs)
+    return {name: value for name, value in lists.items() if name not in context.env}
 
 
 def _provide(context: Context, wanted: Needs) -> CheckResult:
@@ -129,7 +138,7 @@ def _tested(context: Context, wanted: Needs, toolkit: Toolkit) -> _Tested:
         if context.tools_exist:
             test = smoke_test.attempt(context, home, toolkit.version, ccbin or default)
         if not test.fault:
-            result += hosts.use(context, f"nvcc {dotted(toolkit.version)}", ccbin, working)
+            result += hosts.use(context, replace(toolkit, home=home), ccbin, working)
             return _Tested(home, result, test.has_run)
         first_fault = first_fault or test.fault
         if test.clashes and toolkit.home != "/usr" and not (contents and contents.not_throwing):

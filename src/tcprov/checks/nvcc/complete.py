@@ -107,6 +107,17 @@ class _Gatherer:
         roots = self.fetch("cuobjdump", recipes.CUOBJDUMP)
         return [f"{root}/bin/{name}" for root in roots for name in DISASSEMBLERS]
 
+    def tile_compiler(self) -> list[str]:
+        """Return the machine's `tileiras`, if it has one. FlashInfer's cuTile kernels need it."""
+        context = self.context
+        folders = [f"{home}/bin" for home in (self.toolkit.home, toolkits.chosen_home(context.env))]
+        others = toolkits.environment_folders(context.machine.python)
+        others += [] if context.options.no_system else toolkits.system_folders(context.env)
+        paths = (f"{folder}/tileiras" for folder in [*folders, *dict(others)])
+        found = list(filter(os.path.isfile, paths))[:1]
+        self.result += depending_on(*found)
+        return found
+
     def reads_nvccs_code(self, program: str) -> bool:
         if not os.path.isfile(program):
             return False
@@ -124,7 +135,7 @@ def gather(context: Context, needs: Needs, toolkit: Toolkit) -> tuple[Contents, 
     roots = [*gatherer.own_headers(), toolkit.home]
     roots += layout.library_roots(context, toolkit.version[0])
     roots = list(dict.fromkeys([*roots, *gatherer.libraries(roots)]))
-    programs = gatherer.disassemblers()
+    programs = gatherer.disassemblers() + gatherer.tile_compiler()
     folders = (
         f for root in roots for kind in ("include", "lib") for f in layout.folders(root, kind)
     )

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
 import shlex
 from collections.abc import Iterator
+from contextlib import suppress
 
 from tcprov.checks import gxx, hints, wrappers
-from tcprov.checks.context import CheckResult, Context, depending_on
+from tcprov.checks.context import CheckResult, Context, depending_on, with_findings
 from tcprov.detect import compilers
+from tcprov.detect.facts import Toolkit
 from tcprov.download.errors import DownloadError
-from tcprov.report import OptionError, fixed
+from tcprov.report import OptionError, fixed, warning
+from tcprov.versions import dotted
 
 _SOURCE = "#include <string>\nstd::string text() { return {}; }\n"
 
@@ -18,11 +22,17 @@ class NoHostCompiler(Exception):
     pass
 
 
-def _builds(context: Context, command: list[str]) -> bool:
+def _builds(context: Context, command: list[str], *flags: str) -> bool:
     torch = context.machine.torch
     standard = f"-std={torch.cpp_standard if torch else 'c++17'}"
     return not compilers.Build(
-        context.runner, command, standard, source=_SOURCE, suffix=".cpp", env=context.probe_env
+        context.runner,
+        command,
+        standard,
+        *flags,
+        source=_SOURCE,
+        suffix=".cpp",
+        env=context.probe_env,
     ).fault()
 
 
@@ -42,16 +52,53 @@ def hint(context: Context) -> str:
     return hints.air_gap(tools[-1], gxx.RECIPE.tool) if tools else hints.install_from_system("c++")
 
 
-def use(context: Context, nvcc: str, ccbin: str | None, working: str) -> CheckResult:
-    """Set nvcc's host compiler, and set CXX too if `c++` fails, since libraries link with it."""
-    env = {}
+def use(context: Context, nvcc: Toolkit, ccbin: str | None, working: str) -> CheckResult:
+    """Set nvcc's host compiler, and set CXX too if it fails or torch would refuse it.
+
+    Libraries link with CXX, and torch builds an extension's C++ files with it.
+    """
+    env, name = {}, f"nvcc {dotted(nvcc.version)}"
     if ccbin:
         flags = context.env.get("NVCC_APPEND_FLAGS", "")
         env["NVCC_APPEND_FLAGS"] = f"{flags} -ccbin {ccbin}".strip()
-    if not _builds(context, shlex.split(context.env.get("CXX") or "c++") or ["c++"]):
-        env["CXX"] = ccbin or working
+    in_use = shlex.split(context.env.get("CXX") or "c++") or ["c++"]
+    works = _builds(context, in_use)
+    refusal = _torchs_refusal(context, nvcc, in_use[0]) if works else None
+    result = CheckResult()
+    if refusal or not works:
+        accepted = _accepted_by_torch(context, nvcc, ccbin or working)
+        if accepted or not works:
+            env["CXX"] = accepted or ccbin or working
+        else:
+            message = f"torch will refuse to build an extension from setup.py: {refusal}"
+            result = with_findings(warning("nvcc-host-compiler", message, hint(context)))
+            result += hints.RETRY_SOON
     if not env:
-        return CheckResult()
-    problem = f"The default C++ compiler is missing, or does not suit {nvcc}."
-    repair = fixed("nvcc-host-compiler", problem, ccbin or working)
-    return CheckResult((repair,), env) + depending_on(ccbin or working)
+        return result
+    problem = f"The default C++ compiler is missing, or does not suit {name}."
+    chosen = dict.fromkeys(filter(None, (ccbin, env.get("CXX"))))
+    repair = fixed("nvcc-host-compiler", problem, " and ".join(chosen))
+    return result + CheckResult((repair,), env) + depending_on(*chosen)
+
+
+def _torchs_refusal(context: Context, nvcc: Toolkit, compiler: str) -> str | None:
+    """Return why torch's own check refuses this compiler, or None, also if torch cannot say."""
+    torch = context.machine.torch
+    if not torch or not torch.cuda or not context.tools_exist:
+        return None
+    env = {**context.probe_env, "CUDA_HOME": nvcc.home}
+    probe = context.runner.probe("try_extension_compiler", {"compiler": compiler}, env)
+    refusal = (probe.result().event("compiler") or {}).get("refusal")
+    return str(refusal) if refusal else None
+
+
+def _accepted_by_torch(context: Context, nvcc: Toolkit, preferred: str) -> str | None:
+    """Return a compiler for CXX. Inductor reads that variable too, and needs OpenMP."""
+    with suppress(NoHostCompiler):
+        for compiler in itertools.chain([preferred], candidates(context)):
+            has_openmp = not context.machine.torch or _builds(context, [compiler], "-fopenmp")
+            if (has_openmp or not context.tools_exist) and not _torchs_refusal(
+                context, nvcc, compiler
+            ):
+                return compiler
+    return None

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
+from tcprov import system
 from tcprov.checks.context import Context
 from tcprov.manifest import Tool
 from tcprov.report import OptionError
@@ -19,6 +21,8 @@ class Library:
     oldest_nvcc: Version = ()
     # From this CUDA major on, the library accepts only the nvcc of torch's own minor.
     wants_torchs_minor_from: int | None = None
+    # A file of the library, and the text in it that marks the releases which are so strict.
+    strict_releases_have: tuple[str, str] | None = None
 
 
 LIBRARIES = (
@@ -31,6 +35,7 @@ LIBRARIES = (
         "DeepSpeed",
         ("ninja", "curand", "cublas", "profiler-headers"),
         wants_torchs_minor_from=13,
+        strict_releases_have=("ops/op_builder/builder.py", "cuda_minor_mismatch_ok"),
     ),
     Library("tilelang", "TileLang"),
 )
@@ -70,12 +75,19 @@ def find(context: Context) -> Needs:
     machine = context.machine
     torchs = machine.torch.cuda if machine.torch else None
     cuda = torchs or (machine.target_driver or context.options.driver_cuda or ())[:2]
-    installed = (
-        library
-        for library in LIBRARIES
-        if any(os.path.isfile(f"{f}/{library.module}/__init__.py") for f in machine.python.path)
-    )
-    return Needs(cuda, tuple(installed))
+    installed = (_as_installed(library, machine.python.path) for library in LIBRARIES)
+    return Needs(cuda, tuple(filter(None, installed)))
+
+
+def _as_installed(library: Library, path: Sequence[str]) -> Library | None:
+    """Return what the installed release of this library requires, or None if there is none."""
+    folders = (f"{site}/{library.module}" for site in path)
+    folder = next((f for f in folders if os.path.isfile(f"{f}/__init__.py")), None)
+    if folder and library.strict_releases_have:
+        file, text = library.strict_releases_have
+        if text not in system.read_text(f"{folder}/{file}"):
+            return replace(library, wants_torchs_minor_from=None)
+    return library if folder else None
 
 
 def unknown_gpus(context: Context, version: Version) -> list[str]:
