@@ -104,8 +104,13 @@ def files_under(folder):
 
 
 def cured(machine, code, error, build=BUILD, cause=None):
-    """First the real failure, then the same program after activate()."""
-    assert error in machine.program(build, fails_with=cause or code).stderr
+    """First the real failure, then the same program after activate().
+
+    `explain` must find `cause` in the failure, which by default is the repair's code. Pass False
+    where a stand-in's made-up words take the place of a real error.
+    """
+    expected = code if cause is None else cause
+    assert error in machine.program(build, code=1, fails_with=expected).stderr
     run = machine.program(f"import tcprov; tcprov.activate(strict=True)\n{build}")
     report = machine.ensure()
     assert report["status"] == "repaired" and code in codes(report, "fixed"), run.stderr

@@ -155,7 +155,7 @@ def test_a_torch_that_refuses_this_python_runs_eager(machine, torch, python):
 
         print(torch.compile(double)(torch.ones(())).item())
     """
-    assert "Python 3.1" in machine.program(source, code=1).stderr
+    assert "Python 3.1" in machine.program(source, fails_with="python-too-new").stderr
     assert machine.program(source, "activate").stdout == "fallback eager\n2.0\n"
     assert f"Python {python}" in finding(machine.ensure(command="doctor"), "python-too-new")
 

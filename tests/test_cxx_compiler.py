@@ -20,7 +20,7 @@ def test_with_an_empty_path_one_activate_trains_through_inductor(machine, torch)
     machine.env.update(PATH="", TCPROV_CONDA_CHANNEL=machine.index.channel)
     if torch == "2.14.1":  # Inductor's trial builds take long, so only the slow cases run them
         machine.env["TORCHINDUCTOR_VEC_ISA_OK"] = "1"
-    machine.run(machine.python, ways.TRAINING, "cpu", "batch_norm", code=1)
+    machine.run(machine.python, ways.TRAINING, "cpu", "batch_norm", fails_with="cxx-missing")
     run = ways.start(machine, "activate", ways.TRAINING, "cpu", "batch_norm")
     ways.assert_trains_alike(ways.outcome(run), expected)
     assert ways.outcome(run)["inductor"] and "torch.compile will run" not in run.stderr
@@ -65,7 +65,7 @@ def test_with_a_gpu_it_is_fetched_when_a_graph_needs_it(machine, is_online):
         torch.compile(lambda x: x.sin() * 2)(x).sum().backward()
         print(x.grad.tolist(), any(torch._inductor.codecache.PyCodeCache.modules))
     """
-    machine.program(source, code=1)
+    machine.program(source, fails_with="cxx-missing")
     env = {**report["env"], "TCPROV_OFFLINE": int(not is_online)}
     run = machine.program(source, env=env)
     assert run.stdout == f"[2.0, 2.0] {is_online}\n" and "Testing the" not in run.stderr
@@ -82,7 +82,7 @@ def test_it_links_with_libcuda_as_aot_inductor_does(machine):
     )
     compiler = machine.tcprov("install", "c++").stdout.strip()
     link = [compiler, "a.cpp", "-shared", "-fPIC", "-Wl,--no-undefined", "-lcuda"]
-    assert "cannot find -lcuda" in machine.run(*link, code=1).stderr
+    assert "cannot find -lcuda" in machine.run(*link, fails_with="libcuda-not-found").stderr
     machine.tcprov("run", "--", *link)
 
 

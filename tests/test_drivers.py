@@ -21,7 +21,7 @@ def test_a_stale_compat_folder_that_hides_a_good_driver(host):
     stale = host.add_gpus(80, init="return 803", name="compat", on_path=False)
     host.env["LD_LIBRARY_PATH"] = f"{stale}:{host.env['LD_LIBRARY_PATH']}"
     assert "error 803" in finding(
-        cured(host, "libcuda-not-found", "803", START), "libcuda-not-found"
+        cured(host, "libcuda-not-found", "803", START, cause=False), "libcuda-not-found"
     )
 
 

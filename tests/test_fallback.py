@@ -40,7 +40,7 @@ def test_training_equals_a_healthy_machines(machine, releases, fallback, way):
 
 @pytest.mark.essential
 def test_that_training_fails_without_tcprov(no_cxx):
-    run = no_cxx.run(no_cxx.python, ways.TRAINING, "cpu", "batch_norm", code=1)
+    run = no_cxx.run(no_cxx.python, ways.TRAINING, "cpu", "batch_norm", fails_with="cxx-missing")
     assert "InvalidCxxCompiler" in run.stderr
 
 

@@ -145,7 +145,7 @@ def test_a_backward_graph_falls_back_with_its_forward_graph(machine, torch):
         y.sum().backward()
         print(linear.bias.grad.tolist())
     """
-    assert program(machine, source, code=1).stdout == "forward\n"
+    assert program(machine, source, fails_with="cxx-missing").stdout == "forward\n"
     assert program(machine, source, "guarded").stdout == "forward\n[4.0, 4.0, 4.0, 4.0]\n"
 
 
@@ -192,7 +192,7 @@ def test_with_several_ranks_only_a_fault_known_beforehand_falls_back(cpu):
         open("broken", "w").close()
         print(uses_inductor(lambda x: x.sin() + 1, learnable))
     """
-    run = program(cpu, source, env={"WORLD_SIZE": "2"}, code=1)
+    run = program(cpu, source, env={"WORLD_SIZE": "2"}, fails_with="cxx-missing")
     assert f"Inductor failed on the host {os.uname().nodename}" in run.stderr
     assert program(cpu, source, env={"WORLD_SIZE": "2"}).stdout == "False\n"
 
@@ -231,7 +231,7 @@ def test_a_damaged_file_in_inductors_cache_is_left_for_a_clean_folder(cpu):
     libraries = list(cpu.folder.glob("tmp/torchinductor_*/*/*.main.so"))
     for library in libraries:
         library.write_bytes(b"")
-    assert "file too short" in program(cpu, source, code=1).stderr
+    assert "file too short" in program(cpu, source, fails_with="cache-corrupt").stderr
     run = program(cpu, source, "guarded")
     assert run.stdout == "True\n" and "a clean folder" in run.stderr
     assert all(library.read_bytes() == b"" for library in libraries)

@@ -164,7 +164,7 @@ def picky(machine):
 
 
 def test_another_ptxas_takes_over_from_one_that_fails_on_the_users_kernel(picky):
-    assert "no luck" in picky.program(MEETS_PTXAS, code=1).stderr
+    assert "no luck" in picky.program(MEETS_PTXAS, fails_with="ptxas-rejected").stderr
     run = picky.program(MEETS_PTXAS, "guarded")
     assert run.stdout.startswith("9.0 6.0 ") and "picky" not in run.stdout
     assert "failed on one of this program's kernels" in run.stderr

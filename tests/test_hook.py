@@ -30,7 +30,12 @@ def test_persist_keeps_the_options_and_serves_subprocesses(machine):
     )
     served = machine.program(parent)
     assert served.stdout.startswith(str(machine.cache)) and not served.stderr
-    assert "sm_121a" in machine.program(COMPILE, env={"TCPROV_DISABLE": "1"}, code=1).stderr
+    assert (
+        "sm_121a"
+        in machine.program(
+            COMPILE, env={"TCPROV_DISABLE": "1"}, fails_with="ptxas-too-old-for-gpu"
+        ).stderr
+    )
 
 
 def test_a_kernel_launch_triggers_it_in_an_interpreter_without_tcprov(machine):

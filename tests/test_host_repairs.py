@@ -41,7 +41,9 @@ def test_a_stub_that_shadows_libcuda(host):
     start = (
         "import ctypes; status = ctypes.CDLL('libcuda.so.1').cuInit(0); assert not status, status"
     )
-    assert "a stub" in finding(cured(host, "libcuda-not-found", "34", start), "libcuda-not-found")
+    assert "a stub" in finding(
+        cured(host, "libcuda-not-found", "34", start, cause=False), "libcuda-not-found"
+    )
 
 
 @pytest.mark.parametrize(
@@ -91,9 +93,14 @@ def test_after_the_compiler_check_crashes_the_headers_and_libcuda_are_still_chec
     assert run.stdout == "check-crashed libcuda-not-found\n"
 
 
+def test_a_cc_that_names_nothing(host):
+    host.env["CC"] = "/gone/cc"
+    cured(host, "compiler-missing", "/gone/cc")
+
+
 def test_a_broken_cc_gives_way_for_tritons_builds_only(host):
     host.env["CC"] = script(host.folder / "theirs", "echo theirs: cannot execute as >&2; exit 1")
-    report = cured(host, "compiler-missing", "cannot execute as")
+    report = cured(host, "compiler-missing", "cannot execute as", cause="c-build-failed")
     assert not host.index.requests
     assert "theirs" in host.run(report["env"]["CC"], "-O2", "-shared", "x.c", code=1).stderr
 

@@ -48,10 +48,10 @@ def hide_system_toolkit(machine):
         machine.mount(Path("/usr/local"), "ro")
 
 
-def nvcc(machine, report, source, *flags, code=0):
+def nvcc(machine, report, source, *flags, **named):
     (machine.folder / "a.cu").write_text(source)
     command = ["env", "nvcc", "-arch=sm_90", "a.cu", "-o", "a", *flags]
-    return machine.run(*command, env=report["env"], code=code)
+    return machine.run(*command, env=report["env"], **named)
 
 
 def install_wheels(machine, *wheels):
@@ -121,7 +121,10 @@ def test_a_partial_toolkit_of_cuda_12_is_completed_and_left_untouched(bare, rele
     home = Path(bare.tcprov("install", f"nvcc=={release}", env=elsewhere).stdout).parent.parent
     assert list(home.glob("licenses/cuda-nvcc-tools/*"))
     bare.env.update(CUDA_HOME=home, PATH=f"{home}/bin:/usr/bin:/bin", TCPROV_NO_SYSTEM="0")
-    assert "cublas_v2.h: No such" in nvcc(bare, {"env": {}}, USES_EVERYTHING, code=1).stderr
+    assert (
+        "cublas_v2.h: No such"
+        in nvcc(bare, {"env": {}}, USES_EVERYTHING, fails_with="nvcc-missing").stderr
+    )
     before = sorted(home.rglob("*"))
     bare.index.requests.clear()
     report = bare.ensure("--nvcc", "--strict", code=0)
@@ -136,7 +139,7 @@ def test_nvccs_wheels_beside_another_releases_headers(bare):
     [older] = [wheel for wheel in lab.wheels_of("nvcc", "13.0") if "runtime" in wheel.name]
     home = install_wheels(bare, *newer, older)
     as_it_is = {"env": {"PATH": f"{home}/bin:/usr/bin"}}
-    failure = nvcc(bare, as_it_is, "#include <cuda/std/array>", "-c", code=1)
+    failure = nvcc(bare, as_it_is, "#include <cuda/std/array>", "-c", fails_with="nvcc-missing")
     assert "toolkit headers are incompatible" in failure.stderr
     report = bare.ensure("--nvcc", "--strict", code=0)
     nvcc(bare, report, USES_EVERYTHING, "-lcublas", "-lcuda")
@@ -161,7 +164,10 @@ def test_a_whole_toolkit_is_left_alone_and_given_a_compiler_that_it_accepts(bare
 
     future = script(bare.folder / "future/gcc", 'exec /usr/bin/gcc -U__GNUC__ -D__GNUC__=99 "$@"')
     bare.env["PATH"] = f"{future.parent}:{bare.env['PATH']}"
-    assert "unsupported GNU version" in nvcc(bare, report, PLAIN, code=1).stderr
+    assert (
+        "unsupported GNU version"
+        in nvcc(bare, report, PLAIN, fails_with="nvcc-host-compiler").stderr
+    )
     report = bare.ensure("--nvcc")
     assert "CUDA_HOME" not in report["env"] and codes(report) == ["nvcc-host-compiler"]
     nvcc(bare, report, PLAIN)
@@ -383,5 +389,5 @@ def test_load_inline_builds_with_no_toolkit_on_the_machine(machine, mounts, vers
         cuda += "__global__ void k() {}  int answer() { return 42; }"
         print(load_inline("e", "int answer();", cuda, functions=["answer"]).answer())
     """
-    machine.program(source, code=1)
+    machine.program(source, fails_with="nvcc-missing")
     assert machine.program(source, "repair").stdout.split()[-1] == "42"

@@ -97,7 +97,8 @@ def test_a_triton_that_inductor_refuses_is_named_with_no_gpu(machine):
     assert (
         "triton_key"
         in machine.program(
-            "import torch; torch.compile(lambda x: x + 1)(torch.ones(1))", code=1
+            "import torch; torch.compile(lambda x: x + 1)(torch.ones(1))",
+            fails_with="triton-mismatch",
         ).stderr
     )
     report = machine.ensure("--strict", code=1)
@@ -108,7 +109,7 @@ def test_a_triton_that_inductor_refuses_is_named_with_no_gpu(machine):
 @pytest.mark.parametrize("name", ["triton/__init__.py", "triton.py"])
 def test_what_hides_triton_is_named(spark, name):
     script(spark.folder / name, "")
-    assert "triton" in spark.program("import triton.language", code=1).stderr
+    assert "triton" in spark.program("import triton.language", fails_with="triton-hidden").stderr
     run = spark.program("import tcprov; print(tcprov.activate().status)")
     hider = str(spark.folder / name.removesuffix("/__init__.py"))
     assert run.stdout == "unusable\n" and f"finds {hider}, which is not Triton" in run.stderr
@@ -203,7 +204,7 @@ def test_an_empty_library_in_inductors_cache_is_seen_by_the_first_check(machine)
     machine.program(source)
     for library in machine.folder.glob("tmp/torchinductor_*/*/*.so"):
         library.write_bytes(b"")
-    assert "file too short" in machine.program(source, code=1).stderr
+    assert "file too short" in machine.program(source, fails_with="cache-corrupt").stderr
     report = machine.ensure()
     assert (report["status"], report["proof"]) == ("repaired", "ran")
     del report["env"]["TCPROV_GUARD"]

@@ -157,9 +157,9 @@ def test_bfloat16_is_named_exactly_where_it_does_not_compile(machine, triton, fa
 LOAD = """
 from triton.backends.nvidia.driver import CudaUtils
 try:
-    CudaUtils().load_binary("kernel", b"", 0, 0)
-except RuntimeError:
-    print("it has reached the driver")
+    CudaUtils().load_binary("kernel", b"", None, None)
+except TypeError:
+    print("it has parsed its arguments")
 """
 
 

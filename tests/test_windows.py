@@ -126,7 +126,9 @@ witness.check(86, cache=os.environ["TRITON_CACHE_DIR"])"""
         "no folder": (r"C:\windows\win.ini\cache", "WinError"),
         "not ASCII": ("C:\\José", "UnicodeDecodeError"),
     }[fault]
-    report = cured(pc, "folder-unusable", error, source)
+    report = cured(
+        pc, "folder-unusable", error, source, cause=False if fault == "too long" else None
+    )
     assert report["env"]["TRITON_CACHE_DIR"].endswith("\\.tcprov\\triton")
 
 
@@ -176,7 +178,7 @@ def test_a_graph_that_needs_cl_falls_back_with_the_same_gradients(pc):
             results.append((y, *torch.autograd.grad(y, list(model.parameters()))))
         torch.testing.assert_close(*results)
     """
-    assert "cl is not found" in pc.program(source, code=1).stderr
+    assert "cl is not found" in pc.program(source, fails_with="cxx-missing").stderr
     assert "winget install Microsoft.VisualStudio" in pc.program(source, "guarded").stderr
 
 
@@ -240,7 +242,7 @@ def test_the_guides_commands_for_portable_comfyui(pc):
     lab.call(lab.program("git"), "clone", "-q", lab.ROOT, pc.folder / "tcprov")
     pc.env.update(PIP_NO_INDEX="1", PIP_FIND_LINKS=wine.as_windows(wine.wheels_for_pip()))
     program = f"{COMPILE.format(103)}; {BUILD}"
-    pc.program(program, code=1)
+    pc.program(program, fails_with="ptxas-too-old-for-gpu")
     guide = (lab.ROOT / "docs/guide.md").read_text()
     commands = re.findall(r"^python_embeded\\python.exe (.*)", guide, re.M)
     for command in commands:

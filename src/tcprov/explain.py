@@ -43,10 +43,9 @@ def explain(log: BinaryIO) -> Explanation:
     pending = {signature: [plain_start(p) for p in signature.patterns] for signature in wanted}
     causes, unknown_error = [], None
     for chunk in _chunks(log):
-        # Most lines of a long log differ only in their numbers, so this leaves little to search.
-        distinct = b"\n".join(set(chunk.translate(None, _DIGITS).split(b"\n")))
-        likely = [s for s, starts in pending.items() if any(start in distinct for start in starts)]
-        text = chunk.decode(errors="replace") if likely else ""
+        found = _present({start for starts in pending.values() for start in starts}, chunk)
+        likely = [signature for signature, starts in pending.items() if found.intersection(starts)]
+        text = _TERMINAL_CODE.sub(b"", chunk).decode(errors="replace") if likely else ""
         for signature in likely:
             match = signature.search(text)
             if match and signature.code:
@@ -62,14 +61,23 @@ def explain(log: BinaryIO) -> Explanation:
     return Explanation(causes, None if causes else unknown_error)
 
 
+def _present(starts: set[bytes], chunk: bytes) -> set[bytes]:
+    """Return those of these texts that the chunk holds, leaving digits and terminal codes aside."""
+    # Most lines of a long log differ only in their numbers, so this leaves little to search.
+    distinct = b"\n".join(set(chunk.translate(None, _DIGITS).split(b"\n")))
+    if b"\x1b" in distinct:
+        distinct = _TERMINAL_CODE.sub(b"", distinct)
+    # A search for one byte is many times faster than one for a word.
+    letters = bytes(letter for letter in range(32, 127) if letter in distinct)
+    return {start for start in starts if not start.translate(None, letters) and start in distinct}
+
+
 def _chunks(log: BinaryIO) -> Iterator[bytes]:
-    """Yield the log in overlapping pieces, with plain line ends and no codes for the terminal."""
+    """Yield the log in overlapping pieces, with plain line ends."""
     earlier = b""
     while new := log.read(CHUNK_BYTES):
         # Without its zero bytes, the UTF-16 that PowerShell writes reads as ASCII.
         chunk = earlier + new.translate(_CR_TO_LF, b"\0")
-        if b"\x1b" in chunk:
-            chunk = _TERMINAL_CODE.sub(b"", chunk)
         # A line that has not ended waits for the next chunk, unless it is too long for that.
         end = chunk.rfind(b"\n", -signatures.CONTEXT)
         yield chunk[:end] if end >= 0 else chunk

@@ -271,6 +271,15 @@ SIGNATURES = (
         (CPP,),
     ),
     Signature(
+        ("FileNotFoundError: ",),
+        "compiler-missing",
+        "Triton could not start the C compiler. Usually CC names one that is not there.",
+        "yes",
+        _RUN,
+        after=r"triton[/\\]\w+[/\\]build\.py.*in _build[\s\S]*_execute_child",
+        is_vague=True,
+    ),
+    Signature(
         ("initial declarations are only allowed in C99", r"stdatomic\.h: No such file"),
         "compiler-missing",
         "The C compiler is too old for Triton's C code.",
@@ -297,7 +306,11 @@ SIGNATURES = (
         (CPP,),
     ),
     Signature(
-        (r"No working C\+\+ compiler found", r"Compiler: \S+ is not found"),
+        (
+            r"No working C\+\+ compiler found",
+            r"Compiler: \S+ is not found",
+            r"Inductor needs a C\+\+ compiler, and",
+        ),
         "cxx-missing",
         "Inductor needs a C++ compiler for work on the CPU, and found none.",
         "yes",
@@ -428,6 +441,22 @@ SIGNATURES = (
         after=_IN_COMPILER,
     ),
     Signature(
+        (r"WinError \d+\] ",),
+        "folder-unusable",
+        "Triton cannot make its cache folder: the path is too long, or is no folder of yours.",
+        "yes",
+        _RUN,
+        after=r"triton\\runtime\\cache\.py[\s\S]*in makedirs",
+    ),
+    Signature(
+        ("codec can't decode byte",),
+        "folder-unusable",
+        "A path in one of Triton's variables has a letter outside ASCII, which it cannot read.",
+        "yes",
+        _RUN,
+        after=r"triton\\knobs\.py",
+    ),
+    Signature(
         (r"getpwuid\(\): uid not found", "No username set in the environment"),
         "folder-unusable",
         "The user has no name here, and Inductor names its cache folder after it.",
@@ -446,7 +475,7 @@ SIGNATURES = (
         "A file in the kernel cache changed or went away while it was in use. That happens when "
         "several machines share the cache over a network file system. Put it on a local disk.",
         "no",
-        "TRITON_CACHE_DIR=/tmp/triton TORCHINDUCTOR_CACHE_DIR=/tmp/inductor YOUR_COMMAND",
+        "tcprov run --kernel-cache A_LOCAL_FOLDER -- YOUR_COMMAND",
         after=r"[/\\]triton[/\\](runtime|compiler)|torchinductor|\.triton\b|triton_cache",
     ),
     Signature(
@@ -482,7 +511,7 @@ SIGNATURES = (
         "yes",
         _RECHECK,
         (DAMAGE,),
-        after=_IN_TRITON,
+        after=f"{_IN_TRITON}|load_binary",
     ),
     Signature(
         (r"undefined symbol: _?Py", r"version `GLIBC_[\d.]+' not found"),
