@@ -122,6 +122,7 @@ def finish(ranks):
 def test_64_ranks_share_one_download_and_one_test_though_the_first_is_killed(spark, prelude):
     spark.index.file_faults = ["stall"]
     spark.env.update(spark.patching(prelude))
+    spark.env["PIP_TIMEOUT"] = "120"  # or on a busy machine the first would retry by itself
     first = spark.start(spark.python, "-c", ACTIVATE)
     assert spark.index.stalled.wait(120)
     ranks = [spark.start(spark.python, "-c", ACTIVATE) for _ in range(63)]
