@@ -81,6 +81,14 @@ def takes_split(capability: int) -> bool:
     return bool(_nvidia_backend().compiler(target).target.arch >= 90)
 
 
+def skip_hashing_itself() -> None:
+    """Spare Triton the hash of its own 400 MB, which only keeps its releases apart in a cache."""
+    for name in ("triton.compiler.compiler", "triton.runtime.cache"):
+        names = _module(name)
+        if "triton_key" in names:
+            names["triton_key"] = lambda: "smoke test"
+
+
 def compile_for(
     kernel: Any, types: list[str], capability: int, warps: int, is_aligned: bool = False
 ) -> None:

@@ -102,6 +102,7 @@ def attempt(name: str) -> dict[str, Any]:
     if request["launcher"] == "torch":
         results = launch_with_torch(name, kernel, buffers)
     else:
+        triton_releases.skip_hashing_itself()
         compile_only(name, kernel)
         try:
             results = launch_with_libcuda(name, buffers)
