@@ -1,11 +1,12 @@
-"""activate() and the hook leave torch out of the smoke test, where nothing is unusual."""
+"""Every way in but `ensure` leaves torch out of the smoke test, where nothing is unusual."""
 
 import json
 from dataclasses import replace
 
 import lab
 import pytest
-from machine import QUICKER, script
+import ways
+from machine import QUICKER, codes, script
 
 from tcprov.detect.facts import Torch
 from tcprov.detect.torch_binary import archs_in_binary
@@ -82,6 +83,53 @@ def test_a_backward_graph_is_saved_where_the_quick_test_missed_the_fault(cpu):
     assert "in backward" in cpu.program(TRAIN, code=1).stderr
     run = cpu.program(TRAIN, "guarded")
     assert run.stdout == f"{json.dumps([3.0] * 4)} 48.0\n" and "aot_eager" in run.stderr
+
+
+@pytest.mark.parametrize("way", ["run", "env"])
+def test_run_and_env_take_the_quick_test_and_pass_the_guard_on(cpu, way):
+    refusing = 'case "$*" in *C10_USING*) echo "error: no" >&2; exit 1;; esac'
+    script(cpu.folder / "bin/g++", f'{refusing}; PATH=/usr/bin exec /usr/bin/g++ "$@"')
+    script(cpu.folder / "bin/openssl", 'exec /usr/bin/openssl "$@"')
+    cpu.env.update(PATH=cpu.folder / "bin", TCPROV_OFFLINE="1")
+    (cpu.folder / "train.py").write_text(TRAIN)
+    run = ways.start(cpu, way, "train.py")
+    assert run.stderr.index("passed their tests") < run.stderr.index("aot_eager")
+    assert run.stdout == f"{json.dumps([3.0] * 4)} 48.0\n"
+
+
+def test_a_program_that_activates_under_run_keeps_the_guard_for_its_children(cpu):
+    source = "import os, tcprov; print(tcprov.activate().status, 'TCPROV_GUARD' in os.environ)"
+    assert cpu.tcprov("run", cpu.python, "-c", source).stdout == "ready True\n"
+    assert cpu.program(source).stdout == "ready False\n"
+
+
+def test_installing_vllm_brings_the_full_test(cpu):
+    assert "passed their tests" in cpu.tcprov("run", "true").stderr
+    script(lab.site_packages(cpu.python) / "vllm/__init__.py", "")
+    assert "matched eager" in cpu.tcprov("run", "true").stderr
+
+
+# The stand-in for the driver runs no kernel, so the test counts those that compiled as having run.
+KERNELS_RUN = "import tcprov.checks.ptxas.kernel_tests as tests; tests.Trial.proof = 'ran'"
+
+
+@pytest.mark.essential
+def test_the_first_start_of_an_image_with_repairs_only_runs_the_kernels(cpu, mounts):
+    script(lab.site_packages(cpu.python) / "vllm/__init__.py", "")
+    cpu.env.update(CC="/gone/cc", TRITON_PTXAS_PATH=lab.ptxas("11.8"), TCPROV_OFFLINE="1")
+    built = cpu.ensure("--strict", "--arch", "8.0 9.0", "--driver-cuda", "13.0", code=0)
+    assert "compiler-missing" in codes(built, "fixed")
+
+    cpu.add_gpus(90, triton=lab.triton("3.8.0")[0] / "triton")
+    read_only = 'mount --bind -o ro "$0" "$0" && exec "$@"'
+    cpu.prefix = [lab.program("unshare"), "-rm", "sh", "-c", read_only, str(cpu.cache)]
+    cpu.env.update(cpu.patching(KERNELS_RUN), USER="another")
+    run = cpu.tcprov("run", "-v", "printenv", "CC", "TRITON_PTXAS_PATH", "TCPROV_GUARD")
+    compiler, ptxas, guard = run.stdout.splitlines()
+    assert [compiler, ptxas] == [built["env"][name] for name in ("CC", "TRITON_PTXAS_PATH")]
+    assert json.loads(guard)["is_quick"] and "try_kernels" in run.stderr
+    assert not [word for word in ("try_torch", "try_cuda_utils", "-shared") if word in run.stderr]
+    assert "Testing" not in cpu.tcprov("run", "true").stderr
 
 
 def test_a_request_for_nvcc_gets_the_full_test_of_inductor(no_cxx):

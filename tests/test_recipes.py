@@ -16,7 +16,7 @@ COLD = "Testing the compiler"
 
 def test_the_container_recipe_as_another_user_with_a_read_only_cache(machine, built):
     opt = machine.folder / "opt"
-    for name in ("cache", "driver"):
+    for name in ("cache", "driver", "kernels"):
         (opt / name).mkdir(parents=True)
     lab.call(
         lab.UV,
@@ -47,12 +47,22 @@ def test_the_container_recipe_as_another_user_with_a_read_only_cache(machine, bu
     assert all(words in said for words in ("zig cc", "Python.h", "ptxas 12.9"))
 
     start = [*root, "--ro-bind", opt, "/opt", "--ro-bind", driver, "/opt/driver", "--unshare-net"]
+    volume = machine.folder / "volume"
+    volume.mkdir()
+    volume.chmod(0o1777)
+    start += ["--bind", volume, "/opt/kernels"]
     start += ["--cap-add", "ALL", "setpriv", "--reuid=4321", "--regid=4321", "--clear-groups"]
-    program = ["python3", "-c", f"{BUILD}; import witness; print(witness.check(121))"]
-    machine.env.update(HOME="/", LD_LIBRARY_PATH="/opt/driver")
+    kernel = "witness.compile_kernel(witness.total, 121); print(witness.last_ptxas())"
+    program = ["python3", "-c", f"{BUILD}; import witness; {kernel}"]
+    machine.env.update(HOME="/", LD_LIBRARY_PATH="/opt/driver", TCPROV_KERNEL_CACHE="/opt/kernels")
     machine.run(*start, *program, code=1)
-    run = machine.run(*start, *tcprov, "run", "--", *program)
-    assert run.stdout.startswith("/opt/cache/tcprov/") and "Downloading" not in run.stderr
+    built = []
+    for _container in range(2):
+        run = machine.run(*start, *tcprov, "run", "--", *program)
+        assert run.stdout.startswith("/opt/cache/tcprov/") and "Downloading" not in run.stderr
+        files = [*volume.glob("uid-4321/triton/*/*.so"), *volume.glob("uid-4321/triton/*/*.cubin")]
+        built.append({path: path.stat().st_mtime_ns for path in files})
+    assert built[0] == built[1] and len(built[0]) == 2
 
 
 def free_port():

@@ -32,6 +32,7 @@ def activate(
     compat: str | None = None,
     require_gpu: bool | None = None,
     no_workarounds: bool | None = None,
+    kernel_cache: str | os.PathLike[str] | None = None,
     refresh: bool = False,
 ) -> Report:
     """Make torch.compile work in this process: apply the repairs, and guard its compiles.
@@ -67,6 +68,7 @@ def ensure(
     compat: str | None = None,
     require_gpu: bool | None = None,
     no_workarounds: bool | None = None,
+    kernel_cache: str | os.PathLike[str] | None = None,
     refresh: bool = False,
     dry_run: bool = False,
 ) -> Report:

@@ -41,8 +41,8 @@ TARGETS = (
     Check("old_gpus.check", "the GPUs"),
 )
 
-# The tools that a compile needs. Each is provided here, before the smoke test tries them together.
-TOOLS = (
+# Three stages provide what a compile needs, before the smoke test tries it all together.
+TRITON = (
     Check("msvc.check_runtime", "the Visual C++ runtime", WINDOWS),
     Check("triton_install.check", "Triton", packages=("triton", "setuptools")),
     Check("old_gpus.note_lack_of_bfloat16", "bfloat16"),
@@ -55,6 +55,10 @@ TOOLS = (
         programs=("ptxas",),
         packages=("nvidia",),
     ),
+)
+
+# These do not depend on the GPU, so what an image build has found for them is used again.
+COMPILERS = (
     Check(
         "cxx_compiler.check",
         "the C++ compiler",
@@ -89,6 +93,9 @@ TOOLS = (
         variables=("CPATH", "TRITON_CUDACRT_PATH", "TRITON_CUDART_PATH", *_TOOLKIT),
     ),
     Check("c_compiler.test_with_triton", "the C compiler under Triton", LINUX),
+)
+
+LIBRARIES = (
     Check("libcuda.check", "libcuda", LINUX, variables=("LIBRARY_PATH",), programs=("ldconfig",)),
     Check(
         "bundled_tools.check",
@@ -102,8 +109,14 @@ TOOLS = (
 
 # The smoke test that imports no torch. If one of these ends the run, the full test runs instead.
 QUICK_TEST = (
-    Check("quick_test.check", "torch's build"),
+    Check("quick_test.check", "torch's build", packages=("vllm",)),
     Check("ptxas.test_quickly", "the test kernels"),
+)
+
+# The smoke test for a GPU that `ensure --arch` has prepared for. It imports no torch either.
+KERNEL_TEST = (
+    Check("quick_test.after_image_build", "torch's build"),
+    Check("ptxas.choose_without_torch", "ptxas and the test kernels"),
 )
 
 FULL_TEST = (
@@ -146,7 +159,8 @@ EXTRAS = (
     Check("windows_limits.refuse_nvcc", "nvcc", WINDOWS),
 )
 
-MAIN = TARGETS + TOOLS + QUICK_TEST + FULL_TEST + AFTER_TEST
+TOOLS = TRITON + COMPILERS + LIBRARIES
+MAIN = TARGETS + TOOLS + QUICK_TEST + KERNEL_TEST + FULL_TEST + AFTER_TEST
 ALL = MAIN + EXTRAS
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import zlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Literal, NamedTuple
@@ -48,6 +49,7 @@ class Options:
     no_workarounds: bool = False
     compat: str = "auto"  # or "off", or a CUDA version
     timeout: float = 300
+    kernel_cache: str | None = None
     cache_dir: str | None = None
     manifest: str | None = None
     index_url: str | None = None
@@ -80,6 +82,7 @@ class Request:
     dry_run: bool = False
     runs_kernels: bool = True  # false in a dry run, unless it is `doctor --smoke`
     accepts_quick_test: bool = False
+    is_for_another_program: bool = False  # which gets the guard only through variables
     ensure_command: str = "tcprov ensure"  # what a dry run tells the user to run
 
     # The program to serve. A command knows only its interpreter, and perhaps its folder.
@@ -113,18 +116,29 @@ class Request:
         return self.options.nvcc, self.needs_cpp
 
     @property
-    def allows_quick_test(self) -> bool:
-        """Whether the caller accepts the quick smoke test, and no setting rules it out."""
+    def inductor_settings(self) -> str:
+        """A checksum of the variables that change how Inductor or Triton works, or "" for none."""
+        settings = sorted(
+            (name, value)
+            for name, value in self.environ.items()
+            if name.startswith(_CHANGES_INDUCTOR) and not name.endswith(_HARMLESS_ENDINGS)
+        )
+        return f"{zlib.crc32(ascii(settings).encode()):08x}" if settings else ""
+
+    @property
+    def may_rely_on_image_build(self) -> bool:
+        """Whether the test kernels are enough, if `ensure --arch` has tested the rest."""
         options, environ = self.options, self.environ
         wants_certainty = options.strict or options.fallback == "none" or self.refresh
-        is_special = options.arch or options.ptxas or options.compat != "auto" or options.nvcc
         has_ranks = any(environ.get(name, "").strip() not in ("", "1") for name in _RANK_COUNTS)
-        changes_inductor = any(
-            name.startswith(_CHANGES_INDUCTOR) and not name.endswith(_HARMLESS_ENDINGS)
-            for name in environ
-        )
-        needs_full_test = wants_certainty or is_special or has_ranks or changes_inductor
+        needs_full_test = wants_certainty or has_ranks or options.arch or options.nvcc
         return self.accepts_quick_test and native.HAS_RUN_ON_GPUS and not needs_full_test
+
+    @property
+    def allows_quick_test(self) -> bool:
+        """Whether the caller accepts the quick smoke test, and no setting rules it out."""
+        is_special = self.options.ptxas or self.options.compat != "auto" or self.inductor_settings
+        return self.may_rely_on_image_build and not is_special
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Request:
@@ -160,6 +174,15 @@ class FolderNeeds:
     longest: int | None = None  # the longest folder whose files stay within the limit on paths
 
 
+@dataclass(frozen=True)
+class TestedCompilers:
+    """The part of a plan from `ensure --arch` that holds on the real GPU too."""
+
+    key: str  # identifies the environment, whatever its GPU and driver
+    variables: Sequence[str]  # the plan's variables that provide compilers and headers
+    codes: Sequence[str]  # the codes of the findings about those
+
+
 # The cache's format fixed these names before the fields got theirs.
 _STORED_NAMES = {"files": "stamps", "broken": "losses", "scope": "reach"}
 
@@ -174,9 +197,11 @@ class Plan:
     serves_gpu: bool = False
     is_quick: bool = False  # the smoke test did not try Inductor itself
     packages: Mapping[str, str] = field(default_factory=dict)  # where torch and Triton came from
+    tested_compilers: TestedCompilers | None = None
 
     # These decide whether the cached plan can be used again.
     files: tuple[FileSignature, ...] = ()
+    inductor_settings: str = ""  # the request's, since a quick test holds only for the same ones
     scope: Scope = "everywhere"
     made: float | None = None  # None in a plan that release 0.1.0 saved
     expires: float | None = None
@@ -199,7 +224,8 @@ class Plan:
     @property
     def needs_warning(self) -> bool:
         is_risky = is_broken(self.broken, "right-results")
-        return is_risky or self.report.status in ("fallback", "unusable")
+        loses_kernels = any(f.code == "kernel-cache-unusable" for f in self.report.findings)
+        return is_risky or loses_kernels or self.report.status in ("fallback", "unusable")
 
     def to_dict(self) -> dict[str, Any]:
         data = {_STORED_NAMES.get(name, name): value for name, value in asdict(self).items()}
@@ -218,6 +244,8 @@ class Plan:
             files=tuple(FileSignature(*signature) for signature in data["stamps"]),
             broken=tuple(_broken_capability(**fault) for fault in data.get("losses", ())),
         )
+        if values.get("tested_compilers"):
+            values["tested_compilers"] = TestedCompilers(**values["tested_compilers"])
         return cls(**values)
 
 

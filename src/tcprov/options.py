@@ -32,7 +32,7 @@ _CHOOSER_NAMES = {
 # The other options, such as `strict`, hold for one call.
 _LASTING = (
     *("arch", "driver_cuda", "ptxas", "no_system", "fallback", "offline", "nvcc", "compat"),
-    "no_workarounds",
+    *("no_workarounds", "kernel_cache"),
 )
 
 _chosen_in_this_process: dict[str, Any] = {}

@@ -137,6 +137,13 @@ def absolute_path(value: object) -> str:
     return os.path.abspath(os.path.expanduser(_text(value)))
 
 
+def folder(value: object) -> str:
+    """Return an absolute path. It need not exist, but an empty one is refused as a likely slip."""
+    if not _text(value) or "\0" in _text(value):
+        raise OptionError(f"{value!r} is no folder: give a path, such as /cache/kernels")
+    return absolute_path(value)
+
+
 def url_or_path(value: object) -> str:
     text = str(value).strip()
     return text if "://" in text else absolute_path(text)
@@ -189,6 +196,7 @@ PARSERS = {
     "no_workarounds": switch,
     "compat": compat,
     "timeout": seconds,
+    "kernel_cache": folder,
     "cache_dir": absolute_path,
     "manifest": absolute_path,
     "index_url": url_or_path,

@@ -55,3 +55,19 @@ def force(machine, resort):
     stale = Path(machine.tcprov("install", "driver==12.9").stdout.strip()).parent
     machine.env["LD_LIBRARY_PATH"] = f"{stale}:{machine.env.get('LD_LIBRARY_PATH', '')}"
     return "error 803"
+
+
+def build_image(machine):
+    """Run the recipe's `ensure --arch` with no GPU in sight, and return its report."""
+    target = ["--arch", "9.0 10.0", "--driver-cuda", "13.0"]
+    return machine.ensure("--strict", *target, env={"CUDA_VISIBLE_DEVICES": ""}, code=0)
+
+
+def compiled_files(*folders):
+    """Return every cubin and shared library under these folders, with its date."""
+    paths = (path for folder in folders for path in folder.rglob("*"))
+    return {
+        p: p.stat().st_mtime_ns
+        for p in paths
+        if p.suffix in (".so", ".cubin") and not p.is_symlink()
+    }

@@ -8,6 +8,7 @@ from gpu_lab import PROGRAMS, import_first
 from machine import finding
 
 pytestmark = pytest.mark.gpu
+ON_VOLUME = ("--kernel-cache", "volume")
 
 
 @pytest.fixture
@@ -31,14 +32,15 @@ def test_a_flashinfer_kernel_matches_torch(no_toolkit):
     assert "ninja" in no_toolkit.program(source, code=1).stderr.lower()
     report = no_toolkit.ensure("--nvcc", "--strict", code=0)
     assert "its test program ran" in finding(report, "nvcc-missing")
-    run = no_toolkit.tcprov("run", "--nvcc", "--", no_toolkit.python, "program.py")
+    run = no_toolkit.tcprov("run", "--nvcc", *ON_VOLUME, "--", no_toolkit.python, "program.py")
     assert run.stdout.split()[-1] == "right"
+    assert list(no_toolkit.folder.glob("volume/flashinfer/**/*.so"))
 
 
 def fails_then_runs(machine, *command, **named):
     """Return what the command prints under `tcprov run --nvcc`, having seen it fail without."""
     assert machine.run(*command, code=None, **named).returncode
-    return machine.tcprov("run", "--nvcc", "--strict", "--", *command, **named).stdout
+    return machine.tcprov("run", "--nvcc", "--strict", *ON_VOLUME, "--", *command, **named).stdout
 
 
 def test_an_extension_from_setup_py_matches_torch(no_toolkit):
@@ -58,18 +60,21 @@ def test_a_deep_gemm_kernel_matches_torch(no_toolkit):
     source = """if True:
         import torch, deep_gemm
         a, b, out = torch.randn(3, 512, 512, device="cuda", dtype=torch.bfloat16)
-        deep_gemm.bf16_gemm_nt(a, b, out)
-        torch.testing.assert_close(out, a @ b.T, rtol=2e-2, atol=2e-2)
+        a, b = a.to(torch.float8_e4m3fn), b.to(torch.float8_e4m3fn)
+        scales = torch.ones(512, 4).cuda()
+        deep_gemm.fp8_fp4_gemm_nt((a, scales), (b, scales[:4].clone()), out)
+        torch.testing.assert_close(out.float(), a.float() @ b.float().T, rtol=2e-2, atol=0.2)
         print("right")
     """
     assert fails_then_runs(no_toolkit, no_toolkit.python, "-c", source).split()[-1] == "right"
-    assert list(no_toolkit.home.rglob("*.cubin"))
+    cubins = list(no_toolkit.folder.rglob("kernel.cubin"))
+    assert cubins and all("/volume/deepgemm/" in str(path) for path in cubins), cubins
 
 
 def test_a_tilelang_kernel_matches_torch(no_toolkit):
     import_first(no_toolkit, lab.layer(lab.TILELANG))
     said = fails_then_runs(no_toolkit, no_toolkit.python, PROGRAMS / "tilelang_matmul.py")
-    assert said.split()[-1] == "right"
+    assert said.split()[-1] == "right" and list(no_toolkit.folder.glob("volume/tilelang/**/*.so"))
 
 
 AOT = """

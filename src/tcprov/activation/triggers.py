@@ -16,8 +16,8 @@ from . import apply, client, driver, errors, imports, is_switched_on, lock, mess
 from .patching import wrap_once
 from .protocol import ClientRequest, Response
 
-# These libraries look for a CUDA toolkit when they are imported or soon after, and never look
-# again.
+# These libraries look for a CUDA toolkit and for their cache when they are imported or soon after,
+# and never look again.
 _RUN_NVCC = (
     *("flashinfer", "vllm", "deep_gemm", "deepspeed", "tilelang"),
     "torch.utils.cpp_extension",
@@ -38,7 +38,8 @@ def arm(config: dict[str, Any]) -> None:
     # vLLM and other callers of Inductor look in their caches before they use Triton at all.
     imports.after("torch._inductor.codecache", _arm_inductors_key)
     imports.after("vllm.envs", lambda envs: _trigger_on(envs, "compile_factors"))
-    if is_switched_on(os.environ.get("TCPROV_NVCC") or config["options"].get("nvcc")):
+    wants_nvcc = is_switched_on(os.environ.get("TCPROV_NVCC") or config["options"].get("nvcc"))
+    if wants_nvcc or os.environ.get("TCPROV_KERNEL_CACHE") or config["options"].get("kernel_cache"):
         for name in _RUN_NVCC:
             imports.before(name, lambda: _fire({}))
 

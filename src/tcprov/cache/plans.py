@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 import json
 import os
 import tempfile
@@ -22,6 +23,7 @@ from . import hardware, keys, location, search_paths, signatures
 FORMAT = 1
 FAILURE_SECONDS = 300
 _TOUCH_AFTER_SECONDS = 86400
+_MAX_SEARCHED = 50
 
 
 def load(request: Request) -> Plan | None:
@@ -49,6 +51,18 @@ def matching(request: Request, key: str) -> Iterator[tuple[str, Plan]]:
             found, plan = read(_path(root, wanted)) or (None, None)
             if plan and found == wanted and _still_holds(plan, request):
                 yield _path(root, wanted), _with_current_search_paths(plan, request)
+
+
+def newest(request: Request) -> Iterator[Plan]:
+    """Yield the most recent plans in each cache, whatever they were made for."""
+    for root in reversed(list(location.cache_roots(request))):
+        folder = os.path.join(root, "receipts")
+        paths = (os.path.join(folder, name) for name in search_paths.listing(folder))
+        dated = ((signatures.current("file", path) or [0], path) for path in paths)
+        for _, path in heapq.nlargest(_MAX_SEARCHED, dated, key=lambda entry: entry[0][-1]):
+            _, plan = read(path) or (None, None)
+            if plan:
+                yield plan
 
 
 def is_expired(plan: Plan) -> bool:
@@ -123,7 +137,9 @@ def _still_holds(plan: Plan, request: Request) -> bool:
     if plan.made is None and not plan.report.works:
         return False  # release 0.1.0 kept failures long after they had passed
     if plan.is_quick and not request.allows_quick_test:
-        return False
+        has_same_settings = plan.inductor_settings == request.inductor_settings
+        if not (request.may_rely_on_image_build and has_same_settings):
+            return False
     if request.python and request.path:
         # A command knows no sys.path, so the key for a named interpreter does not cover it.
         found = package_folders(request.path)

@@ -11,7 +11,7 @@ from pathlib import Path
 from tcprov.detect import compilers
 from tcprov.download.errors import DownloadError
 from tcprov.download.recipe import Recipe
-from tcprov.environment import program_folders
+from tcprov.environment import default_folders, program_folders
 from tcprov.log import announce
 from tcprov.manifest import Artifact, Tool
 from tcprov.report import error, fixed
@@ -156,8 +156,8 @@ def _on_machine(context: Context) -> Iterator[str]:
 
 def _zig_variables(context: Context) -> dict[str, str]:
     """Have zig keep its libc stubs in the program's cache, though probes run with empty caches."""
-    environ = {**context.env, **context.probe_env}
-    kernels = program_folders.folder_of(program_folders.TRITON, environ, context.folders)
+    environ = {**program_folders.with_kernel_cache(context.request), **context.probe_env}
+    kernels = default_folders.folder_of(default_folders.TRITON, environ, context.folders)
     return {
         "TCPROV_ZIG_CACHE": f"{context.downloader.lasting_or(kernels, context.runner.scratch)}/zig"
     }

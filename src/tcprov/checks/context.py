@@ -12,9 +12,17 @@ from tcprov.cache import signatures
 from tcprov.capabilities import BrokenCapability, Capability
 from tcprov.detect.facts import Gpu, Machine
 from tcprov.download.downloader import Downloader
-from tcprov.environment import program_folders
+from tcprov.environment import default_folders, program_folders
 from tcprov.manifest import Manifest
-from tcprov.model import FileSignature, FolderNeeds, Options, Request, SignatureKind
+from tcprov.model import (
+    FileSignature,
+    FolderNeeds,
+    Options,
+    Plan,
+    Request,
+    SignatureKind,
+    TestedCompilers,
+)
 from tcprov.process.children import Runner
 from tcprov.report import Backend, Finding, Proof, PtxasUse
 from tcprov.smoke.cuda_utils import CudaUtilsBuild, CudaUtilsBuilds
@@ -67,6 +75,7 @@ class CheckResult:
     ptxas: tuple[PtxasUse, ...] | None = None
     inductor_run: TorchRun | None = None
     fallback: Backend | None = None
+    tested_compilers: TestedCompilers | None = None
 
     def __add__(self, later: CheckResult) -> CheckResult:
         outdated = [fault.finding for fault in later.cured]
@@ -90,6 +99,7 @@ class CheckResult:
             ptxas=self.ptxas if later.ptxas is None else later.ptxas,
             inductor_run=later.inductor_run or self.inductor_run,
             fallback=later.fallback or self.fallback,
+            tested_compilers=later.tested_compilers or self.tested_compilers,
         )
 
 
@@ -140,6 +150,7 @@ class Context:
     torch_build: TorchBuildProbe
     cuda_utils_builds: CudaUtilsBuilds
     so_far: CheckResult = CheckResult()
+    image_builds: tuple[Plan, ...] = ()  # what `ensure --arch` has found for this environment
 
     def after(self, result: CheckResult) -> Context:
         return replace(self, machine=result.machine or self.machine, so_far=self.so_far + result)
@@ -161,7 +172,7 @@ class Context:
     def probe_env(self) -> dict[str, str]:
         """The variables to change so that a probe sees the machine as the user's program will."""
         moved, _ = program_folders.repair(self.folders, self.request)
-        moved.pop(program_folders.TEMPORARY, None)  # children have a scratch folder of their own
+        moved.pop(default_folders.TEMPORARY, None)  # children have a scratch folder of their own
         return {**self.so_far.env, **moved, **self.so_far.probe_env}
 
     def prepending(self, variable: str, *entries: str) -> dict[str, str]:

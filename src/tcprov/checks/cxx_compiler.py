@@ -16,7 +16,7 @@ from tcprov.detect import compilers, gpus
 from tcprov.detect.facts import Torch
 from tcprov.download.errors import DownloadError
 from tcprov.download.store import short_hash
-from tcprov.environment.program_folders import PRECOMPILE_HEADERS
+from tcprov.environment.default_folders import PRECOMPILE_HEADERS
 from tcprov.manifest import Tool
 from tcprov.process.children import Runner
 from tcprov.report import error, fixed, warning

@@ -12,8 +12,8 @@ from packaging.version import Version
 
 from tcprov.cache import signatures
 from tcprov.detect import kernel_caches
-from tcprov.environment import program_folders
-from tcprov.environment.program_folders import INDUCTOR, TEMPORARY, TRITON
+from tcprov.environment import default_folders, program_folders
+from tcprov.environment.default_folders import INDUCTOR, TEMPORARY, TRITON
 from tcprov.system import native
 
 from .context import CheckResult, Context
@@ -25,10 +25,10 @@ INDUCTORS_PATHS, TRITONS_PATHS = 110, 195
 
 
 def check(context: Context) -> CheckResult:
-    torch = context.machine.torch
-    needs = program_folders.also_using(context.folders, TEMPORARY, context.env)
+    torch, environ = context.machine.torch, program_folders.with_kernel_cache(context.request)
+    needs = program_folders.also_using(context.folders, TEMPORARY, environ)
     if torch:
-        needs = program_folders.also_using(needs, INDUCTOR, context.env)
+        needs = program_folders.also_using(needs, INDUCTOR, environ)
         # Some torch releases ask for the user's name even where a variable names the folder.
         needs = replace(needs, user_name=torch.needs_user_name)
     if context.machine.gpus:
@@ -38,7 +38,7 @@ def check(context: Context) -> CheckResult:
             ignores_triton_home=bool(triton and triton.release < (3, 2)),
             only_plain=bool(triton and triton.misreads_variables),
         )
-        needs = program_folders.also_using(needs, TRITON, context.env)
+        needs = program_folders.also_using(needs, TRITON, environ)
     return CheckResult(folders=replace(needs, longest=_longest_folder(context)))
 
 
@@ -77,11 +77,11 @@ def leave_damaged_caches(context: Context) -> CheckResult:
 
     This check runs late, since the earlier ones decide which folders the program will use.
     """
-    needs = context.folders
+    needs, environ = context.folders, program_folders.with_kernel_cache(context.request)
     for variable in (name for name in (TRITON, INDUCTOR) if name in needs.used):
         for _move in range(MAX_MOVES):  # a clean folder of an earlier move may be damaged by now
             moved, _ = program_folders.repair(needs, context.request)
-            folder = program_folders.folder_of(variable, {**context.env, **moved}, needs)
+            folder = default_folders.folder_of(variable, {**environ, **moved}, needs)
             damaged = folder and _damage(context, variable, folder)
             if not damaged:
                 break

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from pathlib import Path
 
@@ -17,15 +18,37 @@ _REFUSAL = re.compile(r"sys\.version_info >= \(3, (\d+)\):\s+raise RuntimeError"
 
 def check(context: Context) -> CheckResult:
     """On the CPU this is the whole quick test, since the compiler has already passed its own."""
-    if not _needed_no_repair(context) or not _is_ordinary(context):
+    # The guard handles what this test misses, but it does not see vLLM's compiles.
+    path = context.machine.python.path
+    has_vllm = any(os.path.isfile(f"{folder}/vllm/__init__.py") for folder in path)
+    if has_vllm or context.probe_env or _has_faults(context) or not _is_ordinary(context):
         return NEEDS_FULL_TEST
     return CheckResult() if context.machine.gpus else CheckResult(proof="compiled")
 
 
-def _needed_no_repair(context: Context) -> bool:
+def after_image_build(context: Context) -> CheckResult:
+    """Allow repairs, since the build has tested them. It could not test any of the driver's."""
+    has_other_driver = "LD_LIBRARY_PATH" in context.so_far.env
+    if has_other_driver or _has_faults(context) or not _is_ordinary(context):
+        return NEEDS_FULL_TEST
+    return CheckResult() if _triton_finds_the_driver(context) else NEEDS_FULL_TEST
+
+
+def _has_faults(context: Context) -> bool:
     found = context.so_far
     has_fault = any(not fault.can_be_fetched for fault in found.broken)
-    return found.is_checked and not (has_fault or found.suspects or context.probe_env)
+    return has_fault or bool(found.suspects) or not found.is_checked
+
+
+def _triton_finds_the_driver(context: Context) -> bool:
+    """Return whether Triton will link with the driver's own library, and not with a stub."""
+    triton, library = context.machine.triton, context.machine.driver.library
+    if not triton or not library or "TRITON_LIBCUDA_PATH" in context.so_far.env:
+        return bool(triton and library)
+    name = "libcuda.so.1" if triton.links_soname else "libcuda.so"
+    paths = (f"{folder}/{name}" for folder in triton.libcuda_folders or ())
+    first = next(filter(os.path.exists, paths), None)
+    return first is not None and os.path.samefile(first, library)
 
 
 def _is_ordinary(context: Context) -> bool:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tcprov.detect.facts import Torch, these_gpus
-from tcprov.environment import program_folders
+from tcprov.environment import default_folders, program_folders
 from tcprov.report import error, fixed, warning
 from tcprov.smoke import variables
 from tcprov.smoke.failure import Failure
@@ -85,7 +85,7 @@ def _number(context: Context, variable: str) -> int | None:
 def _keep_drivers_results(context: Context) -> CheckResult:
     result = CheckResult(
         folders=program_folders.also_using(
-            context.folders, program_folders.DRIVER_JIT, context.env
+            context.folders, default_folders.DRIVER_JIT, context.env
         ),
         machine=replace(context.machine, driver_compiles_torch=True),
     )

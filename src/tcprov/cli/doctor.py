@@ -62,6 +62,11 @@ def _table(title: str, rows: list[list[str]]) -> None:
         click.echo("  " + "  ".join(map(str.ljust, row, widths)).rstrip())
 
 
+def _size(cache: dict[str, Any]) -> str:
+    size = wording.megabytes(cache["bytes"]) if cache["bytes"] else "empty"
+    return size if cache["is_complete"] else f"over {size}"
+
+
 def _show(diagnosis: Diagnosis, command: str) -> None:
     report = diagnosis.report
     click.echo(", ".join(f"{name} {text or 'absent'}" for name, text in diagnosis.packages.items()))
@@ -70,6 +75,9 @@ def _show(diagnosis: Diagnosis, command: str) -> None:
     )
     for note in diagnosis.notes:
         click.echo(f"  {note}")
+    _table(
+        "Kernel caches", [[c["name"], _size(c), c["folder"] or "none"] for c in diagnosis.caches]
+    )
     click.echo("\nptxas found" if diagnosis.candidates else "\nNo ptxas was found.")
     for found in diagnosis.candidates:
         click.echo(f"  {found['version'] or '?':<9} {found['origin']:<9} {found['path']}")

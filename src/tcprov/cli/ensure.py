@@ -153,8 +153,10 @@ def env(shell: str | None, undo: bool, if_needed: bool, **chosen: Any) -> None:
         request = flags.read_request(chosen, OPERATOR)
         if if_needed:
             # conda's activation script passes this flag. A login shell's variables go on to jobs on
-            # any node, where a compatibility driver could break CUDA.
-            request = replace(request, options=replace(request.options, compat="off"))
+            # any node, where a compatibility driver could break CUDA. The full test spares a sound
+            # machine's shell the guard's variables.
+            options = replace(request.options, compat="off")
+            request = replace(request, options=options, accepts_quick_test=False)
         plan = _for_another_program(request)
         if f"/{COMPAT_PREFIX}" in (plan.report.env.get("LD_LIBRARY_PATH") or ""):
             log.to_stderr(_THIS_NODE_ALONE)

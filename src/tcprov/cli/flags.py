@@ -41,6 +41,11 @@ verbose = click.option(
 python = click.option("--python", metavar="PATH", help="The interpreter to serve.")
 offline = click.option("--offline", is_flag=True, help="Use no network.")
 nvcc = click.option("--nvcc", is_flag=True, help="Also provide a CUDA toolkit that suits torch.")
+kernel_cache = click.option(
+    "--kernel-cache",
+    metavar="DIR",
+    help="Keep the compiled kernels of every JIT under this folder.",
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 _TOOLCHAIN = (
     click.option("--arch", multiple=True, help="Provision for these GPUs, such as sm_121 or H100."),
@@ -61,6 +66,7 @@ _TOOLCHAIN = (
     click.option(
         "--no-workarounds", is_flag=True, help="Do not rewrite PTX to avoid a ptxas miscompile."
     ),
+    kernel_cache,
     click.option("--refresh", is_flag=True, help="Ignore the remembered result."),
     verbose,
 )
@@ -102,6 +108,8 @@ def read_request(
         runs_kernels=not dry_run,
         python=other,
         python_reason=reason if other else None,
+        accepts_quick_test=chooser == OPERATOR,
+        is_for_another_program=chooser == OPERATOR,
     )
     return (
         replace(request, ensure_command=_ensure_command(arguments, request)) if dry_run else request

@@ -33,6 +33,7 @@ _STORED = (
     "compat",
     "require_gpu",
     "no_workarounds",
+    "kernel_cache",
 )
 
 
@@ -53,6 +54,7 @@ def install_and_say(request: Request, chosen: dict[str, Any], to_stderr: bool = 
         **chosen,
         "arch": " ".join(chosen.get("arch", ())),
         "ptxas": "ptxas" in chosen and request.options.ptxas,
+        "kernel_cache": "kernel_cache" in chosen and request.options.kernel_cache,
         "fallback": "fallback" in chosen and request.options.fallback,
     }
     stored = {name: str(chosen[name]) for name in _STORED if chosen.get(name)}
@@ -79,6 +81,7 @@ def hook() -> None:
 @hook.command()
 @flags.python
 @flags.nvcc
+@flags.kernel_cache
 def install(**chosen: Any) -> None:
     """Add the hook to the environment's site-packages."""
     install_and_say(_read(chosen), flags.given(chosen))

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
-from tcprov import wording
+from tcprov import undo_record, wording
 from tcprov.cache import hardware
 from tcprov.checks import nvcc, ptxas
 from tcprov.checks.context import Context
 from tcprov.detect import toolkits
 from tcprov.detect.facts import Driver, Machine, Ptxas, Toolkit
+from tcprov.detect.folder_size import folder_size
+from tcprov.environment import kernel_cache
 from tcprov.environment.changes import for_process
 from tcprov.model import Plan, Request
 from tcprov.process.children import Runner
@@ -17,6 +20,8 @@ from tcprov.report import Report
 from tcprov.versions import dotted
 
 from . import conclusion, gpu_gate, preflight, runs
+
+_SECONDS_FOR_A_SIZE = 0.5
 
 
 @dataclass(frozen=True)
@@ -26,10 +31,11 @@ class Diagnosis:
     versions: list[dict[str, str | None]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     candidates: list[dict[str, object]] = field(default_factory=list)
+    caches: list[dict[str, Any]] = field(default_factory=list)
     needs_warning: bool = False
 
     def details(self) -> dict[str, object]:
-        names = ("packages", "versions", "notes", "candidates")
+        names = ("packages", "versions", "notes", "candidates", "caches")
         return {name: getattr(self, name) for name in names}
 
     @property
@@ -75,7 +81,22 @@ def _describe(context: Context, report: Report) -> Diagnosis:
         _versions(machine, found, review.in_use),
         _harmless_differences(machine, found, review.in_use),
         review.candidates,
+        [_describe_cache(cache, context, report) for cache in kernel_cache.CACHES],
     )
+
+
+def _describe_cache(cache: kernel_cache.Cache, context: Context, report: Report) -> dict[str, Any]:
+    """Say where the program would keep this cache, and how large it is."""
+    environ = undo_record.overlay(context.request.environ, report.env)
+    folder = kernel_cache.folder_in_use(cache, environ, context.folders)
+    size, is_complete = folder_size(folder, _SECONDS_FOR_A_SIZE) if folder else (0, True)
+    return {
+        "name": cache.name,
+        "variable": cache.variable,
+        "folder": folder,
+        "bytes": size,
+        "is_complete": is_complete,
+    }
 
 
 def _driver_text(machine: Machine) -> str | None:

@@ -20,20 +20,22 @@ from tcprov.process.children import ProcessAborted, Runner
 from tcprov.smoke.cuda_utils import CudaUtilsBuilds
 from tcprov.smoke.torch_runs import TorchBuildProbe
 
+from . import image_build
+
 
 def first_context(request: Request, runner: Runner, driver: Driver) -> Context:
     known = manifest.load(request.options.manifest_path)
     torch_build = TorchBuildProbe(runner, {})
-    if not request.allows_quick_test:
+    builds = image_build.find(request)
+    if not request.allows_quick_test and not builds:
         torch_build.start()
     variables = {FIRST_VARIABLE, *(rules.second.variable for rules in known.triton if rules.second)}
     machine = find_machine(
         runner, driver, gpus.to_serve(driver, request.options.arch), sorted(variables)
     )
     downloader = Downloader(request, Store.of(request), machine.python.prefix)
-    return Context(
-        request, known, runner, downloader, machine, torch_build, CudaUtilsBuilds(runner)
-    )
+    probes = torch_build, CudaUtilsBuilds(runner)
+    return Context(request, known, runner, downloader, machine, *probes, image_builds=builds)
 
 
 def result_of_crash(subject: str, error: Exception) -> CheckResult:
@@ -58,14 +60,33 @@ def run(checks: tuple[Check, ...], context: Context) -> Context:
 
 
 def run_main_checks(context: Context) -> Context:
-    """Run every check but the extras, with the quick smoke test if that is allowed and passes."""
-    context = run(check_list.TARGETS + check_list.TOOLS, context)
-    quick = run(check_list.QUICK_TEST, context) if context.request.allows_quick_test else None
-    if quick and quick.so_far.is_checked and not quick.so_far.ends_run:
-        context = quick.after(CheckResult(is_quick=True))
-    else:
-        context = run(check_list.FULL_TEST, context)
-    return run(check_list.AFTER_TEST, context)
+    """Run every check but the extras, with the shortest smoke test that is allowed and passes."""
+    context = run(check_list.TARGETS + check_list.TRITON, context)
+    return run(check_list.AFTER_TEST, _after_image_build(context) or _tested_afresh(context))
+
+
+def _after_image_build(context: Context) -> Context | None:
+    compilers = image_build.compilers_for(context)
+    if not compilers:
+        return None
+    return _if_passes(check_list.LIBRARIES + check_list.KERNEL_TEST, context.after(compilers))
+
+
+def _tested_afresh(before: Context) -> Context:
+    context = run(check_list.COMPILERS, before)
+    context = run(
+        check_list.LIBRARIES, context.after(image_build.marking_compilers(before, context))
+    )
+    quick = (
+        _if_passes(check_list.QUICK_TEST, context) if context.request.allows_quick_test else None
+    )
+    return quick or run(check_list.FULL_TEST, context)
+
+
+def _if_passes(checks: tuple[Check, ...], context: Context) -> Context | None:
+    """Run a smoke test that leaves torch out. Return None if it cannot vouch for the machine."""
+    context = run(checks, context.after(CheckResult(is_quick=True)))
+    return context if context.so_far.is_checked and not context.so_far.ends_run else None
 
 
 def recipes() -> dict[str, Recipe]:

@@ -16,7 +16,7 @@ from tcprov.model import Options, Plan, Request
 from tcprov.options import CHOICES_VARIABLE
 from tcprov.report import Finding, FrozenDict, error, for_report, info
 
-from . import program_folders
+from . import kernel_cache, program_folders
 
 _TOOLS_FOLDER = f"/{location.LAYOUT}/tools/"
 _HANDLED_BY_GUARD = ("dynamo", "triton", "inductor-gpu", "inductor-cpu", "own-target")
@@ -32,12 +32,20 @@ def for_process(plan: Plan, request: Request) -> Plan:
     if plan.is_cached and not plan.report.works:
         plan = _with_findings(plan, _FROM_CACHE)
     plan = _with_usable_folders(plan, request)
+    plan = _with_kernel_cache(plan, request)
     plan = _with_driver_that_can_load(plan, request)
     config = guard_config(plan, request)
     wanted = dict(plan.report.env)
 
     may_fall_back = bool(config["faults"]) or plan.report.status == "unchecked"
-    needs_guard = wanted or (may_fall_back and request.options.fallback != "none")
+    # The guard handles what a quick test misses. A program that calls `activate()` under `run`
+    # keeps it for its children.
+    passes_guard_on = request.is_for_another_program or activation.GUARD_VARIABLE in os.environ
+    needs_guard = (
+        wanted
+        or (plan.is_quick and passes_guard_on)
+        or (may_fall_back and request.options.fallback != "none")
+    )
     if needs_guard and "torch" in plan.packages:
         wanted[activation.GUARD_VARIABLE] = undo_record.compact_json(config)
     if any(name in wanted for name in activation.SHIM_VARIABLES):
@@ -79,6 +87,15 @@ def _with_usable_folders(plan: Plan, request: Request) -> Plan:
         backend = "aot_eager" if status == "fallback" else report.backend
         report = report.replace(status=status, backend=backend)
     return replace(plan, report=report, broken=broken)
+
+
+def _with_kernel_cache(plan: Plan, request: Request) -> Plan:
+    """Add the variables of `--kernel-cache`. They repair nothing, so the status stays."""
+    placed, findings = kernel_cache.place(request)
+    env = {**placed, **plan.report.env}
+    if not request.dry_run:
+        env.update(kernel_cache.stable_paths(env, placed))
+    return _with_findings(replace(plan, report=plan.report.replace(env=env)), *findings)
 
 
 def _with_driver_that_can_load(plan: Plan, request: Request) -> Plan:

@@ -17,11 +17,17 @@ from tcprov.model import FolderNeeds, Request
 from tcprov.report import Finding, error, fixed
 from tcprov.system import native
 
-TEMPORARY = "TMPDIR"
-TRITON = "TRITON_CACHE_DIR"
-INDUCTOR = "TORCHINDUCTOR_CACHE_DIR"
-DRIVER_JIT = "CUDA_CACHE_PATH"
-PRECOMPILE_HEADERS = "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS"
+from . import kernel_cache
+from .default_folders import (
+    DRIVER_JIT,
+    INDUCTOR,
+    PRECOMPILE_HEADERS,
+    TEMPORARY,
+    TRITON,
+    folder_of,
+    user_name,
+)
+
 SUBFOLDER_PREFIX = "tcprov-"
 _UNQUOTED = "has a space or a quote, which Inductor passes unquoted to the C++ compiler"
 _TITLES = {
@@ -30,34 +36,6 @@ _TITLES = {
     INDUCTOR: "Inductor's cache folder",
     DRIVER_JIT: "The driver's JIT cache folder",
 }
-
-
-def _user_name(environ: Mapping[str, str]) -> str | None:
-    for variable in ("LOGNAME", "USER", "LNAME", "USERNAME"):
-        if environ.get(variable):
-            return environ[variable]
-    return native.account_name()
-
-
-def folder_of(variable: str, environ: Mapping[str, str], needs: FolderNeeds) -> str | None:
-    """Return the folder in effect, or None if its default lies in a home that does not exist."""
-    if variable == TEMPORARY:
-        candidates = system.temporary_folders(environ)
-        writable = (path for path in candidates if os.path.isdir(path) and os.access(path, os.W_OK))
-        return next(writable, candidates[0])
-    if environ.get(variable):
-        return next(iter(system.absolute([environ[variable]])), None)
-    if variable == INDUCTOR:
-        name = _user_name(environ) or f"uid_{native.user_id()}"
-        for letter in '\\/:*?"<>|':  # torch replaces these too, as in the name DOMAIN\user
-            name = name.replace(letter, "_")
-        return os.path.join(str(folder_of(TEMPORARY, environ, needs)), f"torchinductor_{name}")
-    home = system.home(environ)
-    if variable == TRITON:
-        if not needs.ignores_triton_home:
-            home = environ.get("TRITON_HOME") or home
-        return home and os.path.join(home, ".triton", "cache")
-    return home and os.path.join(home, ".nv", "ComputeCache")
 
 
 def also_using(needs: FolderNeeds, variable: str, environ: Mapping[str, str]) -> FolderNeeds:
@@ -144,17 +122,24 @@ def _without_precompiled_headers(needs: FolderNeeds, environ: Mapping[str, str])
     return fixed("path-unquoted", problem, f"{PRECOMPILE_HEADERS}=0")
 
 
+def with_kernel_cache(request: Request) -> Mapping[str, str]:
+    """Return the user's variables, with the folders that `--kernel-cache` gives the libraries."""
+    return {**request.environ, **kernel_cache.place(request)[0]}
+
+
 def repair(needs: FolderNeeds, request: Request) -> tuple[dict[str, str], list[Finding]]:
+    """Return the variables that move unusable folders, and the findings that say why."""
+    environ = with_kernel_cache(request)
     env: dict[str, str] = {}
     findings = []
-    if needs.user_name and not _user_name(request.environ):
+    if needs.user_name and not user_name(environ):
         env["LOGNAME"] = f"uid{native.user_id()}"
         problem, remedy = f"{_TITLES[INDUCTOR]} needs a user name.", f"LOGNAME={env['LOGNAME']}"
         findings.append(fixed("folder-unusable", problem, remedy))
     for variable in needs.used:
-        folder = folder_of(variable, {**request.environ, **env} if env else request.environ, needs)
+        folder = folder_of(variable, {**environ, **env} if env else environ, needs)
         fault = _fault(variable, folder, needs)
-        if needs.only_plain and not fault and _is_misread(variable, str(folder), request.environ):
+        if needs.only_plain and not fault and _is_misread(variable, str(folder), environ):
             fault = f"({folder}) has a letter outside ASCII, which Triton cannot read"
         if fault:
             problem = f"{_TITLES[variable]} {fault}."
@@ -166,7 +151,7 @@ def repair(needs: FolderNeeds, request: Request) -> tuple[dict[str, str], list[F
             else:
                 hint = f"set {variable} to a folder where you can write and run programs."
                 findings.append(error("folder-unusable", problem, hint))
-        elif folder and variable in (TRITON, INDUCTOR) and request.environ.get(variable) == "":
+        elif folder and variable in (TRITON, INDUCTOR) and environ.get(variable) == "":
             env[variable] = folder
             findings.append(fixed("folder-unusable", f"{variable} is set, but is empty.", folder))
         if folder and variable in needs.split:
@@ -181,7 +166,7 @@ def repair(needs: FolderNeeds, request: Request) -> tuple[dict[str, str], list[F
             remedy = f"a clean folder, {variable}={folder}"
             findings.append(fixed("cache-corrupt", problem, remedy))
             damage = _damage_in(variable, folder, needs)
-    finding = _without_precompiled_headers(needs, {**request.environ, **env})
+    finding = _without_precompiled_headers(needs, {**environ, **env})
     if finding:
         env[PRECOMPILE_HEADERS] = "0"
         findings.append(finding)

@@ -5,6 +5,7 @@ import statistics
 import time
 
 import torch
+from first_step import ON_GPU, training_step
 from torch.nn.attention.flex_attention import flex_attention
 
 
@@ -18,17 +19,8 @@ def seconds(work, repeats=1):
 
 
 def main():
-    how = {"device": "cuda", "dtype": torch.bfloat16}
-    blocks = [
-        torch.nn.TransformerEncoderLayer(1024, 16, 4096, 0.0, "gelu", batch_first=True, **how)
-        for _ in range(2)
-    ]
-    model, x = torch.compile(torch.nn.Sequential(*blocks)), torch.randn(16, 1024, 1024, **how)
-    attend, query = torch.compile(flex_attention), torch.randn(4, 16, 2048, 64, **how)
-    works = [
-        lambda: model(x).float().square().mean().backward(),
-        lambda: attend(query, query, query),
-    ]
+    attend, query = torch.compile(flex_attention), torch.randn(4, 16, 2048, 64, **ON_GPU)
+    works = [training_step(), lambda: attend(query, query, query)]
     compiling = sum(map(seconds, works))
     times = [statistics.median(seconds(work, 10) for _ in range(9)) * 1e3 for work in works]
     print(json.dumps([*times, compiling]))

@@ -13,10 +13,18 @@ adapter: the target that Triton is given, the assembler, and the assembler's tar
 """
 
 from .kernel_tests import start_quick_tests
-from .loop import check, rule_out, test_quickly
+from .loop import check, choose_without_torch, rule_out, test_quickly
 from .review import review
 from .search import RECIPE
 
 RECIPES = (RECIPE,)
 
-__all__ = ["RECIPES", "check", "review", "rule_out", "start_quick_tests", "test_quickly"]
+__all__ = [
+    "RECIPES",
+    "check",
+    "choose_without_torch",
+    "review",
+    "rule_out",
+    "start_quick_tests",
+    "test_quickly",
+]

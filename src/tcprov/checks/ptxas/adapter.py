@@ -36,7 +36,10 @@ FIRST_TRITON = (3, 0)
 # code.
 _NEW_FLAGS = {"--regAllocOptLevel": (12, 2)}
 _FIRST_WITH_FP8_DOT = (12, 4)  # for sm_89
-_COST_OF_NVJITLINK = "which ignores setmaxnreg, so that warp-specialised kernels can be slower"
+_COST_OF_NVJITLINK = (
+    "which ignores setmaxnreg (one warp-specialised matmul kept its speed on an H200, but a kernel "
+    "that needs the extra registers may be slower)"
+)
 _ADAPTER = PROBES / "ptxas_adapter.py"
 _LAUNCHER = '#!/bin/sh\nexec {python} -IS "${{0%/*}}/../adapter.py" "$@"\n'
 
@@ -133,8 +136,10 @@ def _install(search: Search, taken: Collection[Route]) -> CheckResult:
         }
         for route in taken
     }
+    # The name goes into the keys of kernel caches, which containers with different homes share.
     versions = [route.assembler.version for route in taken]
-    name = f"tcprov-{short_hash(steps, versions, file_hash(_ADAPTER))}"
+    without_paths = {gpu: {**step, "assembler": None} for gpu, step in steps.items()}
+    name = f"tcprov-{short_hash(without_paths, versions, file_hash(_ADAPTER))}"
     plan = {
         "name": name,
         "claims": _claimed_release(search, taken),

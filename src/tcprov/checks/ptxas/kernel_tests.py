@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from tcprov.activation import PTXAS_TAG_VARIABLE
 from tcprov.checks.context import CheckResult, Context
 from tcprov.detect.facts import FIRST_VARIABLE, Gpu
-from tcprov.environment import program_folders
+from tcprov.environment import default_folders
 from tcprov.model import Request
 from tcprov.process.children import Runner
 from tcprov.report import Proof
@@ -39,9 +39,8 @@ def start(search: Search, gpu: Gpu, env: Mapping[str, str | None]) -> KernelTest
     context, kernels = search.context, _kernels(search.context.request)
     if not context.can_launch or gpu.index is None:
         return KernelTest(context.runner, gpu, kernels, env)
-    return KernelTest(
-        context.runner, gpu, kernels, env, "torch" if context.machine.torch_gpus else "libcuda"
-    )
+    uses_torch = context.machine.torch_gpus and not context.so_far.is_quick
+    return KernelTest(context.runner, gpu, kernels, env, "torch" if uses_torch else "libcuda")
 
 
 class Trial:
@@ -49,7 +48,8 @@ class Trial:
 
     def __init__(self, search: Search, setup: Setup) -> None:
         context = search.context
-        context.runner.cancel_unclaimed()  # a child that was started early may hold the GPU
+        if not context.so_far.is_quick:
+            context.runner.cancel_unclaimed()  # a child that was started early may hold the GPU
         # A GPU in exclusive mode takes one process at a time.
         takes_turns = any(gpu.is_exclusive for gpu in context.machine.gpus)
         self.inductor = None
@@ -81,12 +81,14 @@ def start_quick(
     return KernelTest(runner, gpu, _kernels(request), env, "libcuda")
 
 
-def start_quick_tests(runner: Runner, request: Request, torch_folder: str) -> None:
-    """Start the quick tests that a healthy machine will want for its first GPU."""
+def start_quick_tests(
+    runner: Runner, request: Request, torch_folder: str, env: Mapping[str, str]
+) -> None:
+    """Start the quick tests that the first GPU will want, if `env` holds all of its repairs."""
     first, torchs = Gpu(0, index=0), f"{torch_folder}/bin/ptxas"
-    start_quick(runner, request, first, {})
-    if os.path.exists(torchs):
-        start_quick(runner, request, first, {FIRST_VARIABLE: torchs})
+    start_quick(runner, request, first, env)
+    if os.path.exists(torchs) and FIRST_VARIABLE not in {**request.environ, **env}:
+        start_quick(runner, request, first, {**env, FIRST_VARIABLE: torchs})
 
 
 def split_failure(gpu: Gpu, results: KernelResults) -> CheckResult:
@@ -97,7 +99,7 @@ def split_failure(gpu: Gpu, results: KernelResults) -> CheckResult:
 
 def wants_inductor(context: Context) -> bool:
     torch = context.machine.torch
-    return bool(torch and torch.cuda) and not context.is_blocked
+    return bool(torch and torch.cuda) and not context.is_blocked and not context.so_far.is_quick
 
 
 def separate_caches(search: Search, tag: str) -> CheckResult:
@@ -106,7 +108,7 @@ def separate_caches(search: Search, tag: str) -> CheckResult:
     Inductor's cache, and Triton 2.0's, would otherwise hand out kernels made by the former ptxas.
     """
     context, torch = search.context, search.context.machine.torch
-    split = [program_folders.TRITON] if "cache-ignores-ptxas" in search.rules.quirks else []
+    split = [default_folders.TRITON] if "cache-ignores-ptxas" in search.rules.quirks else []
     env = {}
     if torch and torch.release >= FIRST_TORCH_WITH_TAG:
         former = context.env.get(CACHE_KEY_TAG)
@@ -115,5 +117,5 @@ def separate_caches(search: Search, tag: str) -> CheckResult:
         env[CACHE_KEY_TAG] = f"{former}-{tag}" if former else tag
         env[PTXAS_TAG_VARIABLE] = tag
     elif torch:
-        split.append(program_folders.INDUCTOR)
+        split.append(default_folders.INDUCTOR)
     return CheckResult(env=env, folders=replace(context.folders, split=split, subfolder=tag))

@@ -56,6 +56,13 @@ def test_quickly(context: Context) -> CheckResult:
     )
 
 
+def choose_without_torch(context: Context) -> CheckResult:
+    """Choose a ptxas by the test kernels alone. Unless they run and pass, the full test follows."""
+    result = check(context)
+    has_fault = any(fault.capability != "own-target" for fault in result.broken)
+    return result if result.proof == "ran" and not has_fault else NEEDS_FULL_TEST
+
+
 def check(context: Context) -> CheckResult:
     """Choose and test a ptxas for each of Triton's variables, with the adapter as a last resort."""
     triton = context.machine.serves_triton

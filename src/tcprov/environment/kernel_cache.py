@@ -1,0 +1,184 @@
+"""Put the caches of every JIT under the one folder that `--kernel-cache` names.
+
+torch's extensions are left out: a killed job's lock file there makes the next one wait for ever.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import stat
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+from tcprov import system
+from tcprov.model import FolderNeeds, Request
+from tcprov.report import Finding, warning
+from tcprov.system import native
+
+from .default_folders import INDUCTOR, PRECOMPILE_HEADERS, TRITON, folder_of
+
+COMPILER = "TCPROV_CXX"
+_OWN_FILES = "tcprov"
+_STABLE_COMPILER = f'#!/bin/sh\nexec "${{{COMPILER}:-c++}}" "$@"\n'
+
+
+class Cache(NamedTuple):
+    name: str  # also its folder's, in lower case
+    variable: str
+    default: str = ""  # within the home folder, where `folder_of` does not know it
+    inner: str = ""  # the library adds this to the variable's value
+    # Where the file system has no locks, this library would use lock files that outlive a job.
+    uses_filelock: bool = False
+
+
+CACHES = (
+    Cache("Triton", TRITON),
+    Cache("Inductor", INDUCTOR, uses_filelock=True),
+    Cache("CUDA", "CUDA_CACHE_PATH"),
+    Cache("vLLM", "VLLM_CACHE_ROOT", ".cache/vllm"),
+    Cache("FlashInfer", "FLASHINFER_WORKSPACE_BASE", ".", ".cache/flashinfer", uses_filelock=True),
+    Cache("DeepGEMM", "DG_JIT_CACHE_DIR", ".dj"),
+    Cache("TileLang", "TILELANG_CACHE_DIR", ".tilelang/cache"),
+)
+
+
+class _Unusable(Exception):
+    """The folder cannot serve. The text completes a sentence about it."""
+
+
+def place(request: Request) -> tuple[dict[str, str], list[Finding]]:
+    """Return the variables that move the caches, and a warning for any that must stay."""
+    named = request.options.kernel_cache
+    if not named:
+        return {}, []
+    caches = [cache for cache in CACHES if not _is_chosen_by_user(cache, request.environ)]
+    try:
+        root = _own_folder(named, request.dry_run)
+        folders = {cache: os.path.join(root, cache.name.lower()) for cache in caches}
+        if system.refuses_writes(root):
+            raise _Unusable(f"{root} refuses writes (a quota, perhaps)")
+        for folder in filter(os.path.lexists, folders.values()):
+            _check_usable(folder)
+        has_locks = native.has_file_locks(system.nearest_existing(root))
+    except (_Unusable, OSError) as error:
+        cause = (
+            f"{named} cannot be used ({error.strerror})" if isinstance(error, OSError) else error
+        )
+        return {}, [_warning(f"{cause}, so the default caches are used")]
+
+    left_out = [cache for cache in caches if cache.uses_filelock and not has_locks]
+    env = {cache.variable: folders[cache] for cache in caches if cache not in left_out}
+    if INDUCTOR in env and PRECOMPILE_HEADERS not in request.environ:
+        # Inductor keeps these in the temporary folder, and puts their path into its keys.
+        env[PRECOMPILE_HEADERS] = "0"
+    if not left_out:
+        return env, []
+    names = " and ".join(cache.name for cache in left_out)
+    return env, [_warning(f"{named} has no file locks, so {names} cannot safely use it")]
+
+
+def stable_paths(env: Mapping[str, str | None], placed: Mapping[str, str]) -> dict[str, str]:
+    """Return variables that keep the path of tcprov's own cache out of the libraries' keys.
+
+    That path may differ in each container. `env` holds the repairs, and `placed` the caches.
+    """
+    stable = {}
+    compiler, libcuda = env.get("CXX"), env.get("TRITON_LIBCUDA_PATH")
+    with suppress(OSError):  # the repairs still work, and only their builds are not shared
+        if compiler and INDUCTOR in placed and native.is_plain(placed[INDUCTOR]):
+            script = _compiler_script(os.path.dirname(placed[INDUCTOR]), compiler)
+            stable.update({"CXX": script, COMPILER: compiler})
+        if libcuda and TRITON in placed:  # from release 3.8, Triton hashes this folder's name
+            stable["TRITON_LIBCUDA_PATH"] = _copy_of_links(os.path.dirname(placed[TRITON]), libcuda)
+    return stable
+
+
+def _compiler_script(root: str, compiler: str) -> str:
+    # Inductor chooses its flags by the compiler's name.
+    name = "clang++" if "clang" in os.path.basename(compiler) else "g++"
+    script = os.path.join(root, _OWN_FILES, name)
+    if system.read_text(script) != _STABLE_COMPILER:
+        system.make_folder(os.path.dirname(script))
+        handle, draft = tempfile.mkstemp(dir=os.path.dirname(script))
+        with open(handle, "w", encoding="utf-8") as file:
+            file.write(_STABLE_COMPILER)
+        os.chmod(draft, 0o755)
+        os.replace(draft, script)
+    return script
+
+
+def _copy_of_links(root: str, links: str) -> str:
+    """Copy the links to libcuda. The folder is named after their target, so nodes can share it."""
+    folder = os.path.join(root, _OWN_FILES, os.path.basename(links))
+    system.make_folder(folder)
+    for name in ("libcuda.so.1", "libcuda.so"):
+        with suppress(FileExistsError):
+            os.symlink(os.readlink(os.path.join(links, name)), os.path.join(folder, name))
+    return folder
+
+
+def folder_in_use(cache: Cache, environ: Mapping[str, str], needs: FolderNeeds) -> str | None:
+    """Return where this library keeps its kernels under these variables."""
+    if not cache.default:
+        return folder_of(cache.variable, environ, needs)
+    home = system.home(environ)
+    default = home and os.path.join(home, cache.default)
+    if cache.name == "vLLM" and environ.get("XDG_CACHE_HOME"):
+        default = os.path.join(environ["XDG_CACHE_HOME"], "vllm")
+    folder = environ.get(cache.variable) or default
+    return folder and os.path.normpath(os.path.join(folder, cache.inner))
+
+
+def _warning(problem: str) -> Finding:
+    message = f"The kernel cache {problem}. Those kernels will not be kept in it."
+    hint = "give --kernel-cache a folder where you can write and run programs."
+    return warning("kernel-cache-unusable", message, hint)
+
+
+def _is_chosen_by_user(cache: Cache, environ: Mapping[str, str]) -> bool:
+    """Inductor writes its own defaults into two of the variables, and those are nobody's choice."""
+    value = environ.get(cache.variable)
+    if cache.variable == INDUCTOR and value:
+        return value != folder_of(INDUCTOR, {**environ, INDUCTOR: ""}, FolderNeeds())
+    if cache.variable == TRITON:
+        inductors = re.escape(
+            os.path.join(str(folder_of(INDUCTOR, environ, FolderNeeds())), "triton", "")
+        )
+        is_inductors = value and re.fullmatch(rf"{inductors}\d+", value)
+        return bool(environ.get("TRITON_HOME") or (value and not is_inductors))
+    return bool(value)
+
+
+def _own_folder(named: str, dry_run: bool) -> str:
+    """Return the named folder, or a private one inside it if other users could put code there."""
+    _check_usable(named)
+    if not dry_run:
+        system.make_folder(named)
+    inner = (os.path.join(named, name) for name in (_OWN_FILES, *(c.name.lower() for c in CACHES)))
+    if not any(map(native.is_open_to_all, (named, *inner))):
+        is_foreign = os.path.lexists(named) and os.lstat(named).st_uid not in (0, native.user_id())
+        if is_foreign and native.is_open_to_all(os.path.dirname(named)):
+            raise _Unusable(f"{named} belongs to another user, in a place where anyone can make it")
+        return named
+
+    private = os.path.join(named, f"uid-{native.user_id()}")
+    if not dry_run and not os.path.lexists(private):
+        system.make_folder(private, 0o700)
+    if os.path.lexists(private):
+        status = os.lstat(private)
+        if status.st_uid != native.user_id() or not stat.S_ISDIR(status.st_mode):
+            raise _Unusable(f"{private} is not a folder of your own")
+        if status.st_mode & stat.S_IWOTH:
+            raise _Unusable(f"{private} can be written by every user")
+        if status.st_mode & stat.S_IWGRP and not dry_run:
+            os.chmod(private, 0o700)  # Kubernetes opens a volume to its group at each start
+    return private
+
+
+def _check_usable(folder: str) -> None:
+    fault = system.folder_fault(folder)
+    if fault:
+        raise _Unusable(f"{folder} {fault}")

@@ -1,0 +1,41 @@
+"""A fresh container's start, and the next one's."""
+
+import pytest
+from gpu_lab import PROGRAMS, build_image, compiled_files
+from machine import codes
+
+pytestmark = pytest.mark.gpu
+
+
+def step(machine, *options, **named):
+    run = machine.tcprov("run", "-v", *options, machine.python, PROGRAMS / "first_step.py", **named)
+    assert "torch.compile will run" not in run.stderr
+    return [float(word) for word in run.stdout.split()], run.stderr
+
+
+def healthy(machine):
+    caches = {
+        name: machine.folder / name for name in ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
+    }
+    run = machine.run(machine.python, PROGRAMS / "first_step.py", env=caches)
+    return pytest.approx([float(word) for word in run.stdout.split()], rel=1e-2)
+
+
+def test_an_image_with_repairs_only_runs_the_kernels_at_its_first_start(gpu):
+    expected = healthy(gpu)
+    gpu.env.update(PATH="", TRITON_PTXAS_PATH="/gone/ptxas")
+    assert {"compiler-missing", "ptxas-variable-invalid"} <= set(codes(build_image(gpu), "fixed"))
+    values, said = step(gpu, "--offline")
+    assert values == expected and "gave the right values" in said
+    assert "try_torch" not in said and "try_cuda_utils" not in said
+
+
+def test_a_second_container_compiles_nothing(gpu):
+    volume, results = gpu.folder / "volume", []
+    for name in ("first", "second"):
+        (gpu.folder / name).mkdir()
+        own = {"HOME": gpu.folder / name, "TMPDIR": gpu.folder / name, "USER": name}
+        values, said = step(gpu, "--kernel-cache", volume, env={**own, "TCPROV_CACHE_DIR": None})
+        assert "try_torch" not in said and not compiled_files(gpu.folder / name)
+        results.append((pytest.approx(values, rel=1e-2), compiled_files(volume)))
+    assert values == results[0][0] and results[0][1] == results[1][1] != {}
