@@ -6,7 +6,7 @@ TOOLS := build/conda-tools
 # The device that runs `test-gpu` brings its own torch, so its interpreter is named.
 GPU_PYTHON ?= python3
 
-.PHONY: run test-quick test test-rest test-full test-all test-gpu test-windows lint conda matrix bench
+.PHONY: run test-quick test test-rest test-full test-all test-gpu test-windows lint conda matrix bench bench-gpu
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -63,3 +63,7 @@ matrix: $(READY)
 
 bench: $(READY)
 	PYTHONPATH=tests $(BIN)/python benchmarks/speed.py
+	if [ -e /dev/nvidiactl ]; then $(MAKE) bench-gpu; fi
+
+bench-gpu:
+	PYTHONPATH=tests:tests/gpu:$$PYTHONPATH $(GPU_PYTHON) benchmarks/speed.py --first-start

@@ -1,8 +1,8 @@
 """Ratios of whole processes, measured side by side. Run by `make bench`.
 
 Each figure is the median of runs that alternate with their baseline. --gpu, --first-start,
---split and --last-resorts each measure some rows that need a GPU instead, with this interpreter's
-own torch.
+--split, --last-resorts and --warp-specialised each measure some rows that need a GPU instead, with
+this interpreter's own torch.
 """
 
 import argparse
@@ -34,14 +34,16 @@ def seconds(action):
     return time.perf_counter() - start
 
 
-def medians(actions, runs, reset=lambda: None):
-    """Time the actions in turns, and return each one's median in ms. The first round is dropped."""
+def medians(actions, runs, reset=lambda: None, warms_up=True):
+    """Time the actions in turns, after a round to warm up, and return each one's median in ms."""
     times = [[] for _ in actions]
-    for _ in range(runs + 1):
+    for _ in range(runs + warms_up):
         for action, kept in zip(actions, times, strict=True):
             reset()
             kept.append(seconds(action))
-    return [statistics.median(kept[1:]) * 1e3 for kept in times]
+        if not warms_up:  # a long run that is cut short should leave something
+            print(*(f"{kept[-1]:.2f}" for kept in times), file=sys.stderr, flush=True)
+    return [statistics.median(kept[-runs:]) * 1e3 for kept in times]
 
 
 def print_row(title, ours, theirs, limit):
@@ -125,6 +127,18 @@ def downloads(machine, tcprov):
     machine.index.rate = float("inf")
 
 
+def long_log(machine, tcprov):
+    """Time `explain` on a log of 1 GB, whose cause is on its last line."""
+    line = "[rank{}]: 2026-01-02 03:04:{:02} step {}: loss {:.4f}, learning rate 3e-4\n"
+    block = "".join(line.format(n % 64, n % 60, n, 1 / n) for n in range(1, 100_000)).encode()
+    with (machine.folder / "job.log").open("wb") as log:
+        log.writelines([block] * (10**9 // len(block) + 1))
+        log.write(b"RuntimeError: Failed to find C compiler")
+    [time_taken] = medians([lambda: machine.run(tcprov, "explain", "job.log")], 3)
+    print(f"| `explain` on a log of 1 GB | {time_taken:.1f} ms | | | |", flush=True)
+    (machine.folder / "job.log").unlink()
+
+
 def toolkits(machine, tcprov):
     def cold_with(count):
         folders = [machine.folder / f"toolkit-{number}" for number in range(count)]
@@ -154,17 +168,55 @@ def inherit(machine):
     machine.env.update({name: os.environ[name] for name in inherited if name in os.environ})
 
 
-def first_start(machine, device):
+def first_start(machine):
     """As in a new container: every cache is empty."""
-    bare = COMPILE.format(device)
+    bare = COMPILE.format("cpu")
     compare(
-        f"cold `activate()` and a first compile / that compile alone, {device}",
+        "first `activate()` and compile / that compile alone",
         lambda: machine.run(machine.python, "-c", f"{ACTIVATE}; {bare}"),
         lambda: machine.run(machine.python, "-c", bare),
         1.2,
         3,
         emptier(machine.cache, machine.home, machine.folder / "tmp"),
     )
+
+
+def container_starts(machine):
+    """Time a new container's first training step: by each way in, with an image, with a volume."""
+    from gpu_lab import PROGRAMS, build_image, compiled_files
+
+    program, folder = str(PROGRAMS / "first_step.py"), machine.folder
+    plain, hooked = (str(lab.environment(folder / name, [], True)) for name in ("plain", "hooked"))
+    machine.python = plain
+    machine.run(hooked, "-m", "tcprov", "hook", "install")
+    build_image(machine)
+    image = machine.cache.rename(folder / "image")
+    empty = emptier(machine.cache, machine.home, folder / "tmp")
+
+    def reset():
+        empty()
+        shutil.rmtree(folder / "copy", ignore_errors=True)
+        shutil.copytree(image, folder / "copy")
+
+    def under_run(*options, **env):
+        return lambda: machine.tcprov("run", *options, "--", plain, program, env=env)
+
+    activating = f"{ACTIVATE}; import runpy; runpy.run_path({program!r}, run_name='__main__')"
+    with_volume = ("--kernel-cache", folder / "volume")
+    starts = {
+        "first start, by `activate()`": (lambda: machine.run(plain, "-c", activating), 1.2),
+        "first start, by `run`": (under_run(), 1.2),
+        "first start, by the hook": (lambda: machine.run(hooked, program), 1.2),
+        "first start, in the recipe's image": (under_run(TCPROV_CACHE_DIR=folder / "copy"), 1.2),
+        "second container, with `--kernel-cache`": (under_run(*with_volume, USER="second"), 0.7),
+    }
+    under_run(*with_volume)()  # this is the first container, and it warms the disk's cache too
+    kept = compiled_files(folder / "volume")
+    actions = [lambda: machine.run(plain, program), *(start for start, _ in starts.values())]
+    baseline, *times = medians(actions, 3, reset, warms_up=False)
+    for (title, (_, limit)), ours in zip(starts.items(), times, strict=True):
+        print_row(f"{title} / first start without tcprov", ours, baseline, limit)
+    assert compiled_files(folder / "volume", machine.home, folder / "tmp") == kept
 
 
 def on_gpu(machine):
@@ -207,11 +259,9 @@ def repairs(folder, index, names):
         names = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
         caches = {name: tempfile.mkdtemp(dir=machine.folder) for name in names}
         run = machine.run(machine.python, PROGRAMS / "time_step.py", env=caches)
-        matmul = machine.run(machine.python, PROGRAMS / "new_kernels.py", "time", env=caches)
-        return [*json.loads(run.stdout.splitlines()[-1]), float(matmul.stdout.split()[-1])]
+        return json.loads(run.stdout.splitlines()[-1])
 
-    print("| Inductor | Step, ms | Flex attention, ms | Compile, s | Warp-specialised matmul, ms |")
-    print("|---|---|---|---|---|")
+    print("| Inductor | Step, ms | Flex attention, ms | Compile, s |\n|---|---|---|---|")
     machines = {name: machine_for(name) for name in (None, *names)}
     runs = {name: [] for name in machines}
     for _ in range(3):
@@ -229,29 +279,51 @@ def repairs(folder, index, names):
         print(f"| {name or 'as installed'} | {cells} |", flush=True)
 
 
+def warp_specialised(machine):
+    """Time a warp-specialised matmul as nvJitLink assembles it, in turns with ptxas."""
+    from gpu_lab import PROGRAMS, force
+
+    as_installed = dict(machine.env)
+    force(machine, "nvJitLink")
+    with_nvjitlink = machine.environment(machine.ensure("--strict")["env"])
+
+    def milliseconds(env):
+        machine.env = env
+        return float(machine.run(machine.python, PROGRAMS / "new_kernels.py", "time").stdout)
+
+    runs = [(milliseconds(with_nvjitlink), milliseconds(as_installed)) for _ in range(3)]
+    ours, theirs = map(statistics.median, zip(*runs, strict=True))
+    print(f"nvJitLink {ours:.3f} ms, ptxas {theirs:.3f} ms, ratio {ours / theirs:.2f}")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gpu", action="store_true")
     parser.add_argument("--first-start", action="store_true")
     parser.add_argument("--last-resorts", action="store_true")
     parser.add_argument("--split", action="store_true")
+    parser.add_argument("--warp-specialised", action="store_true")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, Index() as index:
         if arguments.last_resorts or arguments.split:
             return repairs(Path(folder), index, [SPLIT] if arguments.split else LAST_RESORTS)
-        print("| Work / baseline | Work | Baseline | Ratio | At most |\n|---|---|---|---|---|")
         machine = Machine(Path(folder), index)
+        if arguments.warp_specialised:
+            inherit(machine)
+            return warp_specialised(machine)
+        print("| Work / baseline | Work | Baseline | Ratio | At most |\n|---|---|---|---|---|")
         if arguments.gpu or arguments.first_start:
             inherit(machine)
-            return on_gpu(machine) if arguments.gpu else first_start(machine, "cuda")
+            return on_gpu(machine) if arguments.gpu else container_starts(machine)
         on_cpu = Machine(Path(tempfile.mkdtemp(dir=folder)), index)
         layers = [*lab.triton("3.8.0", as_published=True), *lab.torch("2.14.1")]
         on_cpu.python = str(lab.environment(on_cpu.folder / "env", layers, with_tcprov=True))
-        first_start(on_cpu, "cpu")
+        first_start(on_cpu)
         machine.target("sm_121", "13.0")
         tcprov = install_wheel(machine)
         cached_calls(machine, tcprov, on_cpu.python)
         downloads(machine, tcprov)
+        long_log(machine, tcprov)
         toolkits(machine, tcprov)
         crowd(machine, [machine.python, "-c", ACTIVATE], emptier(machine.cache))
 
