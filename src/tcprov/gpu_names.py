@@ -35,6 +35,13 @@ def consumer_brand(text: str) -> str | None:
     return "titan" if "titan" in text.lower() else None
 
 
+def brand_in(text: str) -> str | None:
+    """Return a consumer brand, "other" for another model's name, or None for a bare number."""
+    words = re.sub(r"[-_]", " ", text)
+    names_model = any(re.search(rf"\b(?:{model})\b", words, re.I) for model, _ in _MODELS)
+    return consumer_brand(text) or ("other" if names_model else None)
+
+
 def as_capabilities(text: str) -> str:
     """Replace each name in the text, such as "NVIDIA H100 80GB HBM3", with its number."""
     text = " ".join(re.sub(r"(?i)(?<!\bsm)(?<!\bcompute)[-_]", " ", text).split())

@@ -57,7 +57,7 @@ class Options:
     find_links: str | None = None
     conda_channel: str | None = None
 
-    arch_brand: str | None = None  # "geforce" or "titan", if `arch` was given as such a GPU's name
+    arch_brand: str | None = None  # set if `arch` was given as a model's name; see gpu_names.py
     choices: Choices = field(default_factory=dict)
     exports_choices: bool = False  # child processes must obey the choices even with no guard
 

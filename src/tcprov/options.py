@@ -14,7 +14,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from . import activation, log
-from .gpu_names import consumer_brand
+from .gpu_names import brand_in
 from .model import Choices, Options
 from .parsing import PARSERS, switch
 from .report import OptionError
@@ -81,7 +81,7 @@ def resolve_options(
 
     if "arch" in given or "arch" not in earlier:
         named = arguments["arch"] if "arch" in given else os.environ.get("TCPROV_ARCH")
-        values["arch_brand"] = consumer_brand(str(named))
+        values["arch_brand"] = brand_in(str(named))
 
     own = _as_choices(given, chooser) if chooser else {}
     choices = {**earlier, **own}

@@ -73,6 +73,8 @@ def test_where_it_is_not_used_the_hint_is_a_torch_for_this_driver(old_driver, wh
         ("NVIDIA TITAN RTX", "12.8", "TITAN"),
         *((f"--arch {name}", "12.8", "13.1") for name in ("L40S", "T4", "A10", "L4", "RTX A4500")),
         *((f"--arch {name}", "12.8", "GeForce") for name in ("RTX 4090", "3090", "gtx1660")),
+        ("--arch sm_90", "12.8", "13.1"),
+        ("--arch 8.9", "12.8", "give --arch its name"),
     ],
 )
 def test_only_a_driver_that_lists_this_branch_and_brand_is_planned(world, gpu, driver, planned):

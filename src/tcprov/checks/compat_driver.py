@@ -37,6 +37,7 @@ _BRANCHES = {
     **{(12, 3): 545, (12, 4): 550, (12, 5): 555, (12, 6): 560, (12, 7): 565, (12, 8): 570},
     **{(12, 9): 575, (13, 0): 580, (13, 1): 590, (13, 2): 595},
 }
+_ONLY_IN_DATA_CENTRES = (70, 80, 90, 100, 103, 107)
 _NOT_FOR_THIS_GPU = 804
 
 
@@ -112,13 +113,18 @@ def _why_it_cannot_serve(context: Context, release: Tool) -> str | None:
     branch = _kernels_branch(context)
     if branch and release.branches and branch not in release.branches:
         return f"no release that would suit lists this driver's branch, {branch}"
+    # No kernel can be run for another node, so its GPU must be known to qualify.
+    unnamed = [g for g in context.machine.gpus if not g.name and not context.options.arch_brand]
+    for gpu in unnamed if context.options.compat == "auto" else ():
+        if gpu.capability not in _ONLY_IN_DATA_CENTRES:
+            return f"{gpu.arch} may be a GeForce; if it is not, give --arch its name, such as L40S"
     return None
 
 
 def _consumer_brands(context: Context) -> set[str]:
     """Return the brands that the GPUs' names give away. Any other GPU may be of a listed one."""
     named = (consumer_brand(gpu.name or "") for gpu in context.machine.gpus)
-    return set(filter(None, (context.options.arch_brand, *named)))
+    return set(filter(None, (context.options.arch_brand, *named))) - {"other"}
 
 
 def _kernels_branch(context: Context) -> int | None:
