@@ -87,6 +87,14 @@ def test_a_forbidden_channel_is_never_contacted(machine, how):
     assert "conda's settings forbid" in run.stderr and not machine.index.requests
 
 
+def test_odd_channels_beside_a_mirror_do_no_harm(machine):
+    odd = "['~nobody-here/conda-forge', 'ours#see https://wiki.invalid/x', 7]"
+    (machine.home / ".condarc").write_text(
+        f"channel_alias: {machine.index.origin}\nchannels: {odd}"
+    )
+    machine.tcprov("install", SMALL, env=UNNAMED)
+
+
 def test_a_condarc_that_is_no_yaml_is_named(machine):
     (machine.home / ".condarc").write_text("channels: [")
     run = machine.tcprov("install", SMALL, env={"TCPROV_CONDA_CHANNEL": machine.index.channel})

@@ -8,6 +8,7 @@ import pytest
 from tcprov.download.conda import CondaConfig, default_channel
 
 MIRROR, PUBLIC = "https://mirror.invalid", default_channel()
+LOOKALIKE = PUBLIC.rpartition(".")[0] + ".invalid"
 
 
 @pytest.mark.parametrize(
@@ -29,6 +30,12 @@ MIRROR, PUBLIC = "https://mirror.invalid", default_channel()
         ),
         (f"channels: [defaults]\ndefault_channels: ['{MIRROR}/all']", "", [f"{MIRROR}/all"]),
         (f"channels: ['{MIRROR}/all']", "", [f"{MIRROR}/all"]),
+        ("channels: ['file:///srv/mirror']", "", ["file:///srv/mirror"]),
+        (
+            f"channel_alias: {LOOKALIKE}\nchannels: [conda-forge]",
+            "",
+            [f"{LOOKALIKE}/conda-forge"],
+        ),
         (f"channels: ['{MIRROR}/ours', conda-forge]", "", [f"{MIRROR}/ours", PUBLIC]),
         (f"channels: [ours]\ncustom_multichannels: {{ours: ['{MIRROR}/a']}}", "", [f"{MIRROR}/a"]),
         (f"channels: #!final\n  - {MIRROR}/all", "channels: [conda-forge]", [f"{MIRROR}/all"]),

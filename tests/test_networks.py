@@ -159,6 +159,9 @@ def test_uvs_settings_from_a_subfolder(site, settings):
         ("root/members/one/src", {}, "root"),
         ("root/members/excluded", {}, "excluded"),
         ("root/outsider", {}, "outsider"),
+        ("root/members/not/deep", {}, "deep"),
+        ("root/members/unmanaged", {}, "unmanaged"),
+        ("root/any/depth", {}, "root"),
         (".", {"UV_PROJECT": "root/members/one"}, "root"),
         (".", {"UV_WORKING_DIR": "root"}, "root"),
         ("root/members/one", {"UV_DEFAULT_INDEX": "named"}, "named"),
@@ -170,18 +173,29 @@ def test_uvs_workspaces_and_names_of_indexes(site, folder, env, feed):
         return f'[[tool.uv.index]]\nname = "{name}"\nurl = "{url}"\n{kind} = true\n'
 
     (site.folder / "root/members/one/src").mkdir(parents=True)
-    for project in ("root", "root/members/one", "root/members/excluded", "root/outsider"):
+    others = ("one", "excluded", "unmanaged", "not/deep")
+    projects = ["root", "root/outsider", "root/any/depth", *(f"root/members/{p}" for p in others)]
+    for project in projects:
         name = os.path.basename(project)
-        text = f'[project]\nname = "{name}"\nversion = "1"\n{index(name, "default")}'
+        text = f'[project]\nname = "{name}"\nversion = "1"\n'
+        text += "[tool.uv]\nmanaged = false\n" * (name == "unmanaged") + index(name, "default")
         if name == "root":
-            text += index("named", "explicit")
-            text += '[tool.uv.workspace]\nmembers = ["members/*"]\nexclude = ["members/excluded"]'
-        (site.folder / project).mkdir(exist_ok=True)
+            text += index("named", "explicit") + "[tool.uv.workspace]\n"
+            text += 'members = ["members/*", "any/**/depth"]\n'
+            text += 'exclude = ["members/excluded", "members/not"]'
+        (site.folder / project).mkdir(parents=True, exist_ok=True)
         (site.folder / project / "pyproject.toml").write_text(text)
-    site.index.empty_feeds = {"/root", "/one", "/excluded", "/outsider", "/named"} - {f"/{feed}"}
+    feeds = {f"/{os.path.basename(project)}" for project in projects} | {"/named"}
+    site.index.empty_feeds = feeds - {f"/{feed}"}
     site.env.update(env)
     agree(site, "uv", cwd=site.folder / folder)
     assert site.index.requests[0][0].startswith(f"/{feed}/")
+
+
+def test_an_index_in_a_file_that_only_uv_can_read_keeps_the_public_one_off(site):
+    (site.folder / "uv.toml").write_text(f'index = [{{\n  url = "{site.index.url}",\n}}]')
+    said = site.tcprov("install", "ninja", code=None).stderr
+    assert "proxy" not in said and (site.index.requests or "TCPROV_INDEX_URL" in said)
 
 
 @pytest.mark.parametrize("kind", ["explicit = true", 'format = "flat"'])

@@ -67,7 +67,7 @@ def _files(environ: Mapping[str, str], prefix: str) -> list[Path]:
         for path in sorted(Path(folder).glob(name))
     ]
     named = (environ.get(variable, "").strip() for variable in ("CONDARC", "MAMBARC"))
-    return found + [Path(name).expanduser() for name in named if name]
+    return found + [Path(os.path.expanduser(name)) for name in named if name]
 
 
 class _Layer(NamedTuple):
@@ -93,12 +93,13 @@ def _read(path: Path) -> _Layer:
 
 
 def _host(url: str) -> str:
-    return public(url).split("/")[2].lower() if "://" in url else ""
+    return public(url).partition("://")[2].partition("/")[0].lower()
 
 
 def _is_public(url: str) -> bool:
-    """Return whether this is on the host of conda-forge or of conda's own default channels."""
-    return _host(url).split(".")[-2:-1] == _host(default_channel()).split(".")[-2:-1]
+    """Return whether this is on the host of conda-forge, or of its owner's `defaults` channels."""
+    host = _host(default_channel())
+    return _host(url) in (host, f"repo.{host.split('.')[-2]}.com")
 
 
 def _identity(url: str) -> str:
@@ -182,10 +183,9 @@ class CondaConfig:
         ]
         # A label is a small channel of its own, and its mirror usually lies inside the main one.
         parents = [url.partition("/label/")[0] for url in own if f"{CHANNEL}/label/" in url]
-        others = [url for url in own if CHANNEL in url or url.startswith("http")]
         is_listed = _identity(default_channel()) in map(_identity, listed)
-        uses_public = any(map(_is_public, by_name)) and not mirrors and (is_listed or not others)
-        return [*dict.fromkeys(mirrors + parents + others), *[default_channel()] * uses_public]
+        uses_public = any(map(_is_public, by_name)) and not mirrors and (is_listed or not own)
+        return [*dict.fromkeys(mirrors + parents + own), *[default_channel()] * uses_public]
 
     def denies(self, url: str) -> bool:
         return _identity(url) in map(_identity, self._all_addresses("denylist_channels"))

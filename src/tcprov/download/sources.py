@@ -31,7 +31,7 @@ Location = str | Path  # a URL, or a file on this machine
 def _location(text: str) -> Location:
     if text.startswith("file:"):
         return Path(url2pathname(urlsplit(text).path))
-    return text if "://" in text else Path(text).expanduser()
+    return text if "://" in text else Path(os.path.expanduser(text))
 
 
 def _join(base: Location, path: str) -> Location:

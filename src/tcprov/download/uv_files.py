@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import glob
 import os
+import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
@@ -83,14 +83,23 @@ def _workspace(folder: Path) -> dict[str, list[str]] | None:
 
 
 def _is_member(project: Path, root: Path) -> bool:
-    def is_listed(key: str) -> bool:
-        patterns = (_workspace(root) or {}).get(key, [])
-        return any(
-            fnmatch(str(project), os.path.normpath(Path(glob.escape(str(root)), p)))
-            for p in patterns
-        )
+    workspace, path = _workspace(root) or {}, project.relative_to(root)
+    members, excluded = (
+        map(os.path.normpath, workspace.get(k, [])) for k in ("members", "exclude")
+    )
+    is_managed = _pyproject(project).get("tool", {}).get("uv", {}).get("managed", True)
+    is_listed = any(_matches(path.parts, Path(pattern).parts) for pattern in members)
+    # In `exclude`, unlike in `members`, uv lets a * stand for several folders.
+    return is_managed and is_listed and not any(fnmatch(str(path), p) for p in excluded)
 
-    return is_listed("members") and not is_listed("exclude")
+
+def _matches(names: Sequence[str], patterns: Sequence[str]) -> bool:
+    """Match a path one folder at a time. A pattern of ** stands for any number of folders."""
+    if not patterns:
+        return not names
+    if patterns[0] == "**":
+        return any(_matches(names[count:], patterns[1:]) for count in range(len(names) + 1))
+    return bool(names) and fnmatch(names[0], patterns[0]) and _matches(names[1:], patterns[1:])
 
 
 def _check_shape(value: object, shape: object, key: str) -> None:
@@ -114,6 +123,11 @@ def _uv_table(path: Path) -> dict[str, Any] | None:
     except OSError:
         return None
     except ValueError:
+        # uv reads a newer TOML than Python does, so the file may name a mirror all the same.
+        text = system.read_text(path)
+        if re.search(r"index.*://", text, re.S) and (path.name == "uv.toml" or "tool.uv" in text):
+            warn(f"{path} names an index, but cannot be read as TOML 1.0. Set TCPROV_INDEX_URL.")
+            return {"index": [{"default": True}]}
         warn(f"{path} is not valid TOML, and is ignored.")
         return None
     except TypeError as error:
