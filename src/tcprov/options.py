@@ -79,11 +79,15 @@ def resolve_options(
         elif (value := _from_variable(name, parse)) is not None:
             values[name] = value
 
-    if "arch" in given or "arch" not in earlier:
-        named = arguments["arch"] if "arch" in given else os.environ.get("TCPROV_ARCH")
-        values["arch_brand"] = brand_in(str(named))
-
-    own = _as_choices(given, chooser) if chooser else {}
+    own = dict(_as_choices(given, chooser)) if chooser else {}
+    # A GPU's name says more than its number, so the choice keeps the name.
+    named = earlier["arch"][0] if "arch" in earlier else os.environ.get("TCPROV_ARCH", "")
+    if "arch" in given:
+        words = arguments["arch"]
+        named = " ".join(map(str, words)) if isinstance(words, list | tuple | set) else str(words)
+    values["arch_brand"] = brand_in(named)
+    if "arch" in own and values["arch_brand"]:
+        own["arch"] = (named, own["arch"][1])
     choices = {**earlier, **own}
     exports = CHOICES_VARIABLE in os.environ or (is_lasting and bool(own))
     return Options(**values, choices=choices, exports_choices=exports)

@@ -1,5 +1,6 @@
 """The compatibility driver and the routes through the adapter, with canned probes."""
 
+import json
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -15,6 +16,7 @@ from tcprov.checks.ptxas.routes import ptx_version
 from tcprov.detect.facts import Gpu
 from tcprov.engine import conclusion, loop
 from tcprov.options import resolve_options
+from tcprov.system import native
 
 
 @pytest.fixture
@@ -91,6 +93,14 @@ def test_only_a_driver_that_lists_this_branch_and_brand_is_planned(world, gpu, d
     assert planned in first.message and context.downloader.has_planned == is_served
     assert [finding.code for finding in others] == ["torch-too-new-for-driver"] * (not is_served)
     assert is_served or "--torch-backend=cu126" in others[0].hint
+
+
+def test_a_child_process_and_the_hook_still_know_the_gpus_name(monkeypatch):
+    monkeypatch.setattr(native, "has_gpu_device", lambda: False)
+    assert resolve_options({}, hook_options={"arch": "RTX 4090"}).arch_brand == "geforce"
+    chosen = resolve_options({"arch": ("L40S", "T4")}, is_lasting=True)
+    monkeypatch.setenv("TCPROV_CHOICES", json.dumps(chosen.choices))
+    assert (resolve_options({}).arch, resolve_options({}).arch_brand) == ((75, 89), "other")
 
 
 def test_the_kernels_own_branch_counts_and_not_that_of_a_library_on_the_path(world, monkeypatch):
