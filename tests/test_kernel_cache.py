@@ -2,12 +2,16 @@
 
 import json
 import os
+import shutil
 import stat
 
 import lab
 import pytest
 import ways
 from machine import BUILD, codes, files_under, finding, script
+
+from tcprov.environment import kernel_cache
+from tcprov.model import Options, Request
 
 VARIABLES = {
     *("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "CUDA_CACHE_PATH", "VLLM_CACHE_ROOT"),
@@ -118,6 +122,21 @@ def test_a_second_container_compiles_no_kernel_though_it_needs_repairs(machine, 
     assert {path.suffix for path in builds_under(volume)} == {".so", ".cubin"}
 
 
+def test_a_cxx_that_the_user_has_wrapped_does_not_lead_back_to_itself(volume):
+    def stable(users):
+        request = Request(Options(), {"CXX": users})
+        placed = {"TORCHINDUCTOR_CACHE_DIR": f"{volume}/inductor"}
+        return kernel_cache.stable_paths(request, {"CXX": "/cache/g++"}, placed)
+
+    assert stable(f"ccache {stable('g++')['CXX']}") == {}
+
+
+def test_a_lax_umask_does_not_move_the_next_containers_caches(ampere, volume):
+    ampere.program("")
+    ampere.tcprov("run", "--", ampere.python, "-c", COMPILE, umask=0)
+    assert ampere.ensure()["env"]["TRITON_CACHE_DIR"] == f"{volume}/triton"
+
+
 def test_several_containers_use_it_at_once(ampere, volume):
     volume.mkdir()
     volume.chmod(0o1777)
@@ -163,7 +182,13 @@ def test_a_volume_that_everyone_can_write_to_gets_a_private_folder(ampere, volum
     if os.getuid() == 0:
         os.chown(private, 4321, 4321)
         assert is_refused()
-    private.rmdir()
+        os.chown(private, 0, 0)
+        os.chown(private / "triton", 4321, 4321)
+        assert is_refused()
+        (volume / "theirs").mkdir()
+        os.chown(volume / "theirs", 4321, 4321)
+        assert not ampere.ensure("--kernel-cache", volume / "theirs/a/b")["env"]
+    shutil.rmtree(private)
     private.symlink_to(ampere.home)
     assert is_refused()
 

@@ -105,7 +105,7 @@ def test_a_program_that_activates_under_run_keeps_the_guard_for_its_children(cpu
 
 def test_installing_vllm_brings_the_full_test(cpu):
     assert "passed their tests" in cpu.tcprov("run", "true").stderr
-    script(lab.site_packages(cpu.python) / "vllm/__init__.py", "")
+    (lab.site_packages(cpu.python) / "vllm-0.35.0.dist-info").mkdir()  # as an editable install has
     assert "matched eager" in cpu.tcprov("run", "true").stderr
 
 

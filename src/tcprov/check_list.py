@@ -117,6 +117,7 @@ QUICK_TEST = (
 KERNEL_TEST = (
     Check("quick_test.after_image_build", "torch's build"),
     Check("ptxas.choose_without_torch", "ptxas and the test kernels"),
+    Check("cxx_compiler.after_image_build", "the C++ compiler", LINUX),
 )
 
 FULL_TEST = (

@@ -10,6 +10,14 @@ from tcprov.cache import plans
 from tcprov.engine import conclusion, image_build, loop
 
 
+def build(world):
+    world.options["arch"] = (90,)
+    context = world.context()
+    plan = conclusion.plan_of(loop.run_main_checks(context))
+    plans.save(context.request, "the build", f"{world.folder}/cache/tcprov-v1", plan)
+    del world.options["arch"]
+
+
 @pytest.fixture
 def image(world):
     """An image that was built for sm_90, with a repair of CC, and now starts on an H100."""
@@ -18,11 +26,7 @@ def image(world):
     world.triton = replace(
         world.triton, libcuda_folders=(f"{world.folder}/driver",), links_soname=True
     )
-    world.options["arch"] = (90,)
-    context = world.context()
-    plan = conclusion.plan_of(loop.run_main_checks(context))
-    plans.save(context.request, "the build", f"{world.folder}/cache/tcprov-v1", plan)
-    del world.options["arch"]
+    build(world)
     return world
 
 
@@ -38,6 +42,15 @@ def test_only_the_kernels_are_run(image):
     assert (plan.report.status, plan.report.proof, plan.is_quick) == ("repaired", "ran", True)
     assert [f.code for f in plan.report.findings] == ["compiler-missing", "wrong-results"]
     assert "CC" in plan.report.env
+
+
+def test_a_compiler_from_the_build_is_shown_where_libcuda_is(image):
+    writes = 'while [ $# -gt 1 ]; do [ "$1" = -o ] && : > "$2"; shift; done; exit 0'
+    script(image.folder / "bin/g++", f'case "$*" in *-lcuda*) exit 1;; esac; {writes}')
+    image.env["CXX"] = "/gone/g++"
+    build(image)
+    plan = first_start(image)
+    assert plan.is_quick and "link-to-libcuda" in plan.report.env["LIBRARY_PATH"]
 
 
 @pytest.mark.parametrize(

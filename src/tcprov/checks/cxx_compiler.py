@@ -38,12 +38,13 @@ _SOURCE = """#include <omp.h>
 #endif
 std::string threads() { return std::to_string(omp_get_max_threads()); }
 """
+_INDUCTORS_MACRO = "C10_USING_CUSTOM_GENERATED_MACROS"
 # Every build reads CXX. This script recognises Inductor's builds by a macro, and passes all others
 # on to the user's own compiler. A question such as --version must be answered by the compiler that
 # will build, so it goes to Inductor's only if the process that asks has loaded torch.
 _DISPATCH = """#!/bin/sh
 case "$#: $*" in
-  *C10_USING_CUSTOM_GENERATED_MACROS*) exec {ours} "$@" ;;
+  *{macro}*) exec {ours} "$@" ;;
   1:*) command -p grep -qs libtorch "/proc/$PPID/maps" && exec {ours} "$@" ;;
 esac
 exec {theirs} "$@"
@@ -269,12 +270,20 @@ def _use(context: Context, torch: Torch, compiler: Candidate, problem: str) -> C
     """Point CXX at this compiler. If the user has one too, their other builds keep it."""
     former, value = _in_use(context), compiler.path
     if compilers.on_path(former[0], context.env):
-        script = _DISPATCH.format(ours=shlex.quote(compiler.path), theirs=shlex.join(former))
+        script = _DISPATCH.format(
+            macro=_INDUCTORS_MACRO, ours=shlex.quote(compiler.path), theirs=shlex.join(former)
+        )
         program = f"bin/{wrappers.cxx_name([compiler.path])}"
         value = str(context.downloader.plain_store.script("inductor-cxx", program, script))
     result = CheckResult((fixed("cxx-missing", problem, compiler.name),), {"CXX": value})
     result += depending_on(compiler.path, value) + _with_compiler(context, torch, compiler.path)
     return result if compiler.is_planned else result + _linking_libcuda(context, compiler.path)
+
+
+def after_image_build(context: Context) -> CheckResult:
+    """Let the build's compiler find libcuda, which was not there yet when the image was built."""
+    compiler = context.so_far.env.get("CXX")
+    return _linking_libcuda(context, compiler) if compiler else CheckResult()
 
 
 def _linking_libcuda(context: Context, compiler: str) -> CheckResult:
@@ -285,7 +294,9 @@ def _linking_libcuda(context: Context, compiler: str) -> CheckResult:
     library = context.machine.driver.library
     if (
         not library
-        or not compilers.Build(context.runner, [compiler], "-lcuda", env=context.probe_env).fault()
+        or not compilers.Build(
+            context.runner, [compiler], "-lcuda", f"-D{_INDUCTORS_MACRO}", env=context.probe_env
+        ).fault()
     ):
         return CheckResult()
     target = gpus.lasting_name(library)

@@ -6,6 +6,7 @@ import os
 import re
 from pathlib import Path
 
+from tcprov.cache.search_paths import packages_in
 from tcprov.detect.facts import Python, Torch
 from tcprov.detect.torch_binary import archs_in_binary
 from tcprov.smoke.torch_runs import TorchBuild
@@ -19,8 +20,8 @@ _REFUSAL = re.compile(r"sys\.version_info >= \(3, (\d+)\):\s+raise RuntimeError"
 def check(context: Context) -> CheckResult:
     """On the CPU this is the whole quick test, since the compiler has already passed its own."""
     # The guard handles what this test misses, but it does not see vLLM's compiles.
-    path = context.machine.python.path
-    has_vllm = any(os.path.isfile(f"{folder}/vllm/__init__.py") for folder in path)
+    names = (name for site in context.machine.python.path for name in packages_in(site))
+    has_vllm = any(name.partition("-")[0] == "vllm" for name in names)
     if has_vllm or context.probe_env or _has_faults(context) or not _is_ordinary(context):
         return NEEDS_FULL_TEST
     return CheckResult() if context.machine.gpus else CheckResult(proof="compiled")

@@ -94,7 +94,7 @@ def _with_kernel_cache(plan: Plan, request: Request) -> Plan:
     placed, findings = kernel_cache.place(request)
     env = {**placed, **plan.report.env}
     if not request.dry_run:
-        env.update(kernel_cache.stable_paths(env, placed))
+        env.update(kernel_cache.stable_paths(request, env, placed))
     return _with_findings(replace(plan, report=plan.report.replace(env=env)), *findings)
 
 

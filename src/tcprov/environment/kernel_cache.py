@@ -62,6 +62,8 @@ def place(request: Request) -> tuple[dict[str, str], list[Finding]]:
             raise _Unusable(f"{root} refuses writes (a quota, perhaps)")
         for folder in filter(os.path.lexists, folders.values()):
             _check_usable(folder)
+        for folder in () if request.dry_run else folders.values():
+            system.make_folder(folder)  # under a lax umask, a library would leave it open to all
         has_locks = native.has_file_locks(system.nearest_existing(root))
     except (_Unusable, OSError) as error:
         cause = (
@@ -80,7 +82,9 @@ def place(request: Request) -> tuple[dict[str, str], list[Finding]]:
     return env, [_warning(f"{named} has no file locks, so {names} cannot safely use it")]
 
 
-def stable_paths(env: Mapping[str, str | None], placed: Mapping[str, str]) -> dict[str, str]:
+def stable_paths(
+    request: Request, env: Mapping[str, str | None], placed: Mapping[str, str]
+) -> dict[str, str]:
     """Return variables that keep the path of tcprov's own cache out of the libraries' keys.
 
     That path may differ in each container. `env` holds the repairs, and `placed` the caches.
@@ -90,7 +94,9 @@ def stable_paths(env: Mapping[str, str | None], placed: Mapping[str, str]) -> di
     with suppress(OSError):  # the repairs still work, and only their builds are not shared
         if compiler and INDUCTOR in placed and native.is_plain(placed[INDUCTOR]):
             script = _compiler_script(os.path.dirname(placed[INDUCTOR]), compiler)
-            stable.update({"CXX": script, COMPILER: compiler})
+            # The repair passes other builds on to the user's CXX, which must not lead back to it.
+            if os.path.dirname(script) not in request.environ.get("CXX", ""):
+                stable.update({"CXX": script, COMPILER: compiler})
         if libcuda and TRITON in placed:  # from release 3.8, Triton hashes this folder's name
             stable["TRITON_LIBCUDA_PATH"] = _copy_of_links(os.path.dirname(placed[TRITON]), libcuda)
     return stable
@@ -152,16 +158,20 @@ def _is_chosen_by_user(cache: Cache, environ: Mapping[str, str]) -> bool:
     return bool(value)
 
 
+def _is_foreign(path: str) -> bool:
+    return os.path.lexists(path) and os.lstat(path).st_uid not in (0, native.user_id())
+
+
 def _own_folder(named: str, dry_run: bool) -> str:
     """Return the named folder, or a private one inside it if other users could put code there."""
     _check_usable(named)
+    for folder in system.upwards(os.path.realpath(named)):
+        if _is_foreign(folder) and native.is_open_to_all(os.path.dirname(folder)):
+            raise _Unusable(f"{named} lies in {folder}, which another user controls")
     if not dry_run:
         system.make_folder(named)
-    inner = (os.path.join(named, name) for name in (_OWN_FILES, *(c.name.lower() for c in CACHES)))
-    if not any(map(native.is_open_to_all, (named, *inner))):
-        is_foreign = os.path.lexists(named) and os.lstat(named).st_uid not in (0, native.user_id())
-        if is_foreign and native.is_open_to_all(os.path.dirname(named)):
-            raise _Unusable(f"{named} belongs to another user, in a place where anyone can make it")
+    names = (_OWN_FILES, *(cache.name.lower() for cache in CACHES))
+    if not any(native.is_open_to_all(os.path.join(named, name)) for name in ("", *names)):
         return named
 
     private = os.path.join(named, f"uid-{native.user_id()}")
@@ -173,6 +183,8 @@ def _own_folder(named: str, dry_run: bool) -> str:
             raise _Unusable(f"{private} is not a folder of your own")
         if status.st_mode & stat.S_IWOTH:
             raise _Unusable(f"{private} can be written by every user")
+        if any(_is_foreign(os.path.join(private, name)) for name in names):
+            raise _Unusable(f"{private} holds a folder of another user's")
         if status.st_mode & stat.S_IWGRP and not dry_run:
             os.chmod(private, 0o700)  # Kubernetes opens a volume to its group at each start
     return private
