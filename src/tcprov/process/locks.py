@@ -12,7 +12,7 @@ from pathlib import Path
 from tcprov import log, system
 from tcprov.system import native
 
-POLL_SECONDS = 0.05
+POLL_SECONDS, LONGEST_POLL_SECONDS = 0.05, 0.5
 ANNOUNCE_AFTER_SECONDS = 1.0
 MAX_WAIT_SECONDS = 3600
 HEARTBEAT_SECONDS = 1.0
@@ -101,7 +101,8 @@ def _wait(
         if time.monotonic() - start > ANNOUNCE_AFTER_SECONDS and not has_announced:
             log.announce(f"Waiting for another process that is {task}.")
             has_announced = True
-        time.sleep(POLL_SECONDS)
+        # Many ranks that all looked often would slow the holder, and a network file system too.
+        time.sleep(min(POLL_SECONDS + (time.monotonic() - start) / 5, LONGEST_POLL_SECONDS))
 
 
 @contextmanager
