@@ -67,3 +67,4 @@ bench: $(READY)
 
 bench-gpu:
 	PYTHONPATH=tests:tests/gpu:$$PYTHONPATH $(GPU_PYTHON) benchmarks/speed.py --first-start
+	PYTHONPATH=tests:tests/gpu:$$PYTHONPATH $(GPU_PYTHON) benchmarks/speed.py --verify

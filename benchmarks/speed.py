@@ -296,6 +296,30 @@ def warp_specialised(machine):
     print(f"nvJitLink {ours:.3f} ms, ptxas {theirs:.3f} ms, ratio {ours / theirs:.2f}")
 
 
+def verifying(machine):
+    """Time `verify` against `run`: each kernel's check, and a step once all are checked."""
+    from gpu_lab import PROGRAMS
+
+    program = ("--", machine.python, PROGRAMS / "real_models.py", "lora", "--time")
+    machine.ensure()
+    empty_caches = emptier(machine.home, machine.folder / "tmp")
+    runs = {"run": [], "verify": []}
+    for _ in range(3):
+        for command, options in (("run", ()), ("verify", ("--json", "result.json"))):
+            empty_caches()
+            output = machine.tcprov(command, *options, *program).stdout
+            runs[command].append(json.loads(output.splitlines()[-1]))
+            print(command, *runs[command][-1], file=sys.stderr, flush=True)
+    (first, step), (checked_first, checked_step) = (
+        map(statistics.median, zip(*results, strict=True)) for results in runs.values()
+    )
+    kernels = json.loads((machine.folder / "result.json").read_text())["agreed"]
+    print_row("a step under `verify` / under `run`", checked_step, step, 1.1)
+    each = (checked_first - first) / kernels
+    print(f"The first step took {checked_first:.1f} s against {first:.1f} s.")
+    print(f"That is {each:.3f} s for each of {kernels} kernels, and at most 0.3 s is allowed.")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gpu", action="store_true")
@@ -303,6 +327,7 @@ def main():
     parser.add_argument("--last-resorts", action="store_true")
     parser.add_argument("--split", action="store_true")
     parser.add_argument("--warp-specialised", action="store_true")
+    parser.add_argument("--verify", action="store_true")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, Index() as index:
         if arguments.last_resorts or arguments.split:
@@ -312,6 +337,9 @@ def main():
             inherit(machine)
             return warp_specialised(machine)
         print("| Work / baseline | Work | Baseline | Ratio | At most |\n|---|---|---|---|---|")
+        if arguments.verify:
+            inherit(machine)
+            return verifying(machine)
         if arguments.gpu or arguments.first_start:
             inherit(machine)
             return on_gpu(machine) if arguments.gpu else container_starts(machine)

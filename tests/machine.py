@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import sysconfig
@@ -22,6 +23,11 @@ SYSTEM_PATH = "/usr/bin:/bin"
 QUICKER = {"TORCHINDUCTOR_VEC_ISA_OK": "1", "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS": "0"}
 # What every first launch does before any kernel: build Triton's C module, and load it.
 BUILD = "from triton.backends.nvidia.driver import CudaUtils; CudaUtils()"
+# For Machine.start: the process has no terminal, and heeds SIGINT even if the tests ignore it.
+INTERRUPTIBLE = {
+    "start_new_session": True,
+    "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+}
 # See Machine.patching. Probes are left as they are.
 _RUN_PATCH = "import os; os.getenv('TCPROV_PROBE_CHANNEL') or exec(os.getenv('TEST_PATCH', ''), {})"
 _LIBCUDA = r"""

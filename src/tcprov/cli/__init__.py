@@ -12,13 +12,14 @@ import click
 from tcprov.report import OptionError, __version__
 
 _MODULES = {
-    **dict.fromkeys(("ensure", "run", "env"), "ensure"),
-    "doctor": "doctor",
-    "explain": "explain",
-    **dict.fromkeys(("install", "download"), "tools"),
-    "cache": "cache",
-    "hook": "hook",
-    "bench": "bench",
+    "doctor": "cli.doctor",
+    **dict.fromkeys(("ensure", "run", "env"), "cli.ensure"),
+    "hook": "cli.hook",
+    "verify": "verify.command",
+    "explain": "cli.explain",
+    "bench": "cli.bench",
+    **dict.fromkeys(("install", "download"), "cli.tools"),
+    "cache": "cli.cache",
 }
 
 
@@ -29,7 +30,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _MODULES:
             return None
-        module = importlib.import_module(f".{_MODULES[cmd_name]}", __name__)
+        module = importlib.import_module(f"tcprov.{_MODULES[cmd_name]}")
         command: click.Command = getattr(module, cmd_name)
         return command
 

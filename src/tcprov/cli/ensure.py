@@ -11,16 +11,14 @@ from typing import Any
 import click
 
 from tcprov import log, undo_record, wording
-from tcprov.activation import SPLIT_VARIABLE, TARGETS_VARIABLE
 from tcprov.activation.driver import COMPAT_PREFIX
 from tcprov.engine.planning import get_plan
 from tcprov.interpreters import package_folders
-from tcprov.model import Plan, Request
 from tcprov.options import OPERATOR, is_disabled
 from tcprov.planner import disabled_report
 from tcprov.system import native
 
-from . import flags, shells
+from . import flags, shells, starting
 
 _HOW_TO_USE = (
     "To use it: call tcprov.activate(), start with `tcprov run -- ...`, "
@@ -30,14 +28,6 @@ _THIS_NODE_ALONE = (
     "warning: these variables are for this node alone. They name a forward-compatibility driver, "
     "which breaks CUDA on a node with a newer one. In a job, use `tcprov run -- ...` there."
 )
-_SHIM_LIMITS = (
-    "This travels on PYTHONPATH. Under `python -I`, -E or -S, an embedded Python, or a script that "
-    "overwrites that variable, use `tcprov hook install` or tcprov.activate()."
-)
-
-
-def _fails(plan: Plan, request: Request) -> bool:
-    return plan.report.status == "unusable" or plan.is_refused_by(request.options)
 
 
 @click.command()
@@ -63,7 +53,7 @@ def ensure(as_json: bool, persist: bool, **chosen: Any) -> None:
         flags.print_json(report.to_dict())
     else:
         click.echo(wording.summary(plan, request.options.fallback, request.dry_run))
-    if _fails(plan, request):
+    if starting.fails(plan, request):
         sys.exit(1)
     if persist and not request.dry_run:
         from .hook import install_and_say
@@ -73,41 +63,14 @@ def ensure(as_json: bool, persist: bool, **chosen: Any) -> None:
         click.echo(_HOW_TO_USE)
 
 
-def _program_folder(command: tuple[str, ...]) -> str:
-    """Return the folder that Python will search first: the script's, or else the working folder."""
-    script = next((word for word in command if word.endswith(".py") and os.path.isfile(word)), "")
-    return os.path.dirname(os.path.realpath(script)) if script else os.curdir
-
-
-def _for_another_program(request: Request) -> Plan:
-    plan = get_plan(request)
-    if not plan.is_cached or plan.needs_warning or _fails(plan, request):
-        flags.say_which(request)
-        log.to_stderr(wording.summary(plan, request.options.fallback))
-    falls_back = plan.report.status == "fallback" and request.options.fallback != "none"
-    patches_triton = any(plan.report.env.get(name) for name in (TARGETS_VARIABLE, SPLIT_VARIABLE))
-    if falls_back or (not plan.is_cached and patches_triton):
-        log.to_stderr(_SHIM_LIMITS)
-    return plan
-
-
 @click.command(context_settings={"allow_interspersed_args": False})
 @flags.toolchain
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 def run(command: tuple[str, ...], **chosen: Any) -> None:
     """Run COMMAND with the toolchain repaired."""
-    environ = dict(os.environ)
-    if not is_disabled():
-        request = flags.read_request(chosen, OPERATOR, command)
-        plan = _for_another_program(flags.as_seen_from(_program_folder(command), request))
-        if plan.is_refused_by(request.options):
-            sys.exit(1)
-        environ = undo_record.overlay(environ, plan.report.env)
-    try:
+    environ, _ = starting.prepare(command, chosen)
+    with starting.exiting_if_not_runnable(command):
         native.become(command, environ)
-    except OSError as error:
-        log.to_stderr(f"cannot run {command[0]!r}: {error.strerror}")
-        sys.exit(127 if isinstance(error, FileNotFoundError) else 126)
 
 
 class _FailsInEval(click.Command):
@@ -157,10 +120,10 @@ def env(shell: str | None, undo: bool, if_needed: bool, **chosen: Any) -> None:
             # machine's shell the guard's variables.
             options = replace(request.options, compat="off")
             request = replace(request, options=options, accepts_quick_test=False)
-        plan = _for_another_program(request)
+        plan = starting.plan_and_tell(request)
         if f"/{COMPAT_PREFIX}" in (plan.report.env.get("LD_LIBRARY_PATH") or ""):
             log.to_stderr(_THIS_NODE_ALONE)
-        if _fails(plan, request):
+        if starting.fails(plan, request):
             sys.exit(1)
         changes = dict(plan.report.env)
     shell = shell or native.default_shell(os.environ)

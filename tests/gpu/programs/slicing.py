@@ -1,6 +1,6 @@
 """Compile seeded slicing functions, and print those whose result differs from eager's.
 
-    python slicing.py FIRST COUNT
+    python slicing.py FIRST COUNT [--files]
 
 The functions only copy values or add once, so they must equal eager exactly. Their index
 arithmetic is the kind that LLVM packs into the adds that ptxas miscompiles.
@@ -8,10 +8,12 @@ arithmetic is the kind that LLVM packs into the adds that ptxas miscompiles.
 
 import json
 import random
+import re
 import sys
 
 import torch
 from torch._inductor.async_compile import AsyncCompile
+from torch._inductor.utils import run_and_get_code
 
 DTYPES = ("uint8", "int8", "int16", "float16", "bfloat16", "float32")
 # Each of these is wrong with some Triton and ptxas: family, step, rows, width, stop, dtype.
@@ -48,23 +50,30 @@ def function_of(family, step, stop):
     return weave if family == "weave" else add
 
 
-def is_wrong(number):
+def files_if_wrong(number):
+    """Return the source files of the function's kernels if its result is wrong, or else None."""
     family, step, rows, width, stop, dtype = case(number)
     torch.manual_seed(number)
     x = torch.randint(0, 60, (step, rows, width), device="cuda").to(getattr(torch, dtype))
     function = function_of(family, step, stop)
     torch.compiler.reset()
-    return not torch.equal(torch.compile(function, fullgraph=True, dynamic=False)(x), function(x))
+    compiled = torch.compile(function, fullgraph=True, dynamic=False)
+    if "--files" not in sys.argv:
+        return None if torch.equal(compiled(x), function(x)) else []
+    y, [code] = run_and_get_code(compiled, x)  # this bypasses Inductor's cache of graphs
+    return None if torch.equal(y, function(x)) else re.findall(r"# kernel path: (.*)", code)
 
 
 def main(first, count):
     # Until its workers are ready, Inductor compiles in this process.
     AsyncCompile.wait_pool_ready()
-    wrong = [case(number) for number in range(first, first + count) if is_wrong(number)]
+    files = {number: files_if_wrong(number) for number in range(first, first + count)}
+    files = {number: paths for number, paths in files.items() if paths is not None}
     kernels = torch._inductor.metrics.generated_kernel_count
     uses_workers = AsyncCompile.use_process_pool()
-    print(json.dumps({"wrong": wrong, "kernels": kernels, "uses_workers": uses_workers}))
+    wrong = {"wrong": list(map(case, files)), "files": list(files.values())}
+    print(json.dumps({**wrong, "kernels": kernels, "uses_workers": uses_workers}))
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(*map(int, sys.argv[1:3]))

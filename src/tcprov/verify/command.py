@@ -1,0 +1,122 @@
+"""The `verify` command."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import sys
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any
+
+import click
+
+from tcprov import log, undo_record
+from tcprov.cache import location
+from tcprov.cli import flags, starting
+from tcprov.interpreters import own_interpreter
+from tcprov.model import Request
+from tcprov.options import resolve_options
+
+from . import SETTINGS_VARIABLE, program, results
+from .in_program.records import RECORDS_FOLDER, Settings
+from .results import Result
+from .summary import summary
+
+_SHIM_FOLDER = os.path.join(os.path.dirname(__file__), "shim")
+_NO_GPU = (
+    "Triton has no NVIDIA GPU to run on here, so the program was not started.\n"
+    "hint: run `tcprov verify` on the GPU's own machine. If this is that machine, `tcprov doctor` "
+    "says what is missing."
+)
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option(
+    "--kernels",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Stop checking after N kernels in each process.",
+)
+@click.option(
+    "--json",
+    "json_path",
+    type=click.Path(dir_okay=False, writable=True),
+    metavar="FILE",
+    help="Also write the result to FILE as JSON.",
+)
+@click.option(
+    "--save-dir",
+    type=click.Path(file_okay=False, writable=True),
+    metavar="DIR",
+    help="Save the files for bug reports under DIR, instead of in tcprov's cache.",
+)
+@flags.toolchain
+@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
+def verify(
+    command: tuple[str, ...],
+    kernels: int | None,
+    json_path: str | None,
+    save_dir: str | None,
+    **chosen: Any,
+) -> None:
+    """Run COMMAND, and check its GPU kernels for miscompiles.
+
+    At its first launch, each Triton kernel runs on a copy of its inputs, and is compared with the
+    same code assembled without optimisation. Use a short trial run, since a check that faults
+    ends the program. The exit status is 0 only if COMMAND succeeded, kernels were checked and all
+    of them agreed.
+
+    \b
+    Example:
+      tcprov verify -- python train.py --steps 3
+    """
+    # The file is opened first, so that a wrong path does not cost a whole run.
+    with open(json_path or os.devnull, "w") as json_file:
+        environ, plan = starting.prepare(command, chosen)
+        if plan and plan.report.status != "unchecked" and not plan.serves_gpu:
+            result = Result(problems=[_NO_GPU])
+        else:
+            result = _run(command, environ, _new_folder(save_dir), kernels)
+        log.to_stderr(summary(result))
+        _write_json(result, json_file)
+    sys.exit(result.own_exit_code)
+
+
+def _write_json(result: Result, file: IO[str]) -> None:
+    file.write(json.dumps(result.to_dict(), indent=2) + "\n")
+
+
+def _new_folder(save_dir: str | None) -> Path:
+    """Make the folder for this run. Ranks on other nodes can usually write to the cache too."""
+    if not save_dir:
+        roots = filter(location.is_writable, location.cache_roots(Request(resolve_options({}))))
+        save_dir = os.path.join(next(roots, tempfile.gettempdir()), "verify")
+    os.makedirs(save_dir, exist_ok=True)
+    return Path(tempfile.mkdtemp(prefix=time.strftime("%Y-%m-%d-"), dir=save_dir)).absolute()
+
+
+def _run(
+    command: Sequence[str], environ: Mapping[str, str], folder: Path, limit: int | None
+) -> Result:
+    records = folder / RECORDS_FOLDER
+    records.mkdir()
+    changes = {
+        name: undo_record.prepended(environ, name, _SHIM_FOLDER)
+        for name in undo_record.PYTHON_PATHS
+        if name == "PYTHONPATH" or name in environ
+    }
+    settings = Settings(str(folder), limit, own_interpreter())
+    changes[SETTINGS_VARIABLE] = json.dumps(settings._asdict())
+    try:
+        with starting.exiting_if_not_runnable(command):
+            exit_code = program.run(command, {**environ, **changes})
+        return results.read(records, exit_code)
+    finally:
+        shutil.rmtree(records, ignore_errors=True)
+        with suppress(OSError):
+            folder.rmdir()  # it stays if it holds files for a bug report

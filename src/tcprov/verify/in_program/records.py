@@ -1,0 +1,62 @@
+"""Pass settings from `tcprov verify` to the program's processes, and their verdicts back.
+
+Each process appends lines of JSON to a file of its own, so that a crash loses nothing.
+"""
+
+from __future__ import annotations
+
+import functools
+import json
+import os
+from typing import Any, NamedTuple
+
+from ...activation import host_name, messages
+from .. import SETTINGS_VARIABLE
+
+RECORDS_FOLDER = "records"
+
+
+class Settings(NamedTuple):
+    folder: str  # holds the records, and the files for bug reports
+    limit: int | None  # the number of kernels after which a process stops checking
+    python: str  # an interpreter that can import tcprov
+
+
+# This is read at import, since the program may change its variables later.
+_SETTINGS_JSON = os.environ.get(SETTINGS_VARIABLE, "")
+
+
+def settings() -> Settings:
+    return Settings(**json.loads(_SETTINGS_JSON))
+
+
+@functools.lru_cache(maxsize=None)
+def _file_of(process_id: int) -> str:
+    # Containers on one host can have the same host name and process id.
+    name = f"{host_name()}-{process_id}-{os.urandom(4).hex()}.jsonl"
+    return os.path.join(settings().folder, RECORDS_FOLDER, name)
+
+
+def process_name() -> str:
+    """Return the name by which the user knows this process."""
+    for variable in ("RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID"):
+        if variable in os.environ:
+            return f"rank {os.environ[variable]}"
+    return f"process {os.getpid()}"
+
+
+def write(record: dict[str, Any]) -> None:
+    try:
+        with open(_file_of(os.getpid()), "a") as file:
+            file.write(json.dumps(record) + "\n")
+    except OSError as error:
+        messages.to_stderr(
+            f"The summary will lack a result of {process_name()}, which cannot write to "
+            f"{settings().folder} ({error.strerror}): {json.dumps(record)}"
+        )
+
+
+def write_problem(message: str) -> None:
+    """Record something that makes the whole run fail, and tell the user at once."""
+    write({"problem": message})
+    messages.warn_once(message)

@@ -1,0 +1,1 @@
+"""The folder that `tcprov verify` puts on PYTHONPATH."""

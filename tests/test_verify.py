@@ -1,0 +1,158 @@
+"""`tcprov verify`, as far as it can be tested without a GPU. tests/gpu has the rest."""
+
+import json
+import signal
+
+import lab
+import pytest
+import ways
+from machine import INTERRUPTIBLE
+
+PROGRAMS = lab.ROOT / "tests/programs"
+N = 4096
+TRITONS = [
+    pytest.param(version, marks=[pytest.mark.essential] if version == "3.8.0" else [])
+    for version in ("3.3.1", "3.4.0", "3.5.1", "3.6.0", "3.7.1", "3.8.0", "3.9.0")
+]
+
+
+def verify(machine, *command, options=(), code=1, **named):
+    arguments = ("verify", "--json", "result.json", *options, "--", *command)
+    run = machine.run(machine.python, "-m", "tcprov", *arguments, code=code, **named)
+    return json.loads((machine.folder / "result.json").read_text()), run
+
+
+@pytest.fixture
+def unrepaired(machine):
+    """The program starts at once, whether or not there is a GPU."""
+    machine.env["TCPROV_DISABLE"] = "1"
+    return machine
+
+
+@pytest.mark.essential
+def test_the_comparison_allows_for_rounding_and_noise_and_nothing_else(machine):
+    machine.install(torch="2.14.1")
+    expected = {
+        "float32, a thousandth": True,
+        "float64, as if float32": True,
+        "float32 through bfloat16": "agreed",
+        "same NaN and infinity": ["agreed", "agreed"],
+        "infinity for a number": [1, N],
+        "cancellation": "agreed",
+        "cancellation over an old result": "agreed",
+        "beside a mask": [1, N],
+        "a store is lost": [1, N],
+        "atomics": "agreed",
+        "atomics, and wrong": [N, N],
+        "only ours varies": True,
+        "wrong only once": [N, N],
+        "a race": "skipped",
+        "order of arrival": "skipped",
+        "aliasing": "agreed",
+        "two types, rounding": "agreed",
+        "two types, wrong integer": [1, 4 * N],
+    }
+    for name in ("float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2"):
+        expected[f"{name}, last place"] = "agreed"
+        expected.update({f"{name}, three wrong": [3, N], f"{name}, one NaN": [1, N]})
+    for name in ("uint8", "int16", "uint32", "int64", "bool"):
+        expected[f"{name}, off by one"] = [1, N]
+    assert ways.outcome(machine.run(machine.python, PROGRAMS / "verify_on_cpu.py")) == expected
+
+
+@pytest.mark.parametrize("triton", TRITONS)
+def test_each_triton_is_hooked_and_its_kernels_are_assembled_again_or_skipped(machine, triton):
+    machine.install(triton)
+    machine.target("sm_90", "13.0")
+    result, run = verify(machine, machine.python, PROGRAMS / "verify_compiled.py", lab.nvdisasm())
+    assert (result["exit_code"], result["problems"]) == (0, []), run.stderr
+    assert "Failed: no kernel was checked." in run.stderr
+    facts = ways.outcome(run)
+    assert facts["is_hooked"] and "smoke_kernels.py:" in facts["source"]
+    assert facts["has_atomics"] == [False, True]
+    assert facts["has_packed_add"] == [False, True]  # only the program's assembly is rewritten
+    assert facts["fuses"] == [False, False]
+    tritons, rebuilt, reference = facts["instructions"]
+    assert tritons == rebuilt and len(reference) > len(tritons) > 0
+    words = {"loading_assembly": "inline assembly", "waiting": "wait", "cooperative": "cooperative"}
+    words.update(pointer_table="makes pointers", host_descriptor="descriptor")
+    for name, reason in facts["reasons"].items():
+        assert words[name] in reason if name in words else reason is None, name
+
+
+@pytest.mark.parametrize(("triton", "torch"), [("3.4.0", "2.8.0"), ("3.8.0", "2.14.1")])
+def test_inductors_own_launcher_is_hooked(unrepaired, triton, torch):
+    unrepaired.install(triton, torch)
+    source = (
+        "from torch._inductor.runtime.triton_heuristics import StaticTritonCompileResult as R;"
+        "from torch._inductor.triton_bundler import TritonBundler as B; import torch._dynamo;"
+        "assert R.make_launcher.tcprov__note_and_make_launcher and B.load_autotuners([0]) == []"
+    )
+    result, run = verify(unrepaired, unrepaired.python, "-c", source)
+    assert (result["exit_code"], result["problems"]) == (0, []), run.stderr
+
+
+def test_a_triton_that_cannot_be_hooked_is_named_and_the_program_still_runs(unrepaired):
+    unrepaired.install("3.2.0")
+    result, run = verify(unrepaired, unrepaired.python, "-c", "import triton; print('ran')")
+    assert run.stdout == "ran\n" and "needs Triton 3.3 or later" in result["problems"][0]
+
+
+@pytest.mark.essential
+def test_without_a_gpu_the_program_is_not_started(machine):
+    machine.install("3.4.0")
+    result, run = verify(machine, "echo", "ran")
+    assert not run.stdout and "no NVIDIA GPU" in run.stderr
+    assert (result["passed"], result["exit_code"]) == (False, None)
+
+
+@pytest.mark.essential
+@pytest.mark.parametrize(
+    ("source", "code", "words"),
+    [
+        ("pass", 1, "no kernel was checked"),
+        ("raise SystemExit(7)", 7, "failed with status 7"),
+        ("import os; os.abort()", 134, "ended by signal 6"),
+    ],
+)
+def test_there_is_a_summary_however_the_program_ends(unrepaired, source, code, words):
+    result, run = verify(unrepaired, unrepaired.python, "-c", source, code=code)
+    assert words in run.stderr and "0 kernels agreed" in run.stderr and not result["passed"]
+    assert not list(unrepaired.cache.glob("*/verify/*"))
+
+
+@pytest.mark.essential
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_reaches_the_program_and_its_verdicts_are_kept(unrepaired, number):
+    source = (
+        "import time; from _tcprov_verify.verify.in_program import records;"
+        "records.write(dict(hash='1', name='k', verdict='agreed', process='rank 0'));"
+        "print('running', flush=True); time.sleep(300)"
+    )
+    command = (unrepaired.python, "-m", "tcprov", "verify", unrepaired.python, "-c", source)
+    process = unrepaired.start(*command, **INTERRUPTIBLE)
+    assert process.stdout.readline() == "running\n"
+    process.send_signal(number)
+    assert "1 kernel agreed" in process.communicate()[1] and process.returncode == 128 + number
+
+
+@pytest.mark.essential
+def test_the_users_own_sitecustomize_still_runs(unrepaired):
+    (unrepaired.folder / "sitecustomize.py").write_text("print('mine')")
+    env = {"PYTHONPATH": unrepaired.folder}
+    assert verify(unrepaired, unrepaired.python, "-c", "", env=env)[1].stdout == "mine\n" * 2
+
+
+@pytest.mark.essential
+@pytest.mark.parametrize(
+    ("arguments", "code", "words"),
+    [
+        (("--kernels", "0", "echo"), 2, "--kernels"),
+        (("--json", "absent/result.json", "echo"), 1, "absent/result.json: No such file"),
+        (("--save-dir", "/dev/null/reports", "echo"), 1, "Not a directory"),
+        (("no-such-program",), 127, "cannot run 'no-such-program'"),
+    ],
+)
+def test_bad_input_is_refused_before_the_program_starts(unrepaired, arguments, code, words):
+    run = unrepaired.tcprov("verify", *arguments, code=code)
+    assert words in run.stderr and not run.stdout
