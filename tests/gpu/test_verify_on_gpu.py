@@ -179,4 +179,6 @@ def test_ctrl_c_still_gives_the_summary(gpu):
     process = gpu.start(gpu.python, "-m", "tcprov", "verify", "--", *program, **INTERRUPTIBLE)
     assert process.stdout.readline() == "running\n"
     process.send_signal(signal.SIGINT)
-    assert "1 kernel agreed" in process.communicate()[1] and process.returncode == 130
+    stderr = process.communicate()[1]
+    # The status is the program's own. After a compile, Python exits with 1 and not by the signal.
+    assert "KeyboardInterrupt" in stderr and "1 kernel agreed" in stderr and process.returncode

@@ -118,9 +118,8 @@ def flex():
 
 
 def max_autotune():
-    block = torch.nn.TransformerEncoderLayer(
-        512, 8, 2048, 0.1, "gelu", batch_first=True, **BFLOAT16
-    )
+    layers = torch.nn.Linear(512, 512), torch.nn.GELU(), torch.nn.Dropout(), torch.nn.LayerNorm(512)
+    block = torch.nn.Sequential(*layers).to(**BFLOAT16)
     x = torch.randn(8, 256, 512, **BFLOAT16)
     return training(block, lambda model: model(x).float().square().mean(), "max-autotune")
 
