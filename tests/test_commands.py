@@ -1,11 +1,11 @@
-"""What `ensure`, `env`, `run`, `doctor` and `bench` print and return."""
+"""What `ensure`, `env`, `run` and `bench` print and return."""
 
 import json
 import signal
 
 import lab
 import pytest
-from machine import codes, script
+from machine import script
 
 from tcprov.cli import shells
 from tcprov.engine import benchmark
@@ -17,17 +17,18 @@ AWKWARD = 'it\'s "a" $(touch pwned) `x` \\ é 日本'
 def test_what_the_user_reads(spark):
     run = spark.tcprov("ensure")
     assert run.stderr + run.stdout == (
-        "tcprov: Testing the compiler toolchain; the result will be remembered.\n"
+        "tcprov: Testing the compiler toolchain. Later runs will use the cached result.\n"
         "tcprov: Downloading ptxas 12.9.86 (11.8 MB).\n"
         "Triton 3.4.0 bundles ptxas 12.8.93, which does not know this GPU (sm_121). "
         "Now using ptxas 12.9.86 from tcprov's cache.\n"
-        "For this GPU (sm_121), ptxas can miscompile Triton's packed 16-bit adds, so that ordinary "
-        "slicing gives wrong results (triton-lang/triton#11581). "
-        "Now using a workaround that splits each of them in two.\n"
+        "For this GPU (sm_121), a bug in ptxas can make compiled code give wrong numbers with no "
+        "error, even for ordinary slicing (triton-lang/triton#11581). "
+        "Now using a workaround that avoids the faulty instruction, a packed 16-bit add.\n"
+        "(ptxas is NVIDIA's assembler, which Triton runs to build each GPU kernel.)\n"
         "Downloaded 11.8 MB. Triton compiled test kernels for sm_121 with ptxas 12.9.86; "
         "they were not run.\n"
-        "To use it: call tcprov.activate(), start with `tcprov run -- ...`, "
-        "or run `tcprov hook install` once.\n"
+        "To use it, start your program with `tcprov run -- python train.py`, or call "
+        "tcprov.activate() in it, or run `tcprov hook install` once for all programs.\n"
     )
     assert list(json.loads(spark.tcprov("ensure", "--json").stdout)) == [
         *("schema", "status", "backend", "proof", "env", "ptxas", "downloaded_bytes", "findings")
@@ -84,44 +85,6 @@ def test_run_becomes_the_command(spark):
 def test_only_strict_stops_the_command(spark):
     assert spark.tcprov("run", "--offline", "echo", "ran").stdout == "ran\n"
     assert spark.tcprov("run", "--offline", "--strict", "echo", "ran", code=1).stdout == ""
-
-
-def test_doctor_explains_and_changes_nothing(spark):
-    spark.env.update(PATH=f"{lab.ptxas('13.0').parent}:/usr/bin", TCPROV_NO_SYSTEM="0")
-    text = spark.tcprov("doctor", code=1).stdout
-    for words in (
-        "what nvidia-smi prints",
-        "harmless",
-        "too new for Triton 3.4.0",
-        "will use ptxas 12.9.86",
-    ):
-        assert words in text
-    report = spark.ensure(command="doctor", code=1)
-    assert (report["status"], report["proof"]) == ("repaired", "none")
-    assert not any(candidate["fits"] for candidate in report["candidates"])
-    assert spark.ensure("--dry-run")["env"] == report["env"]
-    assert not spark.cache.exists() and not spark.index.requests and not list(spark.home.iterdir())
-
-
-def test_doctor_finds_nothing_to_repair_in_an_advisory(machine):
-    machine.install("3.8.0")
-    machine.target(100, "13.0")
-    machine.env["TCPROV_NO_WORKAROUNDS"] = "1"  # every GPU with an advisory would get the split
-    report = machine.ensure(command="doctor", code=0)
-    assert (report["status"], report["proof"]) == ("ready", "assembled")
-    assert codes(report) == codes(report, "info") == ["wrong-results", "advisory"]
-    assert machine.ensure("--smoke", command="doctor", code=0)["proof"] == "compiled"
-
-
-def test_a_check_that_crashes_is_a_result_and_the_others_go_on(spark):
-    source = """
-        import tcprov.cli, tcprov.detect.compilers
-        tcprov.detect.compilers.Build.fault = lambda *arguments: 1 / 0
-        tcprov.cli.main(["doctor", "--json"])
-    """
-    report = json.loads(spark.program(source, code=1).stdout)
-    assert set(codes(report)) == {"check-crashed", "ptxas-too-old-for-gpu", "wrong-results"}
-    assert report["candidates"]
 
 
 def test_bench_times_the_users_work_and_says_why_a_backend_cannot(machine):

@@ -46,7 +46,7 @@ def test_run_serves_its_command_and_starts_cold_once(project, way):
     }[way]
     run = project.run(*TCPROV, "run", "--", *command)
     assert run.stdout.startswith(str(project.cache)) and "Waiting" not in run.stderr
-    assert run.stderr.count(COLD) == run.stderr.count(f"Serving {project.folder}/.venv/") == 1
+    assert run.stderr.count(COLD) == run.stderr.count(f"Checking {project.folder}/.venv/") == 1
     assert "tcprov:" not in project.run(*TCPROV, "run", "--", *command).stderr
 
 
@@ -56,7 +56,7 @@ def test_the_active_environment_comes_before_a_venv_above(project):
     def served(**env):
         return project.run(*TCPROV, "doctor", env=env, cwd=project.home, code=None).stdout
 
-    assert f"serving {project.python}, the nearest .venv" in served()
+    assert f"Checking {project.python}, the nearest .venv" in served()
     assert "other/bin/python, the active environment" in served(VIRTUAL_ENV=other)
     assert "the active conda environment" in served(CONDA_PREFIX=other)
     assert "the nearest .venv" in served(CONDA_PREFIX=other, CONDA_DEFAULT_ENV="base")

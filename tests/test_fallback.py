@@ -47,7 +47,9 @@ def test_that_training_fails_without_tcprov(no_cxx):
 def test_the_reports_backend_is_safe_to_hand_to_torch(no_cxx):
     report = no_cxx.ensure()
     assert report["backend"] == "aot_eager" and "TORCHDYNAMO_DISABLE" not in report["env"]
-    assert "Flex attention needs far more memory" in no_cxx.tcprov("ensure").stdout
+    said = no_cxx.tcprov("run", "--", no_cxx.python, "-c", "").stderr
+    assert "Your program will be slower" in said and "C++ compiler" in said
+    assert "flex" not in said.lower() and "python -I" not in said
     assert "--refresh" in finding(no_cxx.ensure(), "recalled") and "recalled" not in codes(report)
 
 

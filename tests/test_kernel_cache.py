@@ -75,7 +75,7 @@ def test_every_cache_moves_unless_the_user_has_placed_it(ampere):
     assert staying(VLLM_CACHE_ROOT="/mine", TILELANG_CACHE_DIR="") == {"VLLM_CACHE_ROOT"}
     assert staying(TRITON_HOME=ampere.home) == {"TRITON_CACHE_DIR"}
     assert staying(TORCHINDUCTOR_CACHE_DIR=ampere.home) == {"TORCHINDUCTOR_CACHE_DIR"}
-    assert "is no folder" in ampere.tcprov("ensure", "--kernel-cache", " ", code=2).stderr
+    assert "is not a folder" in ampere.tcprov("ensure", "--kernel-cache", " ", code=2).stderr
 
 
 @pytest.mark.parametrize("way", ["activate", "hook"])

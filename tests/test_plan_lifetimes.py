@@ -104,7 +104,7 @@ def test_a_failure_that_follows_from_the_plans_inputs_is_kept_and_says_so(machin
     machine.target(90, "11.8")
     assert codes(machine.ensure()) == ["driver-too-old"]
     run = machine.program(ACTIVATE, env=machine.patching(LATER))
-    assert "Testing" not in run.stderr and "recalled" in run.stderr and "--refresh" in run.stderr
+    assert "Testing" not in run.stderr and "is cached" in run.stderr and "--refresh" in run.stderr
 
 
 def test_a_failure_that_the_first_release_stored_is_not_brought_back(healthy):

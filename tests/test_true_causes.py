@@ -198,7 +198,7 @@ def test_the_command_that_doctor_names_repairs_a_cubin_damaged_after_a_good_run(
     assert "cached. To check again, add --refresh" in machine.tcprov("ensure", *target).stdout
 
     verdict = machine.tcprov("doctor", *target, code=1).stdout.splitlines()[-1]
-    assert verdict.endswith("` would repair this.")
+    assert verdict.startswith("Next, run `tcprov ensure ")
     machine.tcprov(*shlex.split(verdict.split("`")[1])[1:])
     assert machine.tcprov("run", *target, machine.python, "program.py").stdout == healthy
 

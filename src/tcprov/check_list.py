@@ -15,7 +15,7 @@ class Check(NamedTuple):
     """One entry of the list. The check itself names the files that it reads, in its result."""
 
     function: str  # its module within `tcprov.checks`, and its name
-    subject: str  # completes "The check of ... crashed"
+    topic: str  # the title of its line in `tcprov doctor`; checks with one topic share that line
     only_on: str | None = None  # "Linux" or "Windows"
     variables: tuple[str, ...] = ()  # a name that ends in * stands for all that start so
     programs: tuple[str, ...] = ()  # looked up on PATH; $NAME stands for the words in a variable
@@ -28,26 +28,26 @@ _GCC = ("CPATH", "LIBRARY_PATH", "GCC_EXEC_PREFIX", "COMPILER_PATH")
 
 # Which GPUs, driver and torch are served. These checks are quick, and run again before the extras.
 TARGETS = (
-    Check("platform.check", "the platform"),
-    Check("windows_limits.rule_out_last_resorts", "the last resorts", WINDOWS),
-    Check("driver.check", "the driver", variables=("LD_PRELOAD", "TRITON_LIBCUDA_PATH")),
-    Check("compat_driver.check", "the forward-compatibility driver", LINUX, variables=_TOOLKIT),
+    Check("platform.check", "GPU"),
+    Check("windows_limits.rule_out_last_resorts", "ptxas", WINDOWS),
+    Check("driver.check", "Driver", variables=("LD_PRELOAD", "TRITON_LIBCUDA_PATH")),
+    Check("compat_driver.check", "Driver", LINUX, variables=_TOOLKIT),
     Check(
         "torch_install.check",
-        "torch",
+        "PyTorch",
         variables=("PYTHONHOME", "PYTHONUSERBASE", "PYTHONNOUSERSITE"),
         packages=("torch", "pytorch", "__editable__", "sitecustomize"),
     ),
-    Check("old_gpus.check", "the GPUs"),
+    Check("old_gpus.check", "GPU"),
 )
 
 # Three stages provide what a compile needs, before the smoke test tries it all together.
 TRITON = (
-    Check("msvc.check_runtime", "the Visual C++ runtime", WINDOWS),
+    Check("msvc.check_runtime", "Triton", WINDOWS),
     Check("triton_install.check", "Triton", packages=("triton", "setuptools")),
-    Check("old_gpus.note_lack_of_bfloat16", "bfloat16"),
-    Check("nvrtc.check", "NVRTC", packages=("nvidia",)),
-    Check("folders.check", "the cache folders"),
+    Check("old_gpus.note_lack_of_bfloat16", "GPU"),
+    Check("nvrtc.check", "PyTorch", packages=("nvidia",)),
+    Check("folders.check", "Folders"),
     Check(
         "ptxas.rule_out",
         "ptxas",
@@ -61,7 +61,7 @@ TRITON = (
 COMPILERS = (
     Check(
         "cxx_compiler.check",
-        "the C++ compiler",
+        "C++ compiler",
         LINUX,
         variables=(
             "CXX",
@@ -73,79 +73,79 @@ COMPILERS = (
     ),
     Check(
         "msvc.check_compiler",
-        "the C++ compiler",
+        "C++ compiler",
         WINDOWS,
         variables=("CXX", "VCINSTALLDIR"),
         programs=("$CXX", "cl"),
     ),
     Check(
         "c_compiler.check",
-        "the C compiler",
+        "C compiler",
         LINUX,
         variables=("CC", "C_INCLUDE_PATH", *_GCC),
         programs=("$CC", "gcc", "clang", "as", "ld"),
     ),
-    Check("python_headers.check", "Python's headers", variables=("CPATH", "CONDA_PREFIX")),
+    Check("python_headers.check", "Headers", variables=("CPATH", "CONDA_PREFIX")),
     Check(
         "cuda_header.check",
-        "cuda.h",
+        "Headers",
         LINUX,
         variables=("CPATH", "TRITON_CUDACRT_PATH", "TRITON_CUDART_PATH", *_TOOLKIT),
     ),
-    Check("c_compiler.test_with_triton", "the C compiler under Triton", LINUX),
+    Check("c_compiler.test_with_triton", "C compiler", LINUX),
 )
 
 LIBRARIES = (
-    Check("libcuda.check", "libcuda", LINUX, variables=("LIBRARY_PATH",), programs=("ldconfig",)),
+    Check("libcuda.check", "Driver", LINUX, variables=("LIBRARY_PATH",), programs=("ldconfig",)),
     Check(
         "bundled_tools.check",
-        "Triton's bundled tools",
+        "C compiler",
         WINDOWS,
         variables=("CC", *_TOOLKIT),
         programs=("$CC", "clang"),
     ),
-    Check("libdevice.check", "libdevice", variables=("TRITON_LIBDEVICE_PATH",)),
+    Check("libdevice.check", "Triton", variables=("TRITON_LIBDEVICE_PATH",)),
 )
 
 # The smoke test that imports no torch. If one of these ends the run, the full test runs instead.
 QUICK_TEST = (
-    Check("quick_test.check", "torch's build", packages=("vllm",)),
-    Check("ptxas.test_quickly", "the test kernels"),
+    Check("quick_test.check", "PyTorch", packages=("vllm",)),
+    Check("ptxas.test_quickly", "ptxas"),
 )
 
 # The smoke test for a GPU that `ensure --arch` has prepared for. It imports no torch either.
 KERNEL_TEST = (
-    Check("quick_test.after_image_build", "torch's build"),
-    Check("ptxas.choose_without_torch", "ptxas and the test kernels"),
-    Check("cxx_compiler.after_image_build", "the C++ compiler", LINUX),
+    Check("quick_test.after_image_build", "PyTorch"),
+    Check("ptxas.choose_without_torch", "ptxas"),
+    Check("cxx_compiler.after_image_build", "C++ compiler", LINUX),
 )
 
 FULL_TEST = (
     Check(
         "torch_code.check",
-        "torch's kernels",
+        "PyTorch",
         variables=("CUDA_CACHE_DISABLE", "CUDA_CACHE_MAXSIZE", "CUDA_FORCE_PTX_JIT"),
     ),
     Check(
         "ptxas.check",
-        "ptxas and the test kernels",
+        "ptxas",
         variables=("PTXAS_OPTIONS", "TRITON_OVERRIDE_ARCH", "TORCH_COMPILE_CACHE_KEY_TAG"),
     ),
-    Check("cxx_compiler.test_with_inductor", "the C++ compiler under Inductor", LINUX),
-    Check("msvc.test_with_inductor", "the C++ compiler under Inductor", WINDOWS),
-    Check("inductor.check", "Inductor"),
-    Check("windows_limits.doubt_failed_tests", "the failed tests", WINDOWS),
+    Check("cxx_compiler.test_with_inductor", "C++ compiler", LINUX),
+    Check("msvc.test_with_inductor", "C++ compiler", WINDOWS),
+    Check("inductor.check", "Test compile"),
+    Check("windows_limits.doubt_failed_tests", "Test compile", WINDOWS),
 )
 
 AFTER_TEST = (
-    Check("folders.leave_damaged_caches", "the kernel caches"),
-    Check("fallback.check", "the fallback"),
-    Check("packed_adds.check", "the packed adds"),
+    Check("folders.leave_damaged_caches", "Folders"),
+    Check("fallback.check", "Fallback"),
+    Check("packed_adds.check", "Miscompiles"),
 )
 
 # Only some requests want these. Their plan is cached apart, so that a failure expires alone.
 EXTRAS = (
-    Check("cxx_compiler.for_a_graph", "the C++ compiler", LINUX),
+    Check("cxx_compiler.for_a_graph", "C++ compiler", LINUX),
     Check(
         "nvcc.check",
         "nvcc",

@@ -130,7 +130,7 @@ def seconds(value: object) -> float:
         number = 0
     if 0 < number <= 86400:
         return number
-    raise OptionError(f"{value!r} is no time limit: give seconds, above 0 and up to 86400")
+    raise OptionError(f"{value!r} is not a time limit: give seconds, above 0 and up to 86400")
 
 
 def absolute_path(value: object) -> str:
@@ -140,7 +140,7 @@ def absolute_path(value: object) -> str:
 def folder(value: object) -> str:
     """Return an absolute path. It need not exist, but an empty one is refused as a likely slip."""
     if not _text(value) or "\0" in _text(value):
-        raise OptionError(f"{value!r} is no folder: give a path, such as /cache/kernels")
+        raise OptionError(f"{value!r} is not a folder: give a path, such as /cache/kernels")
     return absolute_path(value)
 
 

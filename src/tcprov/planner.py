@@ -71,7 +71,7 @@ def reason_not_to_check(request: Request) -> Finding | None:
         return warning("frozen-application", message, hint)
     name = native.unserved_name()
     if name:
-        message = f"This is {name}. tcprov provisions only Linux and Windows, with NVIDIA GPUs."
+        message = f"This is {name}. tcprov works only on Linux and Windows, so it changes nothing."
         return info("platform-not-provisioned", message)
     return None
 

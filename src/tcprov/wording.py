@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from tcprov.capabilities import is_broken
 from tcprov.model import Plan
 
 from .log import logger
-from .report import Finding, Report, warning
+from .report import WRONG_RESULTS, Finding, Report, warning
 
 _DIRECT_TRITON = "Code that launches Triton kernels itself has no fallback, and will still fail."
 _CACHED = "This result is cached. To check again, add --refresh (in Python, refresh=True)."
-_FLEX_ATTENTION = "Flex attention needs far more memory on a fallback."
+_WHAT_PTXAS_IS = "(ptxas is NVIDIA's assembler, which Triton runs to build each GPU kernel.)"
+_ASK_DOCTOR = "hint: run `tcprov doctor` for the details."
 
 
 def megabytes(count: int) -> str:
@@ -19,13 +22,13 @@ def megabytes(count: int) -> str:
 
 def crashed(subject: str, error: Exception) -> Finding:
     logger.debug("the check of %s crashed", subject, exc_info=error)
-    message = f"The check of {subject} crashed ({type(error).__name__}: {error})."
+    message = f"tcprov's own check of {subject} crashed ({type(error).__name__}: {error})."
     return warning("check-crashed", message, "report this, with the output of `tcprov doctor -v`.")
 
 
 def aborted(cause: str) -> Finding:
-    message = f"A check was cut short, and shows nothing: {cause}."
-    return warning("probe-killed", message, "the next program checks again.")
+    message = f"One of tcprov's checks could not finish: {cause}."
+    return warning("probe-killed", message, "try again; this result is not cached.")
 
 
 def finding_lines(finding: Finding) -> list[str]:
@@ -35,30 +38,45 @@ def finding_lines(finding: Finding) -> list[str]:
     return lines
 
 
-def _fallback_summary(plan: Plan, fallback: str, lines: list[str]) -> list[str]:
-    last = [_DIRECT_TRITON] if is_broken(plan.broken, "triton") else []
-    if fallback == "none":
-        return ["Inductor cannot work here, and torch.compile is left as it is.", *lines, *last]
+def _lines_of(findings: Sequence[Finding]) -> list[str]:
+    lines = [line for finding in findings for line in finding_lines(finding)]
+    is_about_ptxas = any("ptxas" in f.code or f.code == WRONG_RESULTS for f in findings)
+    return [*lines, _WHAT_PTXAS_IS] if is_about_ptxas else lines
+
+
+def _fallback_summary(plan: Plan, fallback: str) -> list[str]:
+    """Say that the program will be slower, why, and what to do. Repairs and notes are left out."""
     backend = plan.report.backend
-    mode = "in eager mode" if backend == "eager" else f"on {backend}"
-    if any(fault.is_fatal for fault in plan.broken):
-        first = f"torch.compile will run {mode}, because Inductor cannot work here."
+    mode = "in eager mode" if backend == "eager" else f"on {backend}, which compiles nothing"
+    if fallback == "none":
+        first = "torch.compile cannot generate code here, and no fallback will be used."
+    elif any(fault.is_fatal for fault in plan.broken):
+        first = f"Your program will be slower: torch.compile will run {mode}."
     else:
-        first = f"Inductor is likely to fail here. Where it does, torch.compile will run {mode}."
-    return [first, *lines, " ".join([_FLEX_ATTENTION, *last])]
+        first = f"Your program will be slower: where it fails here, torch.compile will run {mode}."
+    problems = [f for f in plan.report.findings if f.severity in ("error", "warning")]
+    lines = [first, *_lines_of(problems)]
+    if not any(problem.hint for problem in problems):
+        lines.append(_ASK_DOCTOR)
+    if is_broken(plan.broken, "triton"):
+        lines.append(_DIRECT_TRITON)
+    return [*lines, _CACHED] if plan.is_cached else lines
 
 
 def summary(plan: Plan, fallback: str, dry_run: bool = False) -> str:
     report = plan.report
-    lines = [line for finding in report.findings for line in finding_lines(finding)]
+    lines = _lines_of(report.findings)
     if report.status == "fallback":
-        return "\n".join(_fallback_summary(plan, fallback, lines))
+        return "\n".join(_fallback_summary(plan, fallback))
     if report.status == "unusable":
         return "\n".join(["Nothing can be compiled here, and there is no fallback.", *lines])
     if report.status == "unchecked":
-        return "\n".join([*lines, "The toolchain is unchecked, so no fallback is forced."])
+        return "\n".join(
+            [*lines, "The toolchain is unchecked, so your program will simply try to compile."]
+        )
     if dry_run:
-        last = "Nothing to repair." if report.status == "ready" else "Nothing was changed."
+        is_sound = all(finding.severity == "info" for finding in report.findings)
+        last = "Nothing to repair." if is_sound else "Nothing was changed."
         return "\n".join([*lines, last])
     if plan.lacks_required_gpu:
         return "\n".join(lines)

@@ -104,6 +104,7 @@ def test_every_wrong_slicing_function_is_flagged_and_none_with_the_workaround(gp
     print(f"{triton}: {wrong} wrong functions, {flagged} kernels flagged; then {agreed} agreed")
     assert wrong and agreed >= FUNCTIONS
     assert all(result["passed"] and not result["skipped"] for result, _ in cured)
+    assert not any(ways.outcome(run)["wrong"] for _, run in cured)
 
 
 def test_real_code_raises_no_false_alarm(gpu):

@@ -80,7 +80,7 @@ def test_no_choice_means_that_no_release_fits_and_has_a_named_cause():
 
 def test_an_unreproduced_advisory_breaks_ties_but_changes_no_healthy_machine():
     listed, sound = (
-        installed(KNOWN.find("ptxas", "x86_64", v), "PATH") for v in [(12, 8), (12, 9)]
+        installed(KNOWN.find("ptxas", "x86_64", v), "PATH") for v in [(12, 8), (12, 6)]
     )
     rules, missing = KNOWN.rules_for((3, 5)), Ptxas("/x", "triton", fault="does not exist")
     broken = demand_for(rules, 90, (13, 0), missing, KNOWN.advisories)

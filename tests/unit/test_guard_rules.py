@@ -117,6 +117,18 @@ def test_an_older_torch_falls_back_before_its_backward_graph_can_fail(program):
     assert program.compile() == "inductor"
 
 
+def test_flex_attention_is_mentioned_only_for_a_graph_that_has_it(program, caplog):
+    def flex_attention():
+        pass
+
+    program.activate(fault(is_fatal=True))
+    assert program.compile() == "aot_eager"
+    assert "will be slower" in caplog.text and "flex" not in caplog.text
+    graph = Graph()
+    graph.graph.nodes[0].target = flex_attention
+    assert program.compile(graph) == "aot_eager" and "uses flex attention" in caplog.text
+
+
 def test_a_backward_graph_is_repaired_but_never_falls_back(program, caplog):
     program.activate()
     program.compile(Graph(trains=True))
@@ -149,7 +161,7 @@ def test_under_suppress_errors_a_fatal_fault_raises_at_once_unless_dynamo_would_
     ("answer", "verdict"),
     [
         ({}, "The toolchain is sound"),
-        ({"faults": [fault("inductor-cpu")]}, "none of the toolchain's faults"),
+        ({"faults": [fault("inductor-cpu")]}, "not caused by any problem"),
         ({"status": "unchecked"}, "the cause of this error is unknown"),
     ],
 )

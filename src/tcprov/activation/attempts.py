@@ -16,9 +16,14 @@ _COMPILES_BACKWARD_NOW = "force_non_lazy_backward_lowering"
 _LEFT_TO_DYNAMO = (
     "Inductor cannot compile a graph. Under suppress_errors, Dynamo runs it uncompiled."
 )
+_FALLS_BACK = (
+    "Your program will be slower: where it meets the problem below, torch.compile will run on {}, "
+    "which compiles nothing."
+)
+_FLEX_ATTENTION = "Your program uses flex attention, which needs far more memory when uncompiled."
 _REPAIRED = "The toolchain is repaired, and the graph is compiled again."
-_SOUND = "The toolchain is sound, so this error is not tcprov's to fix."
-_UNRELATED = "This error comes from none of the toolchain's faults, so it is not tcprov's to fix."
+_SOUND = "The toolchain is sound: its tests pass, so this error has some other cause."
+_UNRELATED = "This error is not caused by any problem that tcprov has found on this machine."
 _UNKNOWN = "The check was inconclusive, so the cause of this error is unknown."
 
 
@@ -173,12 +178,9 @@ class GuardedCompile:
             raise _toolchain_error(f"tcprov: Inductor cannot work here. {_explained(fault)}", fault)
         if InForce.guard_config and InForce.guard_config["backend"] == "cudagraphs":
             messages.warn_once(messages.CUDAGRAPHS_RETIRED)
-        consequence = (
-            f"torch.compile will run on {_backend()} where Inductor cannot compile a graph."
-        )
+        _tell(fault, _FALLS_BACK.format(_backend()))
         if graphs.has_flex_attention(self._graph):
-            consequence += " Flex attention needs far more memory there."
-        _tell(fault, consequence)
+            messages.warn_once(_FLEX_ATTENTION)
         compiler = fallback.compiler_for(_backend(), self._graph)
         return self._call_torch(compiler, self._graph, self._inputs)
 

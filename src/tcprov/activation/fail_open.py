@@ -48,7 +48,7 @@ def run(guarded: Callable[[TorchCalls], Any], unguarded: Callable[[], Any]) -> A
 
 def report(cause: str) -> None:
     messages.warn_once(
-        f"This torch's compiles cannot be guarded ({cause}). The fallback is off, and Inductor "
-        "runs as it would without the guard.\nhint: upgrade tcprov, or report this.",
+        f"This torch's compile errors cannot be caught ({cause}). The fallback is off, and "
+        "Inductor runs as it would without tcprov.\nhint: upgrade tcprov, or report this.",
         topic=__name__,
     )

@@ -17,7 +17,7 @@ from .fail_open import TorchCalls
 # over.
 _ORIGINAL = "tcprov_original"
 _AOT_NEEDS_TOOLKIT = (
-    "On a GPU, AOTInductor needs a CUDA toolkit, and found no whole one.\n"
+    "On a GPU, AOTInductor needs a CUDA toolkit, and found no complete one.\n"
     "hint: call tcprov.activate(nvcc=True), or start with `tcprov run --nvcc -- ...`."
 )
 

@@ -52,7 +52,8 @@ def _call(callback: Callable[[Any], None], module: Any) -> None:
     except Exception as error:
         from .messages import warn
 
-        warn(f"{module.__name__} is left as it is ({type(error).__name__}: {error}).")
+        cause = f"{type(error).__name__}: {error}"
+        warn(f"{module.__name__} could not be patched, so it lacks tcprov's changes ({cause}).")
 
 
 def after(name: str, callback: Callable[[Any], None]) -> None:

@@ -54,7 +54,7 @@ def _send(guard_config: GuardConfig, patches: dict[str, Any], **details: Any) ->
     except Exception as error:
         if errors.is_for_program(error):
             raise
-        messages.logger.debug("tcprov could not be asked", exc_info=True)
+        messages.logger.debug("tcprov could not be started", exc_info=True)
         return None
 
 

@@ -107,8 +107,9 @@ def _patch(backend: Any) -> None:
 def _refusal(backend: Any, need: str) -> TargetError:
     return TargetError(
         f"tcprov compiles for sm_{backend.tcprov_gpu} as sm_{backend.target.arch}, since this "
-        f"Triton or driver is too old for the GPU. This kernel cannot be compiled so ({need}). "
-        "Use the library's kernel for older GPUs, or see `tcprov doctor` for what to upgrade."
+        f"Triton or driver is too old for the GPU. This kernel cannot be compiled that way "
+        f"({need}). Use the library's kernel for older GPUs, or see `tcprov doctor` for what to "
+        "upgrade."
     )
 
 

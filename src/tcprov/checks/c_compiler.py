@@ -127,7 +127,7 @@ def _provide(context: Context, in_use: str | None, fault_of: _BuildTest) -> Chec
         except DownloadError as cannot_write:
             failure = str(cannot_write)
     hint = hints.either(hints.mend_compiler("c", provision.fault_in_use), provision.hint)
-    message = f"{problem} zig cc cannot stand in: {failure}."
+    message = f"{problem} The replacement, zig cc, cannot be used: {failure}."
     return broken_by(error("compiler-missing", message, hint), "triton")
 
 

@@ -109,7 +109,7 @@ def check(context: Context) -> CheckResult:
 def _why_it_cannot_serve(context: Context, release: Tool) -> str | None:
     """Return what the release's own lists rule out. Where a fact is unknown, the test decides."""
     if release.brands and not _consumer_brands(context) <= set(release.brands):
-        return "it does not serve GeForce and TITAN GPUs"
+        return "it does not support GeForce and TITAN GPUs"
     branch = _kernels_branch(context)
     if branch and release.branches and branch not in release.branches:
         return f"no release that would suit lists this driver's branch, {branch}"

@@ -68,6 +68,8 @@ class CheckResult:
     probe_env: Mapping[str, str] = field(default_factory=dict)
     # The failures of the test kernels that have packed adds.
     split_failures: Mapping[Gpu, Failure] = field(default_factory=dict)
+    # The topic of each check that has run, with its findings. The loop fills this in for `doctor`.
+    by_topic: tuple[tuple[str, tuple[Finding, ...]], ...] = ()
     # Each field below, if it is set, replaces what earlier checks said.
     machine: Machine | None = None
     folders: FolderNeeds | None = None
@@ -93,6 +95,7 @@ class CheckResult:
             undone_if_eager_fails=self.undone_if_eager_fails + later.undone_if_eager_fails,
             probe_env={**self.probe_env, **later.probe_env},
             split_failures={**self.split_failures, **later.split_failures},
+            by_topic=self.by_topic + later.by_topic,
             machine=later.machine or self.machine,
             folders=later.folders or self.folders,
             proof=later.proof or self.proof,

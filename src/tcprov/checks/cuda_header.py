@@ -90,5 +90,5 @@ def _provide(context: Context, triton: Triton) -> CheckResult:
     provision = provide(context, RECIPE, test, on_machine=_on_machine(context))
     if provision.tool:
         return using(provision.tool)
-    message = f"{problem} No other copy here will do, and none was fetched: {provision.failure}."
+    message = f"{problem} No other copy here works, and none was downloaded: {provision.failure}."
     return broken_by(error("cuda-header-missing", message, provision.hint), "triton")

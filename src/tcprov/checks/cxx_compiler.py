@@ -206,7 +206,7 @@ def _cure_for_command_line(context: Context, torch: Torch) -> CheckResult | None
     with_spaces = [folder for folder in libraries if len(folder.split()) > 1]
     if with_spaces:
         problem = f"{with_spaces[0]} has a space, which Inductor passes unquoted to the compiler."
-        repair = fixed("path-unquoted", problem, "a script for CXX that mends the path")
+        repair = fixed("path-unquoted", problem, "a script for CXX that quotes the path")
     elif len(shlex.join(command).split()) > 1:
         problem = f"CXX has several words ({shlex.join(command)}), which this torch misreads."
         repair = fixed("cxx-command", problem, "a script that runs that command")

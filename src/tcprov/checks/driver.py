@@ -62,7 +62,7 @@ def _target_driver(context: Context) -> CheckResult:
         accepted = [tool for tool in releases if within(tool.version, *rules.accepts)]
         newest = max((tool.version[0] for tool in releases), default=rules.bundled[0])
         major = _oldest_major(machine.gpus, accepted) or needed or newest
-        reason = "the oldest that serves these GPUs with this Triton"
+        reason = "the oldest that supports these GPUs with this Triton"
     message = f"The target's driver is not known, so CUDA {major} is assumed, {reason}."
     assumed = info("driver-assumed", message, "name it with --driver-cuda.")
     return CheckResult((assumed,), machine=replace(machine, target_driver=(major,)))

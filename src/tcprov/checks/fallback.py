@@ -68,6 +68,8 @@ def _without_guard(context: Context, cause: str | None) -> CheckResult:
     """Report that the guard cannot be installed, if there is a cause and a fallback is wanted."""
     if not cause or context.options.fallback == "none":
         return CheckResult()
-    message = f"There is no fallback, because tcprov cannot guard this torch's compiles: {cause}."
+    message = (
+        f"There is no fallback, because tcprov cannot catch this torch's compile errors: {cause}."
+    )
     hint = "pass backend='aot_eager' to torch.compile yourself, or upgrade tcprov."
     return broken_by(error("fallback-unavailable", message, hint), "guard")

@@ -45,7 +45,7 @@ def check(context: Context) -> CheckResult:
     can_build = repair.env and machine.c_compiler and context.tools_exist
     failure = context.after(repair).cuda_utils().linking if can_build else None
     if failure:
-        message = f"{triton} cannot load its cuda_utils module with libcuda: {failure.cause}."
+        message = f"{triton} cannot load its C module with the driver's library: {failure.cause}."
         broken = error("libcuda-not-found", message, hints.SEE_OUTPUT)
         repair = failures.inconclusive(failure) or broken_by(broken, "triton")
     return result + repair

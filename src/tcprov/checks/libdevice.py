@@ -20,6 +20,6 @@ def check(context: Context) -> CheckResult:
     own = f"{triton.folder}/{inner}/lib/libdevice.10.bc"
     if os.path.isfile(named) or not os.path.isfile(own):
         return result
-    problem = f"{VARIABLE} names {named}, which is no file."
+    problem = f"{VARIABLE} names {named}, which is not a file."
     repair = fixed("libdevice-missing", problem, "Triton's own library of maths functions")
     return result + CheckResult((repair,), {VARIABLE: own})

@@ -42,7 +42,7 @@ def check(context: Context) -> CheckResult:
         return split + broken_by(
             warning(WRONG_RESULTS, message, hint), "right-results", is_certain=True
         )
-    remedy = "a workaround that splits each of them in two"
+    remedy = "a workaround that avoids the faulty instruction, a packed 16-bit add"
     return split + with_findings(fixed(WRONG_RESULTS, _problem(gpus), remedy))
 
 
@@ -59,8 +59,8 @@ def _affected_gpus(context: Context) -> tuple[Gpu, ...]:
 
 def _problem(gpus: tuple[Gpu, ...]) -> str:
     return (
-        f"For {these_gpus(gpus)}, ptxas can miscompile Triton's packed 16-bit adds, "
-        "so that ordinary slicing gives wrong results (triton-lang/triton#11581)."
+        f"For {these_gpus(gpus)}, a bug in ptxas can make compiled code give wrong numbers with "
+        "no error, even for ordinary slicing (triton-lang/triton#11581)."
     )
 
 
@@ -68,5 +68,5 @@ def _left_unsplit(gpus: tuple[Gpu, ...], cause: str, hint: str) -> CheckResult:
     message = f"{_problem(gpus)} {cause}."
     if any(gpu.capability == _REPRODUCED_ON for gpu in gpus):
         return broken_by(warning(WRONG_RESULTS, message, hint), "right-results", is_certain=True)
-    evidence = "For GPUs after sm_90, the fault has been seen only in the disassembly."
+    evidence = "For GPUs after sm_90, the bug shows in the machine code, but that has not been run."
     return with_findings(info(WRONG_RESULTS, f"{message} {evidence}", hint))

@@ -15,7 +15,7 @@ def check(context: Context) -> CheckResult:
         what = f"{triton} has no NVIDIA backend"
     else:
         return CheckResult()
-    message = f"{what}, which needs no ptxas. tcprov provisions only NVIDIA GPUs."
+    message = f"{what}, which needs no ptxas. tcprov repairs only what NVIDIA GPUs need."
     return CheckResult(
         (info("platform-not-provisioned", message),), is_checked=False, ends_run=True
     )

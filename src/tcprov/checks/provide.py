@@ -91,7 +91,7 @@ def provide(
                 spec = f"{recipe.tool}=={dotted(release.version[:2])}" if is_pinned else recipe.tool
                 hint = hints.air_gap(release, spec)
                 if not may_download:
-                    failure = "it is not downloaded until the other faults are mended"
+                    failure = "it is not downloaded until the other problems are fixed"
                     return Provision(None, fault_in_use, failure, hint, put_off=release)
             tool = download(context, recipe, release)
             hint = None  # the download has worked

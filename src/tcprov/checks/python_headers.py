@@ -79,7 +79,7 @@ def check(context: Context) -> CheckResult:
     hint = hints.install_from_system("headers", dotted(python.version[:2]))
     if provision.hint and not host.distribution_family():
         hint = provision.hint
-    message = f"{problem} No other copy is here, and none was fetched: {provision.failure}."
+    message = f"{problem} No other copy is here, and none was downloaded: {provision.failure}."
     missing = error("python-headers-missing", message, hint)
     result += broken_by(missing, "inductor-cpu")
     return result + broken_by(missing, "triton") if machine.gpus else result

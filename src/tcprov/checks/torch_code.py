@@ -38,7 +38,7 @@ def check(context: Context) -> CheckResult:
         message = (
             f"torch {torch.version} cannot compile on Python {context.machine.python.abi} "
             f"({build.refusal.rstrip('.')}). torch.compile will return the model as it is, "
-            "though not by way of the hook."
+            "except where only the hook activates tcprov."
         )
         hint = f"use an older Python, or a newer torch: {hints.install_torch(context)}"
         result = broken_by(
@@ -68,7 +68,7 @@ def _code_for_gpus(context: Context, torch: Torch, build: TorchBuild) -> CheckRe
         result = broken_by(no_code, "eager", is_certain=True)
     if with_ptx:
         message = (
-            f"{built} has only PTX for {these_gpus(with_ptx)}, "
+            f"{built} has no ready code for {these_gpus(with_ptx)}, "
             "so the driver compiles torch's kernels at first use, which can take many minutes."
         )
         result += with_findings(warning("torch-ptx-only", message, hints.install_torch(context)))

@@ -23,6 +23,13 @@ _MODULES = {
 }
 
 
+def _keep_summaries_whole(command: click.Command) -> None:
+    """Have click wrap each command's summary on a narrow terminal, where it would cut it off."""
+    command.short_help = (command.help or "").partition("\n")[0]
+    for subcommand in getattr(command, "commands", {}).values():
+        _keep_summaries_whole(subcommand)
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_MODULES)
@@ -32,6 +39,7 @@ class _Commands(click.Group):
             return None
         module = importlib.import_module(f"tcprov.{_MODULES[cmd_name]}")
         command: click.Command = getattr(module, cmd_name)
+        _keep_summaries_whole(command)
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -51,7 +59,16 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="tcprov")
 def main() -> None:
-    """Make torch.compile and Triton work on this machine."""
+    """Make torch.compile and Triton work on this machine, without root.
+
+    tcprov finds out why compiling fails or gives wrong numbers. It repairs that with environment
+    variables and with tools that it downloads to its own cache. It never changes your packages.
+
+    \b
+    Start here:
+      tcprov doctor                    shows what works and what does not
+      tcprov run -- python train.py    runs your program with the repairs
+    """
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A path may hold bytes that are not valid text, or letters that a Windows code page lacks.
         is_unicode = sys.stdout.encoding.lower() == "utf-8"

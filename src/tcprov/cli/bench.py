@@ -32,15 +32,22 @@ _COLUMNS = {
 
 @click.command()
 @click.argument("work", nargs=-1)
-@click.option("--backend", multiple=True, help="Time only these, beside eager.")
+@click.option(
+    "--backend", multiple=True, help="Time only this backend, beside eager. May be repeated."
+)
 @flags.python
 @flags.offline
 @flags.verbose
 @flags.as_json
 def bench(work: tuple[str, ...], backend: tuple[str, ...], as_json: bool, **chosen: Any) -> None:
-    """Show what each backend gains or costs here.
+    """Time torch.compile's backends, to see whether compiling pays.
 
-    WORK is matmuls, pointwise, transformer, tf32 or FILE.py:FUNCTION. Default: the first four.
+    WORK is matmuls, pointwise, transformer, tf32, or FILE.py:FUNCTION for your own. By default the
+    first four are timed.
+
+    \b
+    Example:
+      tcprov bench transformer
     """
 
     works = [benchmark.workload(text) for text in work or benchmark.WORKLOADS]

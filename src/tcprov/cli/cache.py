@@ -41,19 +41,34 @@ def _free(everything: bool) -> None:
 
 @click.group()
 def cache() -> None:
-    """Show and free the cache."""
+    """Show or free tcprov's cache of tools and results.
+
+    \b
+    Example:
+      tcprov cache list
+    """
 
 
 @cache.command("dir")
 def folder() -> None:
-    """Print the cache's folder."""
+    """Print the cache's folder.
+
+    \b
+    Example:
+      tcprov cache dir
+    """
     for root in _roots()[-1:]:
         click.echo(root.parent)
 
 
 @cache.command("list")
 def listing() -> None:
-    """List what is kept, with sizes."""
+    """List what the cache holds, with sizes.
+
+    \b
+    Example:
+      tcprov cache list
+    """
     total = 0
     for root in _roots():
         items = [item for item in cleanup.items(root) if item.kind != "lock"]
@@ -73,11 +88,25 @@ def listing() -> None:
 
 @cache.command()
 def prune() -> None:
-    """Remove outdated results, and tools that no result uses and `install` did not put there."""
+    """Remove outdated results and unused tools.
+
+    Tools that you asked for with `tcprov install` stay.
+
+    \b
+    Example:
+      tcprov cache prune
+    """
     _free(everything=False)
 
 
 @cache.command()
 def clean() -> None:
-    """Remove everything that tcprov made, and nothing that your programs wrote."""
+    """Remove all tools and cached results.
+
+    Files that your programs wrote stay, and so do the bug reports of `tcprov verify`.
+
+    \b
+    Example:
+      tcprov cache clean
+    """
     _free(everything=True)

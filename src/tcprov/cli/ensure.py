@@ -21,8 +21,8 @@ from tcprov.system import native
 from . import flags, shells, starting
 
 _HOW_TO_USE = (
-    "To use it: call tcprov.activate(), start with `tcprov run -- ...`, "
-    "or run `tcprov hook install` once."
+    "To use it, start your program with `tcprov run -- python train.py`, or call tcprov.activate() "
+    "in it, or run `tcprov hook install` once for all programs."
 )
 _THIS_NODE_ALONE = (
     "warning: these variables are for this node alone. They name a forward-compatibility driver, "
@@ -32,11 +32,21 @@ _THIS_NODE_ALONE = (
 
 @click.command()
 @flags.toolchain
-@click.option("--dry-run", is_flag=True, help="Show the plan, and change nothing.")
-@click.option("--persist", is_flag=True, help="Keep the repair in this environment, by the hook.")
+@click.option("--dry-run", is_flag=True, help="Show what would be repaired, and change nothing.")
+@click.option("--persist", is_flag=True, help="Also run `tcprov hook install`, with these options.")
 @flags.as_json
 def ensure(as_json: bool, persist: bool, **chosen: Any) -> None:
-    """Check that torch.compile works here, and repair it if not."""
+    """Check that torch.compile works here, and repair it if not.
+
+    This downloads what is missing, tests the result with a real compile, and caches it. Use it in a
+    setup script or an image build. A program gets the repairs through `tcprov run`,
+    tcprov.activate() or `tcprov hook install`.
+
+    \b
+    Examples:
+      tcprov ensure
+      tcprov ensure --arch H100 --driver-cuda 12.4
+    """
     if is_disabled():
         report = disabled_report()
         return (
@@ -67,7 +77,14 @@ def ensure(as_json: bool, persist: bool, **chosen: Any) -> None:
 @flags.toolchain
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 def run(command: tuple[str, ...], **chosen: Any) -> None:
-    """Run COMMAND with the toolchain repaired."""
+    """Run COMMAND with the repairs that this machine needs.
+
+    The first run checks the machine, and later runs use the cached result.
+
+    \b
+    Example:
+      tcprov run -- python train.py
+    """
     environ, _ = starting.prepare(command, chosen)
     with starting.exiting_if_not_runnable(command):
         native.become(command, environ)
@@ -100,12 +117,23 @@ class _FailsInEval(click.Command):
 @click.option(
     "--shell",
     type=click.Choice(list(shells.FAILURES), case_sensitive=False),
-    help="Default: the one that this runs in.",
+    help="The shell to write for. Default: the current one.",
 )
-@click.option("--undo", is_flag=True, help="Put back what the variables held before tcprov.")
-@click.option("--if-needed", is_flag=True, help="Only undo, where torch and Triton are absent.")
+@click.option("--undo", is_flag=True, help="Print what puts the former values back.")
+@click.option(
+    "--if-needed",
+    is_flag=True,
+    help="Check nothing where torch and Triton are absent. For activation scripts.",
+)
 def env(shell: str | None, undo: bool, if_needed: bool, **chosen: Any) -> None:
-    """Print the variables that repair the toolchain, for `eval`."""
+    """Print the repairs as variables for your shell.
+
+    Every program that the shell then starts gets the repairs.
+
+    \b
+    Example:
+      eval "$(tcprov env)"
+    """
     if if_needed and not package_folders():
         undo = True
     if undo:

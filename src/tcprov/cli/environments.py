@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import re
 import shlex
@@ -13,6 +14,8 @@ from tcprov.interpreters import Served
 from tcprov.system import native
 
 _PYTHON = re.compile(r"python[\d.]*t?w?(\.exe)?", re.I)
+# This matches Python's own options, one on each line, up to -I, -E or -S. -W and -X take a value.
+_ISOLATING_OPTION = re.compile(r"(-[bBdiOPqsuvx]*([WX]\n?.+)?\n)*-[bBdiOPqsuvx]*[IES]")
 _WRAPPERS = (
     *("env", "nice", "nohup", "time", "timeout", "stdbuf", "taskset", "numactl"),
     *("srun", "mpirun", "mpiexec"),
@@ -37,6 +40,17 @@ def for_command(command: Sequence[str]) -> Served | None:
         elif has_torch_or_triton(served[0]):
             return served
     return interpreters.default_interpreter()
+
+
+def ignores_pythonpath(command: Sequence[str], interpreter: str) -> bool:
+    """Return whether the command passes -I, -E or -S to Python, or the interpreter is embedded."""
+    if glob.glob(os.path.join(glob.escape(os.path.dirname(interpreter)), "python*._pth")):
+        return True
+    for position, word in enumerate(command):
+        if _PYTHON.fullmatch(os.path.basename(word)):
+            options = "".join(f"{option}\n" for option in command[position + 1 :])
+            return bool(_ISOLATING_OPTION.match(options))
+    return False
 
 
 def has_torch_or_triton(python: str) -> bool:

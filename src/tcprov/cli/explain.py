@@ -26,9 +26,13 @@ _COMPRESSED = (".gz", ".xz", ".bz2", ".zst", ".zip")
 @click.argument("file", type=click.File("rb"), default="-")
 @flags.as_json
 def explain(file: BinaryIO, as_json: bool) -> None:
-    """Name the causes of a failed compile in a log.
+    """Name the cause of a failed compile from its log.
 
-    With no FILE, the log is read from standard input. Example: tcprov explain slurm-123.out
+    With no FILE, the log is read from standard input. This needs no torch, GPU or network.
+
+    \b
+    Example:
+      tcprov explain slurm-123.out
     """
     name = str(getattr(file, "name", ""))
     if name.lower().endswith(_COMPRESSED):

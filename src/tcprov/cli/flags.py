@@ -36,38 +36,69 @@ verbose = click.option(
     is_flag=True,
     expose_value=False,
     callback=_show_everything,
-    help="Show every candidate and command tried.",
+    help="Show every tool and command that was tried.",
 )
-python = click.option("--python", metavar="PATH", help="The interpreter to serve.")
+python = click.option(
+    "--python",
+    metavar="PATH",
+    help="The Python or environment to work on. Default: the active one.",
+)
 offline = click.option("--offline", is_flag=True, help="Use no network.")
-nvcc = click.option("--nvcc", is_flag=True, help="Also provide a CUDA toolkit that suits torch.")
+nvcc = click.option(
+    "--nvcc", is_flag=True, help="Also provide a CUDA toolkit, for vLLM or CUDA extensions."
+)
 kernel_cache = click.option(
     "--kernel-cache",
     metavar="DIR",
-    help="Keep the compiled kernels of every JIT under this folder.",
+    help="Keep all compiled kernels under DIR, such as a container's volume.",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 _TOOLCHAIN = (
-    click.option("--arch", multiple=True, help="Provision for these GPUs, such as sm_121 or H100."),
-    click.option("--driver-cuda", metavar="X.Y", help="The CUDA version of the target's driver."),
+    click.option(
+        "--arch",
+        multiple=True,
+        metavar="GPU",
+        help="Prepare for another machine's GPU, such as H100 or sm_121.",
+    ),
+    click.option(
+        "--driver-cuda",
+        metavar="X.Y",
+        help="With --arch: the CUDA version that nvidia-smi shows on that machine.",
+    ),
     python,
     click.option(
-        "--ptxas", metavar="WHICH", help="Use exactly this: a version, path or 'bundled'."
+        "--ptxas",
+        metavar="WHICH",
+        help="Use this ptxas, NVIDIA's assembler: a version, a path or 'bundled'.",
     ),
-    click.option("--no-system", is_flag=True, help="Ignore toolkits outside the environment."),
-    click.option("--fallback", metavar="NAME", help="aot_eager, eager or none."),
-    click.option("--strict", is_flag=True, help="Fail unless Inductor works and can be trusted."),
+    click.option(
+        "--no-system", is_flag=True, help="Ignore CUDA toolkits outside the Python environment."
+    ),
+    click.option(
+        "--fallback",
+        metavar="NAME",
+        help="What to run on if compiling cannot work: aot_eager (default), eager or none.",
+    ),
+    click.option(
+        "--strict",
+        is_flag=True,
+        help="Fail unless compiling works, with no known risk of wrong numbers.",
+    ),
     click.option("--require-gpu", is_flag=True, help="Fail unless kernels run on a visible GPU."),
     offline,
     nvcc,
     click.option(
-        "--compat", metavar="WHEN", help="NVIDIA's newer libcuda: auto, off or a version."
+        "--compat",
+        metavar="WHEN",
+        help="Bring a newer driver library for an old driver: auto (default), off or a version.",
     ),
     click.option(
-        "--no-workarounds", is_flag=True, help="Do not rewrite PTX to avoid a ptxas miscompile."
+        "--no-workarounds",
+        is_flag=True,
+        help="Turn off the workaround for a ptxas bug that gives wrong numbers.",
     ),
     kernel_cache,
-    click.option("--refresh", is_flag=True, help="Ignore the remembered result."),
+    click.option("--refresh", is_flag=True, help="Check again, even if a result is cached."),
     verbose,
 )
 
@@ -131,7 +162,7 @@ def _ensure_command(arguments: dict[str, Any], request: Request) -> str:
 def say_which(request: Request) -> None:
     """Name the served interpreter, if tcprov chose it."""
     if request.python_reason:
-        to_stderr(f"Serving {request.python}, {request.python_reason}.")
+        to_stderr(f"Checking {request.python}, {request.python_reason}.")
 
 
 def as_seen_from(folder: str, request: Request) -> Request:
@@ -155,5 +186,4 @@ def noting_what_hides_triton(report: Report) -> Report:
 
 
 def print_json(data: object) -> None:
-
     click.echo(json.dumps(data, indent=2))

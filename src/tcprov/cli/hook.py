@@ -75,7 +75,15 @@ def _read(chosen: dict[str, Any]) -> Request:
 
 @click.group()
 def hook() -> None:
-    """Activate in every program of this environment, with no code change."""
+    """Give the repairs to every program in this environment.
+
+    The hook is a small start-up file in the environment's site-packages. With it, your programs
+    need no change and no `tcprov run`.
+
+    \b
+    Example:
+      tcprov hook install
+    """
 
 
 @hook.command()
@@ -83,14 +91,24 @@ def hook() -> None:
 @flags.nvcc
 @flags.kernel_cache
 def install(**chosen: Any) -> None:
-    """Add the hook to the environment's site-packages."""
+    """Add the hook to this environment's site-packages.
+
+    \b
+    Example:
+      tcprov hook install
+    """
     install_and_say(_read(chosen), flags.given(chosen))
 
 
 @hook.command()
 @flags.python
 def remove(**chosen: Any) -> None:
-    """Take the hook out."""
+    """Remove the hook from this environment.
+
+    \b
+    Example:
+      tcprov hook remove
+    """
     removed = ", ".join(map(str, files.remove(_read(chosen).interpreter)))
     click.echo(f"Removed {removed}." if removed else "The hook is not installed.")
 
@@ -98,7 +116,12 @@ def remove(**chosen: Any) -> None:
 @hook.command()
 @flags.python
 def status(**chosen: Any) -> None:
-    """Say whether the hook is installed, and whether it works."""
+    """Say whether the hook is installed, and whether it works.
+
+    \b
+    Example:
+      tcprov hook status
+    """
     python = _read(chosen).interpreter
     found = files.installed(python)
     if len(found) < 2:
@@ -106,7 +129,7 @@ def status(**chosen: Any) -> None:
     click.echo(f"The hook is installed: {found[0]}")
     fault = files.fault(python)
     if fault:
-        click.echo(f"It does not work: {fault}. `tcprov hook install` mends it.")
+        click.echo(f"It does not work: {fault}. `tcprov hook install` repairs it.")
         sys.exit(1)
     click.echo("It works, but TCPROV_DISABLE turns it off here." if is_disabled() else "It works.")
 

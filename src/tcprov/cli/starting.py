@@ -14,11 +14,12 @@ from tcprov.engine.planning import get_plan
 from tcprov.model import Plan, Request
 from tcprov.options import OPERATOR, is_disabled
 
-from . import flags
+from . import environments, flags
 
-_SHIM_LIMITS = (
-    "This travels on PYTHONPATH. Under `python -I`, -E or -S, an embedded Python, or a script that "
-    "overwrites that variable, use `tcprov hook install` or tcprov.activate()."
+_IGNORES_PYTHONPATH = (
+    "warning: this Python ignores PYTHONPATH, as `python -I`, -E, -S and embedded builds do. The "
+    "program will lack tcprov's {}.\n"
+    "hint: call tcprov.activate() in the program, or, except under -S, run `tcprov hook install`."
 )
 
 
@@ -33,11 +34,15 @@ def plan_and_tell(request: Request) -> Plan:
     if not plan.is_cached or plan.needs_warning or fails(plan, request):
         flags.say_which(request)
         log.to_stderr(wording.summary(plan, request.options.fallback))
+    return plan
+
+
+def _warn_if_shim_is_ignored(command: Sequence[str], plan: Plan, request: Request) -> None:
     falls_back = plan.report.status == "fallback" and request.options.fallback != "none"
     patches_triton = any(plan.report.env.get(name) for name in (TARGETS_VARIABLE, SPLIT_VARIABLE))
-    if falls_back or (not plan.is_cached and patches_triton):
-        log.to_stderr(_SHIM_LIMITS)
-    return plan
+    lost = "fallback" if falls_back else "changes to Triton" if patches_triton else None
+    if lost and environments.ignores_pythonpath(command, request.interpreter):
+        log.to_stderr(_IGNORES_PYTHONPATH.format(lost))
 
 
 def prepare(command: Sequence[str], chosen: dict[str, Any]) -> tuple[dict[str, str], Plan | None]:
@@ -51,6 +56,7 @@ def prepare(command: Sequence[str], chosen: dict[str, Any]) -> tuple[dict[str, s
     plan = plan_and_tell(flags.as_seen_from(_program_folder(command), request))
     if plan.is_refused_by(request.options):
         sys.exit(1)
+    _warn_if_shim_is_ignored(command, plan, request)
     return undo_record.overlay(os.environ, plan.report.env), plan
 
 

@@ -48,7 +48,15 @@ def _downloader(request: Request) -> Iterator[Downloader]:
 @flags.offline
 @flags.verbose
 def install(specs: tuple[str, ...], **chosen: Any) -> None:
-    """Put a tool in the cache and print its path: ptxas==12.9, nvcc==13.0, cc or c++."""
+    """Download a tool into tcprov's cache, and print its path.
+
+    tcprov downloads what it needs by itself, so this is only for getting a tool ahead of time. SPEC
+    is a name with an optional version, such as ptxas==12.9, nvcc==13.0, cc or c++.
+
+    \b
+    Example:
+      tcprov install ptxas==12.9
+    """
     request = flags.read_request(chosen)
     with _downloader(request) as downloader:
         for recipe, tool in _tools(request, specs, native.machine()):
@@ -59,12 +67,29 @@ def install(specs: tuple[str, ...], **chosen: Any) -> None:
 
 
 @click.command()
-@click.option("--dest", required=True, type=click.Path(file_okay=False, path_type=Path))
-@click.option("--platform", help="x86_64, aarch64, jetson or windows. Default: this machine's.")
+@click.option(
+    "--dest",
+    required=True,
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="The folder to download into.",
+)
+@click.option(
+    "--platform",
+    help="The other machine's kind: x86_64, aarch64, jetson or windows. Default: this one's.",
+)
 @click.argument("specs", metavar="SPEC...", nargs=-1, required=True)
 @flags.verbose
 def download(dest: Path, platform: str | None, specs: tuple[str, ...]) -> None:
-    """Fetch tools for a machine with no network; there, set TCPROV_FIND_LINKS to the folder."""
+    """Download tools to carry to a machine with no network.
+
+    Copy the folder to that machine, and set TCPROV_FIND_LINKS to it there. SPEC is as for `tcprov
+    install`.
+
+    \b
+    Example:
+      tcprov download --dest tools ptxas==12.9
+    """
     request = flags.read_request({})
     tools = _tools(
         request, specs, native.machine() if platform is None else parsing.machine(platform)

@@ -190,4 +190,7 @@ class Downloader:
             failure = combined([DownloadError("tcprov is offline"), *errors])
             failure.is_absent = True  # a local folder may still hold another release
             raise failure
-        raise combined(errors or [DownloadError("no source that you have named offers it")])
+        raise combined(
+            errors
+            or [DownloadError("none of the download sources that your settings allow has it")]
+        )

@@ -28,7 +28,9 @@ def workload(text: str) -> str:
     path, _, function = (part.strip() for part in text.rpartition(":"))
     path = os.path.abspath(os.path.expanduser(path))
     if not function.isidentifier() or not os.path.isfile(path):
-        raise OptionError(f"{text!r} is no work: give {', '.join(WORKLOADS)} or FILE.py:FUNCTION")
+        raise OptionError(
+            f"{text!r} is not a workload: give {', '.join(WORKLOADS)} or FILE.py:FUNCTION"
+        )
     return f"{path}:{function}"
 
 
@@ -67,7 +69,7 @@ def _measure(runner: Runner, report: Report, work: str, backend: str) -> Row:
         return {"reason": str(silence)}
     failure = first_failure(result)
     if (result.event("timing") or {}).get("lacks_function"):
-        raise OptionError(f"{work!r} is no work: its file defines no such function")
+        raise OptionError(f"{work!r} is not a workload: its file defines no such function")
     row = {**(result.event("setup") or {}), **(result.event("timing") or {})}
     reason = failure.cause if failure else row.pop("skipped", None)
     if not reason and row["relative_error"] > MAX_RELATIVE_ERROR:

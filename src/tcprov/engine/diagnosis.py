@@ -1,12 +1,12 @@
-"""Work out what `doctor` shows beside the report: the CUDA versions in play, and every ptxas."""
+"""Run the checks for `doctor`, and add the CUDA versions in play, every ptxas and the caches."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tcprov import undo_record, wording
-from tcprov.cache import hardware
 from tcprov.checks import nvcc, ptxas
 from tcprov.checks.context import Context
 from tcprov.detect import toolkits
@@ -19,7 +19,7 @@ from tcprov.process.children import Runner
 from tcprov.report import Report
 from tcprov.versions import dotted
 
-from . import conclusion, gpu_gate, preflight, runs
+from . import checklist, conclusion, gpu_gate, preflight, runs
 
 _SECONDS_FOR_A_SIZE = 0.5
 
@@ -33,6 +33,7 @@ class Diagnosis:
     candidates: list[dict[str, object]] = field(default_factory=list)
     caches: list[dict[str, Any]] = field(default_factory=list)
     needs_warning: bool = False
+    lines: list[checklist.Line] = field(default_factory=list)
 
     def details(self) -> dict[str, object]:
         names = ("packages", "versions", "notes", "candidates", "caches")
@@ -44,7 +45,12 @@ class Diagnosis:
         return has_errors or self.report.status == "repaired" or self.needs_warning
 
 
-def diagnose(request: Request) -> Diagnosis:
+def without_checks(report: Report) -> Diagnosis:
+    return Diagnosis(report, lines=checklist.lines(None, report))
+
+
+def diagnose(request: Request, add_findings: Callable[[Report], Report]) -> Diagnosis:
+    """Run every check. `add_findings` adds what only the command knows to the report."""
     preflight.check(request)
     described: list[Diagnosis] = []
 
@@ -60,11 +66,15 @@ def diagnose(request: Request) -> Diagnosis:
         except Exception as error:
             crash = wording.crashed("the CUDA versions", error)
             diagnosis = Diagnosis(report.replace(findings=(*report.findings, crash)))
-        described.append(replace(diagnosis, needs_warning=result.needs_warning))
+        report = add_findings(diagnosis.report)
+        lines = checklist.lines(context, report)
+        described.append(
+            replace(diagnosis, report=report, lines=lines, needs_warning=result.needs_warning)
+        )
         return plan
 
     plan = runs.with_driver(request, examine)
-    return described[0] if described else Diagnosis(plan.report)
+    return described[0] if described else without_checks(add_findings(plan.report))
 
 
 def _describe(context: Context, report: Report) -> Diagnosis:
@@ -99,14 +109,6 @@ def _describe_cache(cache: kernel_cache.Cache, context: Context, report: Report)
     }
 
 
-def _driver_text(machine: Machine) -> str | None:
-    driver = machine.target_driver or machine.driver.cuda
-    own = hardware.kernel_driver() if driver == machine.driver.cuda else None
-    if not driver:
-        return None
-    return f"CUDA {dotted(driver)} ({own})" if own else f"CUDA {dotted(driver)}"
-
-
 def _versions(
     machine: Machine, found: list[Toolkit], in_use: list[Ptxas]
 ) -> list[dict[str, str | None]]:
@@ -119,7 +121,7 @@ def _versions(
         ),
         (
             "driver",
-            _driver_text(machine),
+            checklist.driver_text(machine),
             "what nvidia-smi prints: the newest CUDA major that can load",
         ),
         (

@@ -91,5 +91,5 @@ def _run_and_save(request: Request, key: str, root: str, work: Callable[[], Plan
         plans.save(request, key, root, plan)
         cleanup.clear_old_plans(Path(root))
     except OSError as error:
-        log.announce(f"The result cannot be remembered in {root} ({error.strerror}).")
+        log.announce(f"The result cannot be cached in {root} ({error.strerror}).")
     return plan

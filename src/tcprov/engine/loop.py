@@ -54,8 +54,8 @@ def run(checks: tuple[Check, ...], context: Context) -> Context:
         try:
             result = getattr(_module_of(check), check.function.rpartition(".")[2])(context)
         except Exception as error:
-            result = result_of_crash(check.subject, error)
-        context = context.after(result)
+            result = result_of_crash(f"{check.topic} ({check.function})", error)
+        context = context.after(result + CheckResult(by_topic=((check.topic, result.findings),)))
     return context
 
 

@@ -39,7 +39,7 @@ def with_driver(request: Request, work: Callable[[Runner, Driver], Plan]) -> Pla
 
 def toolchain(request: Request, runner: Runner, driver: Driver) -> Plan:
     """Run the main checks."""
-    log.announce("Testing the compiler toolchain; the result will be remembered.")
+    log.announce("Testing the compiler toolchain. Later runs will use the cached result.")
     first = loop.first_context(request, runner, driver)
     return conclusion.plan_of(_with_retry(loop.run_main_checks, first))
 

@@ -22,7 +22,7 @@ _TOOLS_FOLDER = f"/{location.LAYOUT}/tools/"
 _HANDLED_BY_GUARD = ("dynamo", "triton", "inductor-gpu", "inductor-cpu", "own-target")
 _FROM_CACHE = info(
     "recalled",
-    "This result is recalled from an earlier check.",
+    "This result is cached from an earlier check.",
     "`tcprov ensure --refresh` checks again.",
 )
 

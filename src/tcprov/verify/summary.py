@@ -19,8 +19,8 @@ _NO_KERNEL = (
     "directly. Its Python must also read PYTHONPATH, which `python -I` and `python -E` do not."
 )
 _CURES = {
-    "workarounds": "It agrees with tcprov's workaround. Run the program with `tcprov run -- ...`, "
-    "and without --no-workarounds.",
+    "workarounds": "It agrees once tcprov's workaround is on. Start your program with "
+    "`tcprov run -- ...`, and leave out --no-workarounds.",
     "no-workarounds": "It agrees without tcprov's rewrite of its PTX. Pass --no-workarounds, and "
     "report this to tcprov.",
     "no-fused-multiply-add": "It agrees if multiplies and adds are not fused (--fmad=false), so "
@@ -47,7 +47,7 @@ def _lines(result: Result) -> Iterator[str]:
         by_reason[kernel["reason"]].append(kernel["name"])
     for reason, names in by_reason.items():
         yield from ("", f"SKIPPED  {_kernels(len(names))}: {_some(list(dict.fromkeys(names)))}")
-        yield f"  The reason is that {reason}."
+        yield f"  {'It was' if len(names) == 1 else 'Each was'} skipped because {reason}."
     if differed or skipped:
         yield ""
     yield from result.problems

@@ -70,7 +70,7 @@ def _provide(context: Context, wanted: Needs) -> CheckResult:
         message = f"nvcc has no C++ compiler for the host's code: {faults[0]}."
         return broken_by(error("nvcc-host-compiler", message, hosts.hint(context)), "extensions")
     release = f" for CUDA {dotted(wanted.cuda)}" if wanted.cuda else ""
-    message = f"No working nvcc{release} is here, and none can be had: {'; '.join(faults)}."
+    message = f"No working nvcc{release} is here, and none can be downloaded: {'; '.join(faults)}."
     return broken_by(error("nvcc-unavailable", message, _air_gap(context, wanted)), "extensions")
 
 
@@ -172,7 +172,7 @@ def _adopt(context: Context, wanted: Needs, toolkit: Toolkit, tested: _Tested) -
         env["CUDA_HOME"] = home
     if env:
         release = f" for CUDA {dotted(wanted.cuda)}" if wanted.cuda else ""
-        problem = f"Extensions would find no whole, working toolkit{release}."
+        problem = f"Extensions would find no complete, working CUDA toolkit{release}."
         if "CUDA_HOME" not in env:
             problem = "The CUDA toolkit's programs are not on PATH."
         remedy = f"{nvcc} in {home}"
@@ -181,7 +181,7 @@ def _adopt(context: Context, wanted: Needs, toolkit: Toolkit, tested: _Tested) -
         result += CheckResult((fixed("nvcc-missing", problem, remedy),), env)
     rejection_reasons = wanted.rejection_reasons(toolkit.version)
     if rejection_reasons:
-        message = f"{'; '.join(rejection_reasons)}, and only {nvcc} can be had for this torch."
+        message = f"{'; '.join(rejection_reasons)}, and only {nvcc} is available for this torch."
         result += broken_by(
             error("nvcc-unsuited", message, _air_gap(context, wanted)), "extensions"
         )

@@ -58,7 +58,9 @@ class _Gatherer:
             tool = self.release(recipe)
             program = self.context.downloader.install(recipe, tool)
         except (DownloadError, OptionError) as failure:
-            problem = f"The CUDA toolkit lacks {PIECES[piece]}, and none can be had: {failure}."
+            problem = (
+                f"The CUDA toolkit lacks {PIECES[piece]}, and it cannot be downloaded: {failure}."
+            )
             hint = hints.air_gap(tool, f"{tool.name}=={dotted(tool.version[:2])}") if tool else None
             self.result += _shortfall(self.needs, piece, warning("nvcc-incomplete", problem, hint))
             return []
@@ -172,7 +174,7 @@ def ninja(context: Context, needs: Needs) -> CheckResult:
     state = f"does not start ({provision.fault_in_use})" if in_use else "is not on PATH"
     problem = f"Extensions are built with ninja, which {state}"
     if not provision.tool:
-        message = f"{problem}, and none can be had: {provision.failure}."
+        message = f"{problem}, and it cannot be downloaded: {provision.failure}."
         missing = warning("nvcc-ninja-missing", message, "pip install ninja")
         return result + _shortfall(needs, "ninja", missing)
     program = provision.tool.path

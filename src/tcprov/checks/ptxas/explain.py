@@ -123,7 +123,9 @@ def triton_too_old(
             f"install torch {torch} or later (it brings Triton {dotted(cure.release)}), "
             f"in a build for CUDA {cuda} or later: {install(f'torch>={torch}')}"
         )
-    message = f"{requirement.triton} cannot make code for {these_gpus(gpus)}, whatever the ptxas."
+    message = (
+        f"{requirement.triton} cannot make code for {these_gpus(gpus)}, with any release of ptxas."
+    )
     return error("triton-too-old-for-gpu", message, hint)
 
 
@@ -158,7 +160,7 @@ def incurable(
         if not any(gpu.arch in candidate.targets for candidate in everything):
             return error(
                 "no-ptxas-for-gpu",
-                f"No ptxas here or in tcprov's manifest knows {these_gpus((gpu,))}.",
+                f"No ptxas that is here, or that tcprov can download, knows {these_gpus((gpu,))}.",
                 "put a CUDA toolkit that knows it on PATH, or name its ptxas with --ptxas.",
             )
     if not all(requirement.rules.knows_gpu(gpu.capability) for gpu in slot.gpus):

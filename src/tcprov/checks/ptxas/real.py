@@ -162,7 +162,7 @@ def _judge(
     if results.fatal:
         return _judge_failure(search, variable, ptxas, gpu, results.fatal)
     if results.used and os.path.realpath(results.used) != os.path.realpath(ptxas.path):
-        reason = f"{search.triton} passes over in favour of {results.used}"
+        reason = f"{search.triton} ignores in favour of {results.used}"
         search.learn(variable, ptxas, PtxasTest(RejectionReason("ptxas-ignored", reason)))
         return CheckResult()
     search.learn(variable, ptxas, PtxasTest(None, _reason_to_avoid(gpu, results)))

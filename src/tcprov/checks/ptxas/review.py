@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tcprov.checks.context import Context
-from tcprov.detect.facts import Ptxas
+from tcprov.detect.facts import Ptxas, Slot
 from tcprov.report import Finding, info
 from tcprov.versions import dotted
 
@@ -18,6 +18,14 @@ class Review:
     in_use: list[Ptxas]
     candidates: list[dict[str, object]]
     advisories: list[Finding]
+
+
+def slots(context: Context) -> list[Slot]:
+    """Return each of Triton's variables, with the ptxas that it leads to before any repair."""
+    triton = context.machine.serves_triton
+    return (
+        [requirement.slot for requirement in find.requirements(context, triton)] if triton else []
+    )
 
 
 def review(context: Context) -> Review:

@@ -265,7 +265,7 @@ class Search:
         if ptxas.fault:
             self._unavailable[variable] = (
                 tool,
-                DownloadError(f"it was fetched, but {ptxas.fault}"),
+                DownloadError(f"it was downloaded, but {ptxas.fault}"),
             )
             self._releases = []
             return None
