@@ -6,7 +6,7 @@ TOOLS := build/conda-tools
 # The device that runs `test-gpu` brings its own torch, so its interpreter is named.
 GPU_PYTHON ?= python3
 
-.PHONY: run test-quick test test-rest test-full test-all test-gpu test-windows lint conda matrix bench bench-gpu
+.PHONY: run test-quick test test-rest test-full test-all test-newest test-gpu test-windows lint conda matrix bench bench-gpu
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -31,6 +31,9 @@ test-full: $(READY)
 
 test-all: $(READY)
 	$(PYTEST) -m 'not gpu'
+
+test-newest: $(READY)
+	$(PYTEST) tests/test_newest.py
 
 test-gpu:
 	$(GPU_PYTHON) -m pytest -q -n auto --maxprocesses 10 -m gpu tests/gpu

@@ -302,17 +302,24 @@ def verifying(machine):
 
     program = ("--", machine.python, PROGRAMS / "real_models.py", "lora", "--time")
     machine.ensure()
-    empty_caches = emptier(machine.home, machine.folder / "tmp")
-    runs = {"run": [], "verify": []}
-    for _ in range(3):
-        for command, options in (("run", ()), ("verify", ("--json", "result.json"))):
-            empty_caches()
-            output = machine.tcprov(command, *options, *program).stdout
-            runs[command].append(json.loads(output.splitlines()[-1]))
-            print(command, *runs[command][-1], file=sys.stderr, flush=True)
-    (first, step), (checked_first, checked_step) = (
-        map(statistics.median, zip(*results, strict=True)) for results in runs.values()
-    )
+    processes, firsts = [], []
+    for command in (("run",), ("verify", "--json", "result.json")):
+        names = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
+        caches = {name: tempfile.mkdtemp(dir=machine.folder) for name in names}
+        argv = (machine.python, "-m", "tcprov", *command, *program)
+        processes.append(machine.start(*argv, env=caches, stdin=subprocess.PIPE, stderr=None))
+        firsts.append(float(processes[-1].stdout.readline()))
+
+    def step_seconds(process):
+        print(file=process.stdin, flush=True)
+        return float(process.stdout.readline())
+
+    # The two programs take turns, since a shared machine's speed drifts within a minute.
+    rounds = [list(map(step_seconds, processes)) for _ in range(51)]
+    step, checked_step = map(statistics.median, zip(*rounds, strict=True))
+    first, checked_first = firsts
+    for process in processes:
+        process.communicate()
     kernels = json.loads((machine.folder / "result.json").read_text())["agreed"]
     print_row("a step under `verify` / under `run`", checked_step, step, 1.1)
     each = (checked_first - first) / kernels

@@ -243,7 +243,7 @@ def test_the_guides_commands_for_portable_comfyui(pc):
     pc.env.update(PIP_NO_INDEX="1", PIP_FIND_LINKS=wine.as_windows(wine.wheels_for_pip()))
     program = f"{COMPILE.format(103)}; {BUILD}"
     pc.program(program, fails_with="ptxas-too-old-for-gpu")
-    guide = (lab.ROOT / "docs/guide.md").read_text()
+    guide = (lab.ROOT / "docs/guide/windows.md").read_text()
     commands = re.findall(r"^python_embeded\\python.exe (.*)", guide, re.M)
     for command in commands:
         pc.run(pc.python, *command.split())

@@ -47,3 +47,18 @@ def test_the_reference_names_every_command_option_and_variable():
     names += [f"TCPROV_{name.upper()}" for name in parsing.PARSERS]
     text = (lab.ROOT / "docs/reference.md").read_text()
     assert [name for name in names if name not in text] == []
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_between_the_pages_leads_somewhere():
+    broken = []
+    for page in [*lab.ROOT.glob("*.md"), *lab.ROOT.glob("docs/**/*.md")]:
+        for path, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text()):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {path}#{anchor}")
+    assert broken == []

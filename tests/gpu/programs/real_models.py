@@ -2,11 +2,9 @@
 
     python real_models.py NAME [--time]
 
-With --time, print the seconds of the first step and of a later one.
+With --time, print the seconds of the first step, and then of a later step for each line of input.
 """
 
-import json
-import statistics
 import sys
 import time
 
@@ -150,4 +148,6 @@ if __name__ == "__main__":
     first = seconds(step, 1)
     seconds(step, 2)
     if "--time" in sys.argv:
-        print(json.dumps([first, statistics.median(seconds(step, 10) for _ in range(21))]))
+        print(first, flush=True)
+        for _ in sys.stdin:
+            print(seconds(step, 10), flush=True)
