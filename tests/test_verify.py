@@ -2,6 +2,7 @@
 
 import json
 import signal
+import textwrap
 
 import lab
 import pytest
@@ -47,6 +48,12 @@ def test_the_comparison_allows_for_rounding_and_noise_and_nothing_else(machine):
         "only ours varies": True,
         "wrong only once": [N, N],
         "a race": "skipped",
+        "atomics, and only ours varies widely": True,
+        "atomics, and wrong only once": [N, N],
+        "atomics, and only ours varies a little": "agreed",
+        "floats in order of arrival": "skipped",
+        "mostly a mask": [1, N],
+        "no memory to measure noise": [N, N],
         "order of arrival": "skipped",
         "aliasing": "agreed",
         "two types, rounding": "agreed",
@@ -75,7 +82,7 @@ def test_each_triton_is_hooked_and_its_kernels_are_assembled_again_or_skipped(ma
     tritons, rebuilt, reference = facts["instructions"]
     assert tritons == rebuilt and len(reference) > len(tritons) > 0
     words = {"loading_assembly": "inline assembly", "waiting": "wait", "cooperative": "cooperative"}
-    words.update(pointer_table="makes pointers", host_descriptor="descriptor")
+    words.update(polling="wait", pointer_table="makes pointers", host_descriptor="descriptor")
     for name, reason in facts["reasons"].items():
         assert words[name] in reason if name in words else reason is None, name
 
@@ -90,6 +97,23 @@ def test_inductors_own_launcher_is_hooked(unrepaired, triton, torch):
     )
     result, run = verify(unrepaired, unrepaired.python, "-c", source)
     assert (result["exit_code"], result["problems"]) == (0, []), run.stderr
+
+
+def test_a_kernel_gets_torchs_fast_launcher_only_after_its_check(unrepaired):
+    unrepaired.install("3.8.0", "2.14.1")
+    source = """
+        import types, torch._dynamo
+        from torch._inductor.runtime.triton_heuristics import CachingAutotuner
+        from _tcprov_verify.verify.in_program import hooks, session
+
+        assert CachingAutotuner._build_fast_launcher.tcprov__fast_only_if_checked
+        runner = types.MethodType(print, types.SimpleNamespace(hash="abc"))
+        launcher = eval("lambda: None", {"runner": runner})
+        for session.waiting in ({"abc": None}, {}):
+            print(hooks._fast_only_if_checked(lambda *_: "fast", None, launcher))
+    """
+    run = verify(unrepaired, unrepaired.python, "-c", textwrap.dedent(source))[1]
+    assert run.stdout == "None\nfast\n", run.stderr
 
 
 def test_a_triton_that_cannot_be_hooked_is_named_and_the_program_still_runs(unrepaired):
@@ -134,6 +158,17 @@ def test_a_signal_reaches_the_program_and_its_verdicts_are_kept(unrepaired, numb
     assert process.stdout.readline() == "running\n"
     process.send_signal(number)
     assert "1 kernel agreed" in process.communicate()[1] and process.returncode == 128 + number
+
+
+@pytest.mark.essential
+def test_a_verdict_that_cannot_be_written_fails_the_run(unrepaired):
+    source = (
+        "import resource; from _tcprov_verify.verify.in_program import records;"
+        "records.write(dict(hash='1', name='k', verdict='agreed', process='rank 0'));"
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0)); records.write(dict(hash='2'))"
+    )
+    result, _ = verify(unrepaired, unrepaired.python, "-c", source)
+    assert (result["agreed"], result["exit_code"]) == (1, 0) and "missing" in result["problems"][0]
 
 
 @pytest.mark.essential

@@ -78,6 +78,19 @@ def waiting(flag):
 
 
 @triton.jit
+def polling(flag):
+    while tl.atomic_cas(flag, 1, 1) != 1:
+        pass
+
+
+@triton.jit
+def locking(lock):
+    while tl.atomic_cas(lock, 0, 1) == 1:
+        pass
+    tl.atomic_xchg(lock, 0)
+
+
+@triton.jit
 def host_descriptor(descriptor):
     descriptor.store([0, 0], descriptor.load([0, 0]) + 1)
 

@@ -44,6 +44,7 @@ def built(assembly):
 
 
 reasons = {name: skipped(name, "*i32") for name in ("pure_assembly", "loading_assembly", "waiting")}
+reasons |= {name: skipped(name, "*i32") for name in ("polling", "locking")}
 reasons["math_library"] = skipped("math_library", "*fp32")
 reasons["pointer_table"] = skipped("pointer_table", "*i64")
 reasons["cooperative"] = skipped("cooperative", "*i32", launch_cooperative_grid=True)

@@ -62,6 +62,19 @@ def noisy(size, bias=0.0):
     return lambda: VALUES + torch.randn(N) * size + bias
 
 
+def wrong_once(later=None):
+    runs = itertools.count()
+
+    def values():
+        if not next(runs):
+            return VALUES + 100
+        if later:
+            raise later
+        return VALUES
+
+    return values
+
+
 def aliasing():
     whole = torch.arange(2 * N, dtype=torch.int32)
     other_storage = torch.from_dlpack(whole[3:].__dlpack__())
@@ -101,7 +114,7 @@ for name in ("float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "floa
 for name in ("uint8", "int16", "uint32", "int64", "bool"):
     cases[f"{name}, off by one"] = writing(getattr(torch, name), changed(1), changed(0))
 masked = changed(-3e38, N // 3)()
-tiny, counter = changed(1e-7), itertools.count()
+tiny, mostly_masked = changed(1e-7), changed(-1e9, N * 3 // 4)().flip(0)
 cases |= {
     "float32, a thousandth": writing(torch.float32, lambda: VALUES * 1.001) != "agreed",
     "float64, as if float32": writing(torch.float64, lambda: VALUES.float()) != "agreed",
@@ -120,7 +133,16 @@ cases |= {
     "atomics": writing(torch.float32, noisy(0.01), noisy(0.01), ATOMIC),
     "atomics, and wrong": writing(torch.float32, noisy(0.01, 1), noisy(0.01), ATOMIC),
     "only ours varies": writing(torch.float32, noisy(1)) not in ("agreed", "skipped"),
-    "wrong only once": writing(torch.float32, lambda: VALUES + (not next(counter))),
+    "wrong only once": writing(torch.float32, wrong_once()),
+    "atomics, and only ours varies widely": writing(torch.float32, noisy(1000), ir=ATOMIC)
+    not in ("agreed", "skipped"),
+    "atomics, and wrong only once": writing(torch.float32, wrong_once(), ir=ATOMIC),
+    "atomics, and only ours varies a little": writing(torch.float32, noisy(1e-4), ir=ATOMIC),
+    "floats in order of arrival": writing(
+        torch.float32, *[lambda: VALUES[torch.randperm(N)]] * 2, ATOMIC
+    ),
+    "mostly a mask": writing(torch.float32, changed(5, 1, mostly_masked), lambda: mostly_masked),
+    "no memory to measure noise": writing(torch.float32, wrong_once(later=MemoryError)),
     "a race": writing(torch.float32, noisy(1), noisy(1)),
     "order of arrival": writing(torch.int32, *[lambda: torch.randperm(N)] * 2, ATOMIC),
     "aliasing": aliasing(),

@@ -17,6 +17,7 @@ def read(folder, *processes, exit_code=0):
     for number, records in enumerate(processes):
         lines = [json.dumps(line) for line in records]
         (folder / f"{number}.jsonl").write_text("\n".join([*lines, '{"hash": "cut sh']))
+    (folder / "complete").touch()
     return results.read(folder, exit_code)
 
 

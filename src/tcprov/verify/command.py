@@ -23,7 +23,7 @@ from tcprov.model import Request
 from tcprov.options import resolve_options
 
 from . import SETTINGS_VARIABLE, program, results
-from .in_program.records import RECORDS_FOLDER, Settings
+from .in_program.records import COMPLETE_MARK, RECORDS_FOLDER, Settings
 from .results import Result
 from .summary import summary
 
@@ -105,6 +105,7 @@ def _run(
 ) -> Result:
     records = folder / RECORDS_FOLDER
     records.mkdir()
+    (records / COMPLETE_MARK).touch()
     changes = {
         name: undo_record.prepended(environ, name, _SHIM_FOLDER)
         for name in undo_record.PYTHON_PATHS

@@ -9,7 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from .in_program.records import COMPLETE_MARK
+
 SCHEMA = 1
+_INCOMPLETE = "Some results are missing, since they could not be written. Try another --save-dir."
 # Where processes disagree about a kernel, the earliest of these verdicts stands.
 VERDICTS = ("differed", "agreed", "skipped")
 Record = dict[str, Any]
@@ -50,7 +53,7 @@ class Result:
 
 
 def read(folder: Path, exit_code: int) -> Result:
-    problems: dict[str, None] = {}
+    problems = dict.fromkeys([] if (folder / COMPLETE_MARK).exists() else [_INCOMPLETE])
     by_kernel: dict[str, list[Record]] = {}
     reached_limit = False
     for path in sorted(folder.glob("*.jsonl")):

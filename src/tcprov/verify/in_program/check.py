@@ -12,7 +12,6 @@ from .copies import Contents, Copies, Part
 from .kernel import Kernel, Launch, Runner, Skip
 
 _REPEATS = 3  # further runs that show whether a kernel differs from itself
-_NOISE_FACTOR = 4  # a few runs underestimate the noise
 
 
 class _Fault(Exception):
@@ -26,12 +25,10 @@ def verdicts(kernel: Kernel, launch: Launch) -> Iterator[tuple[str, dict[str, An
     """
     trial = _Trial(kernel, launch)
     try:
-        found = trial.compared(trial.run(launch.run))
+        found = trial.judged()
     except _Fault as fault:
         yield "differed", {"fault": str(fault), "files": bug_report.save(kernel, launch)}
         return
-    if any(difference.wrong for difference in found.values()):
-        found = trial.allowing_for_noise(found)
     wrong, total = compare.count_wrong(found)
     if not wrong:
         share = max((difference.share_of_tolerance for difference in found.values()), default=0)
@@ -87,34 +84,38 @@ class _Trial:
         )
         return {part: found[part] for part in found if self._noise.get(part) != math.inf}
 
-    def allowing_for_noise(self, found: dict[Part, Difference]) -> dict[Part, Difference]:
-        """Measure how the kernel differs from itself, and compare it with the reference again.
-
-        The optimised kernel's noise counts only if it has atomics. Without them, a kernel that
-        varies while its reference does not may well have been miscompiled.
-        """
-        has_atomics = self._kernel.has_atomics
+    def judged(self) -> dict[Part, Difference]:
+        """Run the program's own assembly, and return how it differs from the reference."""
         ours = self.run(self._launch.run)
-        varying: list[tuple[Part, Difference]] = []
-        for _ in range(_REPEATS):
-            varying += self.compared(self.run(self._run_reference)).items()
-            own = self.compared(self.run(self._launch.run), ours)
-            self.is_unsteady |= any(difference.wrong for difference in own.values())
-            varying += own.items() if has_atomics else ()
-        for part, difference in varying:
-            noise = difference.largest * _NOISE_FACTOR
-            if difference.wrong and not has_atomics:
-                noise = math.inf  # a race decides these values, such as a scatter with duplicates
-            self._noise[part] = max(noise, self._noise.get(part, 0))
-        if not has_atomics:
-            # An intermittent fault may have shown only in the first run, so that result stands.
-            judged = {part: found[part] for part in found if self._noise.get(part) != math.inf}
-        else:
-            judged = self.compared(ours)
-        is_wrong = any(difference.wrong for difference in judged.values())
-        if not is_wrong and math.inf in self._noise.values():
+        found = self.compared(ours)
+        if not compare.count_wrong(found)[0]:
+            return found
+        try:
+            self._measure_noise(ours)
+        except Exception as error:
+            # Noise is likely only with atomics. Any other difference stands, although unexplained.
+            if self._kernel.has_atomics or isinstance(error, _Fault):
+                raise
+            return found
+        found = self.compared(ours)
+        if not compare.count_wrong(found)[0] and math.inf in self._noise.values():
             raise Skip("its results depend on the order in which its threads run")
-        return judged
+        return found
+
+    def _measure_noise(self, ours: Contents) -> None:
+        """Run both assemblies again, and record how much each part differs from run to run."""
+        references: list[dict[Part, Difference]] = []
+        own: list[dict[Part, Difference]] = []
+        for _ in range(_REPEATS):
+            references.append(self.compared(self.run(self._run_reference)))
+            own.append(self.compared(self.run(self._launch.run), ours))
+        self.is_unsteady = any(compare.count_wrong(run)[0] for run in own)
+        for part in self._copies.parts:
+            self._noise[part] = compare.allowance_for_noise(
+                [run[part] for run in references if part in run],
+                [run[part] for run in own if part in run],
+                self._kernel.has_atomics,
+            )
 
     def agrees(self, assembly: assemble.Assembly) -> bool | None:
         """Return whether another assembly agrees with the reference, or None if ptxas fails."""

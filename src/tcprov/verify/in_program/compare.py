@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import re
-from typing import Any, Iterator, Mapping, NamedTuple
+from typing import Any, Iterator, Mapping, NamedTuple, Sequence
 
 import torch
 
@@ -34,6 +34,9 @@ _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _CHUNK = 1 << 22  # values that are compared at once, which bounds the memory in use
 _SAMPLE = 1 << 16
 _ENOUGH_FOR_A_MEDIAN = 1000
+_SMALLEST_MASK = 9000  # attention masks use a value such as -1e4, -1e9 or the type's lowest
+_NOISE_FACTOR = 4  # a few runs underestimate the noise
+_MOST_OWN_NOISE = 16  # as a multiple of the reference's noise, or else of the tolerance
 
 
 class Difference(NamedTuple):
@@ -42,6 +45,7 @@ class Difference(NamedTuple):
     wrong: int  # the number of values that differ by more than is allowed
     largest: float  # the largest difference between two floats; infinite for integers
     share_of_tolerance: float  # the largest difference, as a fraction of what is allowed for it
+    typical: float | None = None  # the typical size of the floats; None for integers
 
 
 def least_tolerance(ir: str) -> float:
@@ -67,7 +71,8 @@ def differences(
             tolerance = max(TOLERANCES[part.dtype], least)
             typical = _typical_size(part, copies.before, reference)
             allowed = tolerance * typical + noise.get(part, 0)
-            found[part] = _compare_floats(part, ours, reference, tolerance, allowed)
+            difference = _compare_floats(part, ours, reference, tolerance, allowed)
+            found[part] = difference._replace(typical=typical)
         elif unequal:
             found[part] = Difference(unequal, math.inf, math.inf)
     return found
@@ -96,6 +101,9 @@ def _typical_size(part: Part, before: Contents, after: Contents) -> float:
     sample = changed if len(changed) >= _ENOUGH_FOR_A_MEDIAN else new.contiguous()
     sizes = _widened(sample.view(part.dtype)).abs()
     sizes = sizes[sizes.isfinite() & (sizes > 0)]
+    if len(sizes) and sizes.median() >= max(_SMALLEST_MASK, 0.99 * float(sizes.max())):
+        unmasked = sizes[sizes < sizes.max() / 100]
+        sizes = unmasked if len(unmasked) else sizes
     return float(sizes.median()) if len(sizes) else 0.0
 
 
@@ -113,6 +121,31 @@ def _compare_floats(
         largest = max(largest, float(gaps.max()))
         share = max(share, float((gaps / allowed).masked_fill(is_same, 0).max()))
     return Difference(wrong, largest, share)
+
+
+def allowance_for_noise(
+    reference: Sequence[Difference], own: Sequence[Difference], has_atomics: bool
+) -> float:
+    """Return how much a part's tolerance grows, given how each assembly differed from itself.
+
+    The result is infinite if the order of the threads decides the values, which then cannot be
+    compared. The optimised assembly's own noise counts only with atomics, and only so far, since
+    a miscompiled kernel can vary from run to run too.
+    """
+    if not has_atomics:
+        # This happens with a race, such as a scatter with duplicate indices.
+        return math.inf if any(run.wrong for run in reference) else 0
+    if any(run.typical is None for run in (*reference, *own)):
+        return math.inf
+    if any(run.wrong and run.largest > 2 * (run.typical or 0) for run in reference):
+        return math.inf
+    noise = max((run.largest for run in reference), default=0)
+    credible = [
+        run.largest
+        for run in own
+        if run.largest <= _MOST_OWN_NOISE * noise or run.share_of_tolerance <= _MOST_OWN_NOISE
+    ]
+    return _NOISE_FACTOR * max([noise, *credible])
 
 
 def count_wrong(found: Mapping[Part, Difference]) -> tuple[int, int]:

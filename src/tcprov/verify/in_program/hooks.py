@@ -96,6 +96,15 @@ def hook_static_launcher(heuristics: Any) -> None:
     """Patch the launcher with which Inductor bypasses Triton's, from torch 2.8."""
     if hasattr(sys.modules["torch._inductor.config"], "use_static_cuda_launcher"):
         wrap_once(heuristics.StaticTritonCompileResult, "make_launcher", _note_and_make_launcher)
+    if hasattr(heuristics.CachingAutotuner, "_build_fast_launcher"):
+        wrap_once(heuristics.CachingAutotuner, "_build_fast_launcher", _fast_only_if_checked)
+
+
+def _fast_only_if_checked(original: Any, autotuner: Any, launcher: Any) -> Any:
+    """Keep a waiting kernel from the faster launcher of torch 2.13, which bypasses `run`."""
+    static = getattr(launcher.__globals__.get("runner"), "__self__", None)
+    is_waiting = getattr(static, "hash", None) in session.waiting
+    return None if is_waiting else original(autotuner, launcher)
 
 
 def _note_and_make_launcher(original: Any, result: Any) -> Any:

@@ -8,12 +8,15 @@ from __future__ import annotations
 import functools
 import json
 import os
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from ...activation import host_name, messages
 from .. import SETTINGS_VARIABLE
 
 RECORDS_FOLDER = "records"
+# A process that cannot write a record deletes this file from that folder, which needs no space.
+COMPLETE_MARK = "complete"
 
 
 class Settings(NamedTuple):
@@ -50,6 +53,8 @@ def write(record: dict[str, Any]) -> None:
         with open(_file_of(os.getpid()), "a") as file:
             file.write(json.dumps(record) + "\n")
     except OSError as error:
+        with suppress(OSError):
+            os.unlink(os.path.join(settings().folder, RECORDS_FOLDER, COMPLETE_MARK))
         messages.to_stderr(
             f"The summary will lack a result of {process_name()}, which cannot write to "
             f"{settings().folder} ({error.strerror}): {json.dumps(record)}"

@@ -7,7 +7,7 @@ import re
 from .kernel import Kernel, Launch, Skip
 
 _STRING = r'"((?:[^"\\]|\\.)*)"'
-_INLINE_ASSEMBLY = re.compile(rf"\btt\.elementwise_inline_asm {_STRING}")
+_INLINE_ASSEMBLY = re.compile(rf"\bttg?\.\w*inline_asm {_STRING}")
 _ESCAPE = re.compile(r"\\[0-9A-Fa-f]{2}")  # MLIR writes a line end in a string as \0A
 _MEMORY_INSTRUCTION = re.compile(
     r"\b(ldu?|st|atom|red|cp|multimem|prefetchu?|discard|applypriority|tensormap|mbarrier"
@@ -32,10 +32,18 @@ def refuse_unsafe(kernel: Kernel, launch: Launch) -> None:
         raise Skip("it takes a tensor descriptor from the host, which points at the real tensor")
     if metadata.get("launch_cooperative_grid"):
         raise Skip("it is a cooperative launch")
-    if "scf.while" in ir and re.search(r"isVolatile = true|tt\.atomic_.*\bsys,", ir):
+    if _may_wait_for_others(kernel):
         raise Skip("it may wait for another stream or GPU, which would never write to the copies")
     if metadata.get("instrumentation_mode") or metadata.get("profile_scratch_size"):
         raise Skip("a profiler or sanitiser has instrumented it")
+
+
+def _may_wait_for_others(kernel: Kernel) -> bool:
+    ir = kernel.ir
+    reads_afresh = re.search(r"isVolatile = true|cacheModifier = cv|tt\.atomic_.*\bsys,", ir)
+    # A kernel that also releases a lock or sets a flag is taken to wait only for its own threads.
+    only_polls = "tt.atomic_" in ir and "tt.atomic_rmw exch" not in ir
+    return "scf.while" in ir and bool(reads_afresh or only_polls)
 
 
 def _takes_descriptor(kernel: Kernel, launch: Launch) -> bool:
