@@ -24,6 +24,9 @@ def test_each_thing_has_one_line_with_details_only_under_a_problem(spark):
     }
     assert re.findall(r"^\[(\w+)\].*\n {9}\S", text, re.M) == ["fix", "fix"]
     assert text.endswith("Next, run `tcprov ensure`.\n") and "\x1b" not in text
+    spark.tcprov("ensure")
+    after = spark.tcprov("doctor", code=1).stdout
+    assert marks(after) == marks(text) and "`tcprov run -- " in after.splitlines()[-1]
 
 
 def test_a_problem_that_cannot_be_repaired_is_marked_apart(spark):

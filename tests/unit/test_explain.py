@@ -42,8 +42,9 @@ def documented_errors():
 @pytest.mark.parametrize(("error", "documented"), list(documented_errors()))
 def test_every_error_in_the_troubleshooting_page_is_known(error, documented):
     frames = f'{IN_TRITON}  File "torch/_inductor/utils.py", in load_template\n'
-    [code] = codes(frames + error)
-    assert code in documented
+    found = codes(frames + error)
+    advice = "add a signature to activation/signatures.py, or start the heading with 'tcprov says'"
+    assert len(found) == 1 and found[0] in documented, advice
 
 
 @pytest.mark.parametrize(

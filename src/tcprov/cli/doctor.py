@@ -5,14 +5,15 @@ from __future__ import annotations
 import logging
 import platform
 import sys
-from collections.abc import Collection
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import click
 
 from tcprov import planner, wording
-from tcprov.engine.checklist import Line, Mark
+from tcprov.cache import plans
+from tcprov.engine.checklist import Line
 from tcprov.engine.diagnosis import Diagnosis, diagnose, without_checks
 from tcprov.log import logger
 from tcprov.model import Request
@@ -35,7 +36,7 @@ def doctor(as_json: bool, smoke: bool, **chosen: Any) -> None:
     """Show what works here and what does not, changing nothing.
 
     Each thing that was checked gets one line. [fix] marks a problem that tcprov can repair, and
-    [fail] one that it cannot. With -v, every ptxas on the machine is listed too.
+    [fail] one that it cannot. -v adds every ptxas here, and every command that was run.
 
     \b
     Example:
@@ -77,8 +78,7 @@ def _show(diagnosis: Diagnosis, request: Request) -> None:
     _table("Kernel caches", [[c["name"], _size(c), c["folder"] or "none"] for c in caches])
     if is_verbose:
         _show_versions(diagnosis)
-    marks = {mark for line in lines for mark, _ in line.findings}
-    verdict, next_step = _verdict(diagnosis.report, marks, request)
+    verdict, next_step = _verdict(diagnosis.report, lines, request)
     click.echo()
     click.secho(verdict, bold=True)
     click.echo(next_step)
@@ -98,8 +98,9 @@ def _show_line(line: Line) -> None:
             click.echo(f"{_INDENT}hint: {finding.hint}")
 
 
-def _verdict(report: Report, marks: Collection[Mark], request: Request) -> tuple[str, str]:
+def _verdict(report: Report, lines: Sequence[Line], request: Request) -> tuple[str, str]:
     """Return what follows from the lines, and what to do next."""
+    marks = {mark for line in lines for mark, _ in line.findings}
     is_left = "fail" in marks or "warn" in marks
     if report.status == "unchecked":
         verdict = "tcprov could not tell whether compiling works here."
@@ -115,11 +116,10 @@ def _verdict(report: Report, marks: Collection[Mark], request: Request) -> tuple
         return verdict, _FOLLOW_HINTS
     if "fix" in marks or report.status == "repaired":
         what = "what is marked [fix], but not the rest" if is_left else "this"
-        verdict = (
-            f"tcprov can repair {what}. Its repairs reach only the programs that use tcprov, so "
-            "`doctor` will go on showing them."
-        )
-        return verdict, f"Next, run `{request.ensure_command}`."
+        if not _has_cached_repairs(lines, request):
+            return f"tcprov can repair {what}.", f"Next, run `{request.ensure_command}`."
+        verdict = f"tcprov has repaired {what} for the programs that use it."
+        return verdict, "Next, start your program with `tcprov run -- python train.py`."
     if is_left:
         return "Compiling should work, apart from what is marked [warn] or [fail].", _FOLLOW_HINTS
     if not request.runs_kernels:
@@ -128,6 +128,16 @@ def _verdict(report: Report, marks: Collection[Mark], request: Request) -> tuple
         next_step = "Next, `tcprov verify -- python train.py` can check your own kernels."
         return "No problem was found.", next_step
     return "No problem was found.", "Next, run your program as usual."
+
+
+def _has_cached_repairs(lines: Sequence[Line], request: Request) -> bool:
+    """Return whether an earlier `ensure` has repaired all that is marked [fix]."""
+    plan = plans.load(request)
+    if not plan or not plan.report.works:
+        return False
+    made = [finding.message for finding in plan.report.findings if finding.severity == "fixed"]
+    problems = [f.message for line in lines for mark, f in line.findings if mark == "fix"]
+    return all(any(repair.startswith(problem) for repair in made) for problem in problems)
 
 
 def _table(title: str, rows: list[list[str]]) -> None:

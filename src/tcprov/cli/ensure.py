@@ -21,8 +21,8 @@ from tcprov.system import native
 from . import flags, shells, starting
 
 _HOW_TO_USE = (
-    "To use it, start your program with `tcprov run -- python train.py`, or call tcprov.activate() "
-    "in it, or run `tcprov hook install` once for all programs."
+    "To use it{where}, start your program with `tcprov run -- python train.py`, or call "
+    "tcprov.activate() in it, or run `tcprov hook install` once for all programs."
 )
 _THIS_NODE_ALONE = (
     "warning: these variables are for this node alone. They name a forward-compatibility driver, "
@@ -70,7 +70,9 @@ def ensure(as_json: bool, persist: bool, **chosen: Any) -> None:
 
         install_and_say(request, flags.given(chosen), to_stderr=as_json)
     elif report.status in ("repaired", "fallback") and not as_json and not request.dry_run:
-        click.echo(_HOW_TO_USE)
+        click.echo(
+            _HOW_TO_USE.format(where=" on the GPU's machine" if request.options.arch else "")
+        )
 
 
 @click.command(context_settings={"allow_interspersed_args": False})

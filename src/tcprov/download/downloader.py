@@ -190,7 +190,8 @@ class Downloader:
             failure = combined([DownloadError("tcprov is offline"), *errors])
             failure.is_absent = True  # a local folder may still hold another release
             raise failure
-        raise combined(
-            errors
-            or [DownloadError("none of the download sources that your settings allow has it")]
+        unlisted = (
+            "no source that your settings allow has this kind of package; name one in "
+            "TCPROV_INDEX_URL, TCPROV_CONDA_CHANNEL or TCPROV_REDIST_URL"
         )
+        raise combined(errors or [DownloadError(unlisted)])

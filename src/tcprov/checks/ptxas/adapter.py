@@ -199,7 +199,7 @@ def _remedy(route: Route) -> str:
     parts = (
         [f"nvJitLink {version} from torch's wheels"]
         if route.is_nvjitlink
-        else [explain.described(route.assembler)]
+        else [f"{explain.described(route.assembler)}, through tcprov's adapter"]
     )
     if route.compiled_as:
         parts.append(f"compiling for {route.gpu.arch} as sm_{route.compiled_as}")
