@@ -123,7 +123,7 @@ def test_places_where_no_probe_runs(machine, disguise, code):
         ({"cuda": None}, "ready", "torch-cpu-only", "CPU-only"),
         ({"cuda": "13.0"}, "unusable", "torch-too-new-for-driver", "only CUDA 12.8"),
         ({"archs": "sm_90"}, "unusable", "torch-no-code", "built for sm_90"),
-        ({"archs": "compute_75"}, "repaired", "torch-ptx-only", "only PTX"),
+        ({"archs": "compute_75"}, "repaired", "torch-ptx-only", "no ready code"),
         ({"requires": "triton==3.5.0"}, "ready", "triton-mismatch", "pip install triton==3.5.0"),
     ],
 )

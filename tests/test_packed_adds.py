@@ -106,7 +106,7 @@ def test_a_triton_that_cannot_be_patched_still_compiles_and_is_warned_of(machine
     assert (report["status"], report["env"]) == ("ready", {})
     assert "cannot patch Triton 3.6.0" in finding(report, "wrong-results")
     run = ways.start(machine, "activate", lab.ROOT / "tests/witness.py", "90")
-    assert "wrong results" in run.stderr
+    assert "wrong numbers" in run.stderr
 
 
 def test_variables_without_the_patch_do_not_poison_the_cache(machine):
