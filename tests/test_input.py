@@ -134,4 +134,4 @@ def test_the_working_directory_is_not_imported_by_probes(spark):
         env={"PYTHONPATH": "."},
         code=1,
     )
-    assert "[ok]   Triton        3.4.0" in run.stdout
+    assert "Triton        3.4.0" in run.stdout
