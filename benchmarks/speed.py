@@ -321,7 +321,7 @@ def verifying(machine):
     for process in processes:
         process.communicate()
     kernels = json.loads((machine.folder / "result.json").read_text())["agreed"]
-    print_row("a step under `verify` / under `run`", checked_step, step, 1.1)
+    print_row("a step under `verify` / under `run`", checked_step * 1e3, step * 1e3, 1.1)
     each = (checked_first - first) / kernels
     print(f"The first step took {checked_first:.1f} s against {first:.1f} s.")
     print(f"That is {each:.3f} s for each of {kernels} kernels, and at most 0.3 s is allowed.")
