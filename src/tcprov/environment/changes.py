@@ -49,7 +49,7 @@ def for_process(plan: Plan, request: Request) -> Plan:
     if needs_guard and "torch" in plan.packages:
         wanted[activation.GUARD_VARIABLE] = undo_record.compact_json(config)
     if any(name in wanted for name in activation.SHIM_VARIABLES):
-        wanted.update(_shim_variables(request.environ))
+        wanted.update(undo_record.first_on_python_path(request.environ, activation.SHIM_FOLDER))
     wanted.update(_exported_choices(request.options, activation.GUARD_VARIABLE in wanted))
 
     env = FrozenDict(undo_record.changes_for(os.environ, wanted))
@@ -159,14 +159,6 @@ def guard_config(plan: Plan, request: Request) -> GuardConfig:
         "expires": plan.expires,
         "python": own_interpreter(),
         "is_quick": plan.is_quick,
-    }
-
-
-def _shim_variables(environ: Mapping[str, str]) -> dict[str, str]:
-    return {
-        name: undo_record.prepended(environ, name, activation.SHIM_FOLDER)
-        for name in undo_record.PYTHON_PATHS
-        if name == "PYTHONPATH" or name in environ
     }
 
 

@@ -11,7 +11,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import click
 
@@ -73,7 +73,7 @@ def verify(
 
     \b
     Example:
-      tcprov verify -- python train.py --steps 3
+      tcprov verify -- python train.py
     """
     # The file is opened first, so that a wrong path does not cost a whole run.
     with open(json_path or os.devnull, "w") as json_file:
@@ -83,12 +83,8 @@ def verify(
         else:
             result = _run(command, environ, _new_folder(save_dir), kernels)
         log.to_stderr(summary(result))
-        _write_json(result, json_file)
+        print(json.dumps(result.to_dict(), indent=2), file=json_file)
     sys.exit(result.own_exit_code)
-
-
-def _write_json(result: Result, file: IO[str]) -> None:
-    file.write(json.dumps(result.to_dict(), indent=2) + "\n")
 
 
 def _new_folder(save_dir: str | None) -> Path:
@@ -106,11 +102,7 @@ def _run(
     records = folder / RECORDS_FOLDER
     records.mkdir()
     (records / COMPLETE_MARK).touch()
-    changes = {
-        name: undo_record.prepended(environ, name, _SHIM_FOLDER)
-        for name in undo_record.PYTHON_PATHS
-        if name == "PYTHONPATH" or name in environ
-    }
+    changes = undo_record.first_on_python_path(environ, _SHIM_FOLDER)
     settings = Settings(str(folder), limit, own_interpreter())
     changes[SETTINGS_VARIABLE] = json.dumps(settings._asdict())
     try:
