@@ -8,9 +8,8 @@ from typing import Literal
 
 from tcprov.activation import FIRST_GPU_WITH_PACKED_ADDS
 from tcprov.cache import hardware
-from tcprov.checks import ptxas
 from tcprov.checks.context import Context
-from tcprov.detect.facts import Machine
+from tcprov.detect.facts import Machine, Slot
 from tcprov.environment import program_folders
 from tcprov.report import Finding, Repair, Report
 from tcprov.versions import dotted
@@ -48,7 +47,7 @@ class Line:
         return next((m for m in _WORST_FIRST if m in marks), "skip" if self.is_skipped else "ok")
 
 
-def lines(context: Context | None, report: Report) -> list[Line]:
+def lines(context: Context | None, report: Report, slots: Sequence[Slot] = ()) -> list[Line]:
     """Return the lines in the order in which they are shown. With no context, no check has run."""
     by_topic = list(context.so_far.by_topic) if context else []
     if context:
@@ -63,8 +62,9 @@ def lines(context: Context | None, report: Report) -> list[Line]:
         marked.setdefault(topics.get(finding.code, _OTHER), []).append((mark, finding))
     checked = dict(context.so_far.by_topic) if context else {}
     result = []
-    for topic in {**_DESCRIPTIONS, **checked, **marked}:
-        describe = _DESCRIPTIONS.get(topic, _no_problem)
+    descriptions = _descriptions(slots)
+    for topic in {**descriptions, **checked, **marked}:
+        describe = descriptions.get(topic, _no_problem)
         text = describe(context) if context and topic in checked else None
         findings = tuple(marked.get(topic, ()))
         if findings and describe in _ONLY_IF_SOUND and any(m != "note" for m, _ in findings):
@@ -107,11 +107,10 @@ def _triton(context: Context) -> str | None:
     return triton.version if triton and context.machine.gpus else None
 
 
-def _ptxas(context: Context) -> str | None:
+def _ptxas(slots: Sequence[Slot]) -> str | None:
     """Name each ptxas that is in use now, and say why if there are two."""
-    if not context.machine.serves_triton:
+    if not slots:
         return None
-    slots = ptxas.slots(context)
     uses, reasons = [], []
     for slot in slots:
         versions = list(
@@ -176,21 +175,25 @@ def _no_problem(context: Context) -> str | None:
     return "no problem found"
 
 
-_DESCRIPTIONS: Mapping[str, Callable[[Context], str | None]] = {
-    "GPU": _gpu,
-    "Driver": _driver,
-    "PyTorch": _torch,
-    "Triton": _triton,
-    "ptxas": _ptxas,
-    "C compiler": _c_compiler,
-    "C++ compiler": _cxx_compiler,
-    "Headers": _headers,
-    "Folders": _folders,
-    "nvcc": _nvcc,
-    "Miscompiles": _miscompiles,
-    "Test compile": _test_compile,
-    "Fallback": _fallback,
-}
+def _descriptions(slots: Sequence[Slot]) -> Mapping[str, Callable[[Context], str | None]]:
+    """Return the function that describes each topic, in the order in which they are shown."""
+    return {
+        "GPU": _gpu,
+        "Driver": _driver,
+        "PyTorch": _torch,
+        "Triton": _triton,
+        "ptxas": lambda _: _ptxas(slots),
+        "C compiler": _c_compiler,
+        "C++ compiler": _cxx_compiler,
+        "Headers": _headers,
+        "Folders": _folders,
+        "nvcc": _nvcc,
+        "Miscompiles": _miscompiles,
+        "Test compile": _test_compile,
+        "Fallback": _fallback,
+    }
+
+
 # These descriptions would be untrue beside a problem.
 _ONLY_IF_SOUND: Sequence[object] = (
     *(_c_compiler, _cxx_compiler, _headers, _folders, _nvcc, _miscompiles, _fallback, _no_problem),

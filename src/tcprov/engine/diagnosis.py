@@ -10,7 +10,7 @@ from tcprov import undo_record, wording
 from tcprov.checks import nvcc, ptxas
 from tcprov.checks.context import Context
 from tcprov.detect import toolkits
-from tcprov.detect.facts import Driver, Machine, Ptxas, Toolkit
+from tcprov.detect.facts import Driver, Machine, Ptxas, Slot, Toolkit
 from tcprov.detect.folder_size import folder_size
 from tcprov.environment import kernel_cache
 from tcprov.environment.changes import for_process
@@ -33,6 +33,7 @@ class Diagnosis:
     candidates: list[dict[str, object]] = field(default_factory=list)
     caches: list[dict[str, Any]] = field(default_factory=list)
     needs_warning: bool = False
+    slots: list[Slot] = field(default_factory=list)
     lines: list[checklist.Line] = field(default_factory=list)
 
     def details(self) -> dict[str, object]:
@@ -67,7 +68,7 @@ def diagnose(request: Request, add_findings: Callable[[Report], Report]) -> Diag
             crash = wording.crashed("the CUDA versions", error)
             diagnosis = Diagnosis(report.replace(findings=(*report.findings, crash)))
         report = add_findings(diagnosis.report)
-        lines = checklist.lines(context, report)
+        lines = checklist.lines(context, report, diagnosis.slots)
         described.append(
             replace(diagnosis, report=report, lines=lines, needs_warning=result.needs_warning)
         )
@@ -92,6 +93,7 @@ def _describe(context: Context, report: Report) -> Diagnosis:
         _harmless_differences(machine, found, review.in_use),
         review.candidates,
         [_describe_cache(cache, context, report) for cache in kernel_cache.CACHES],
+        slots=review.slots,
     )
 
 

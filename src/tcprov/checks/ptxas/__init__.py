@@ -14,7 +14,7 @@ adapter: the target that Triton is given, the assembler, and the assembler's tar
 
 from .kernel_tests import start_quick_tests
 from .loop import check, choose_without_torch, rule_out, test_quickly
-from .review import review, slots
+from .review import review
 from .search import RECIPE
 
 RECIPES = (RECIPE,)
@@ -25,7 +25,6 @@ __all__ = [
     "choose_without_torch",
     "review",
     "rule_out",
-    "slots",
     "start_quick_tests",
     "test_quickly",
 ]

@@ -15,17 +15,14 @@ from .fit import Requirement
 
 @dataclass(frozen=True)
 class Review:
-    in_use: list[Ptxas]
+    slots: list[Slot]  # each of Triton's variables, with the ptxas that it leads to now
     candidates: list[dict[str, object]]
     advisories: list[Finding]
 
-
-def slots(context: Context) -> list[Slot]:
-    """Return each of Triton's variables, with the ptxas that it leads to before any repair."""
-    triton = context.machine.serves_triton
-    return (
-        [requirement.slot for requirement in find.requirements(context, triton)] if triton else []
-    )
+    @property
+    def in_use(self) -> list[Ptxas]:
+        """Each working ptxas that Triton or Inductor would use now."""
+        return [ptxas for slot in self.slots for ptxas in slot.in_use if ptxas.version]
 
 
 def review(context: Context) -> Review:
@@ -34,7 +31,7 @@ def review(context: Context) -> Review:
     in_use = [ptxas for requirement in requirements for ptxas in requirement.slot.in_use]
     distinct = {ptxas.path: ptxas for ptxas in [*find.everywhere(context), *in_use]}
     return Review(
-        [ptxas for ptxas in in_use if ptxas.version],
+        [requirement.slot for requirement in requirements],
         [_candidate(requirements, ptxas) for ptxas in distinct.values()],
         list(
             dict.fromkeys(
