@@ -53,7 +53,9 @@ def _fallback_summary(plan: Plan, fallback: str) -> list[str]:
     elif any(fault.is_fatal for fault in plan.broken):
         first = f"Your program will be slower: torch.compile will run {mode}."
     else:
-        first = f"Your program will be slower: where it fails here, torch.compile will run {mode}."
+        first = (
+            f"Your program will be slower: where compiling fails, torch.compile will run {mode}."
+        )
     problems = [f for f in plan.report.findings if f.severity in ("error", "warning")]
     lines = [first, *_lines_of(problems)]
     if not any(problem.hint for problem in problems):
@@ -65,9 +67,9 @@ def _fallback_summary(plan: Plan, fallback: str) -> list[str]:
 
 def summary(plan: Plan, fallback: str, dry_run: bool = False) -> str:
     report = plan.report
-    lines = _lines_of(report.findings)
     if report.status == "fallback":
         return "\n".join(_fallback_summary(plan, fallback))
+    lines = _lines_of(report.findings)
     if report.status == "unusable":
         return "\n".join(["Nothing can be compiled here, and there is no fallback.", *lines])
     if report.status == "unchecked":

@@ -78,6 +78,7 @@ def _records_in(path: Path) -> Iterator[Record]:
 
 def _merged(records: list[Record]) -> Record:
     """Return the worst of one kernel's records, with the processes that share its verdict."""
+    # Of equal verdicts, the one with the most fields is from the check that got furthest.
     worst = min(records, key=lambda record: (VERDICTS.index(record["verdict"]), -len(record)))
     processes = {r["process"] for r in records if r["verdict"] == worst["verdict"]}
     merged = {name: value for name, value in worst.items() if name != "process"}

@@ -59,7 +59,7 @@ def _tritons_flags() -> tuple[str, ...]:
 
 
 def _ptxas_for(kernel: Kernel) -> str:
-    """Ask Triton which ptxas it uses. Its function for that has changed twice."""
+    """Ask Triton which ptxas it uses. Its function for that differs between releases."""
     get_ptxas = _tritons_backend()["get_ptxas"]
     capability = int(re.findall(r"(?m)^\.target sm_(\d+)", kernel.ptx)[0])
     tool = get_ptxas(capability) if inspect.signature(get_ptxas).parameters else get_ptxas()

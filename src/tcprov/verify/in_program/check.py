@@ -43,7 +43,7 @@ def verdicts(kernel: Kernel, launch: Launch) -> Iterator[tuple[str, dict[str, An
     for description, assembly in assemble.alternatives(kernel):
         tried.append({**description, "agrees": trial.agrees(assembly)})
         yield "differed", {**details, "alternatives": tried}
-    yield "differed", {**details, "alternatives": tried}
+    yield "differed", {**details, "alternatives": tried}  # the list may be empty
 
 
 class _Trial:

@@ -101,6 +101,7 @@ def _typical_size(part: Part, before: Contents, after: Contents) -> float:
     sample = changed if len(changed) >= _ENOUGH_FOR_A_MEDIAN else new.contiguous()
     sizes = _widened(sample.view(part.dtype)).abs()
     sizes = sizes[sizes.isfinite() & (sizes > 0)]
+    # If most values are an attention mask, their size would make any error look like rounding.
     if len(sizes) and sizes.median() >= max(_SMALLEST_MASK, 0.99 * float(sizes.max())):
         unmasked = sizes[sizes < sizes.max() / 100]
         sizes = unmasked if len(unmasked) else sizes
@@ -129,8 +130,8 @@ def allowance_for_noise(
     """Return how much a part's tolerance grows, given how each assembly differed from itself.
 
     The result is infinite if the order of the threads decides the values, which then cannot be
-    compared. The optimised assembly's own noise counts only with atomics, and only so far, since
-    a miscompiled kernel can vary from run to run too.
+    compared. The optimised assembly's own noise counts only with atomics, and only up to a limit,
+    since a miscompiled kernel can vary from run to run too.
     """
     if not has_atomics:
         # This happens with a race, such as a scatter with duplicate indices.

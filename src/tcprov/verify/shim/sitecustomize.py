@@ -15,7 +15,8 @@ if is_wanted and sys.hexversion >= 0x03080000 and "_tcprov_verify" not in sys.mo
     package.__path__ = [os.path.dirname(os.path.dirname(folder))]
     __import__("_tcprov_verify.verify.in_program").verify.in_program.start()
 
-# Run the sitecustomize that this one hides, which is often tcprov's other shim.
+# Run the sitecustomize that this one hides, which is often activation/carrier/sitecustomize.py.
+# That file repeats these lines, since each must do this even if the rest of tcprov cannot load.
 this_module = sys.modules.pop("sitecustomize")
 sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != folder]
 try:
