@@ -46,7 +46,7 @@ def moved(report, folder):
 def new_container(machine, name):
     """Give the machine another home, user name, temporary folder and cache of tcprov's."""
     for folder in ("home", "tmp"):
-        (machine.folder / name / folder).mkdir(parents=True)
+        (machine.folder / name / folder).mkdir(parents=True, exist_ok=True)
     own = {"HOME": machine.folder / name / "home", "TMPDIR": machine.folder / name / "tmp"}
     machine.env.update(own, USER=name, TCPROV_CACHE_DIR=None)
     rename = f'echo {name} > /proc/sys/kernel/hostname; exec "$@"'
@@ -120,6 +120,42 @@ def test_a_second_container_compiles_no_kernel_though_it_needs_repairs(machine, 
         built.append(builds_under(machine.folder))
     assert built[0] == built[1]
     assert {path.suffix for path in builds_under(volume)} == {".so", ".cubin"}
+
+
+def test_a_second_container_takes_the_result_of_the_first_ones_test(ampere, volume, mounts):
+    def is_cold_in(name):
+        new_container(ampere, name)
+        return ampere.ensure()["is_cold"]
+
+    assert is_cold_in("first") and not is_cold_in("second")
+    ampere.program(f"import tcprov; tcprov.activate(strict=True)\n{COMPILE}")
+    assert not files_under(ampere.folder / "second")
+
+    (ampere.folder / "third/home/.local/lib/python3.11/site-packages/triton").mkdir(parents=True)
+    assert is_cold_in("third")
+    (volume / "tcprov").chmod(0o777)  # now anyone may have written that result
+    assert is_cold_in("fourth")
+
+
+def test_a_second_container_takes_no_tool_from_another_cache(spark, volume, mounts):
+    for name in ("first", "second"):
+        new_container(spark, name)
+        assert spark.ensure()["env"]["TRITON_PTXAS_PATH"].startswith(f"{spark.folder}/{name}/")
+    new_container(spark, "third")
+    assert not spark.ensure(env={"XDG_CACHE_HOME": spark.folder / "second/home/.cache"})["is_cold"]
+
+
+def test_a_failure_removes_the_shared_result_and_reaches_no_other_container(ampere, volume, mounts):
+    broken = ampere.folder / "broken"
+    wrapper = f'[ -e {broken} -a "$1" != --version ] && exit 1; exec {lab.ptxas("12.8")} "$@"'
+    ampere.env["TCPROV_PTXAS"] = script(ampere.folder / "bin/ptxas", wrapper)
+    assert ampere.ensure()["status"] == "repaired"
+    broken.touch()
+    assert ampere.ensure("--refresh")["status"] == "unusable"
+    broken.unlink()
+    new_container(ampere, "second")
+    report = ampere.ensure()
+    assert (report["status"], report["is_cold"]) == ("repaired", True)
 
 
 def test_a_cxx_that_the_user_has_wrapped_does_not_lead_back_to_itself(volume):

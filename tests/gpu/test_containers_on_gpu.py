@@ -37,5 +37,6 @@ def test_a_second_container_compiles_nothing(gpu):
         own = {"HOME": gpu.folder / name, "TMPDIR": gpu.folder / name, "USER": name}
         values, said = step(gpu, "--kernel-cache", volume, env={**own, "TCPROV_CACHE_DIR": None})
         assert "try_torch" not in said and not compiled_files(gpu.folder / name)
+        assert ("Testing the compiler toolchain" in said) == (name == "first")
         results.append((pytest.approx(values, rel=1e-2), compiled_files(volume)))
     assert values == results[0][0] and results[0][1] == results[1][1] != {}

@@ -18,7 +18,7 @@ from tcprov.interpreters import own_path, package_folders
 from tcprov.model import Plan, Request, Scope
 from tcprov.report import FrozenDict
 
-from . import hardware, keys, location, search_paths, signatures
+from . import hardware, keys, location, search_paths, signatures, volume
 
 FORMAT = 1
 FAILURE_SECONDS = 300
@@ -44,13 +44,23 @@ def load(request: Request) -> Plan | None:
 
 def matching(request: Request, key: str) -> Iterator[tuple[str, Plan]]:
     """Yield the file and the plan of each match, best first, whether it has expired or not."""
+    roots = list(location.cache_roots(request))
     # The writable cache comes last in that list, and what it holds is newer than a read-only one.
-    for root in reversed(list(location.cache_roots(request))):
-        for scope in get_args(Scope):
-            wanted = _scoped_key(request, key, scope)
-            found, plan = read(_path(root, wanted)) or (None, None)
-            if plan and found == wanted and _still_holds(plan, request):
-                yield _path(root, wanted), _with_current_search_paths(plan, request)
+    for root in reversed(roots):
+        yield from _matching_in(root, request, key)
+    shared = volume.own_files(request)
+    for file, plan in _matching_in(shared, request, key) if shared else ():
+        # Another container's tools may be in sight, but this one has no reason to trust them.
+        if all(path.startswith(tuple(root + os.sep for root in roots)) for path in tools_of(plan)):
+            yield file, plan
+
+
+def _matching_in(root: str, request: Request, key: str) -> Iterator[tuple[str, Plan]]:
+    for scope in get_args(Scope):
+        wanted = _scoped_key(request, key, scope)
+        found, plan = read(_path(root, wanted)) or (None, None)
+        if plan and found == wanted and _still_holds(plan, request):
+            yield _path(root, wanted), _with_current_search_paths(plan, request)
 
 
 def newest(request: Request) -> Iterator[Plan]:
@@ -63,6 +73,12 @@ def newest(request: Request) -> Iterator[Plan]:
             _, plan = read(path) or (None, None)
             if plan:
                 yield plan
+
+
+def tools_of(plan: Plan) -> list[str]:
+    """Return the files in a cache of tcprov's that the plan needs."""
+    paths = (file.path for file in plan.files if file.state)
+    return [path for path in paths if f"/{location.LAYOUT}/tools/" in path.replace(os.sep, "/")]
 
 
 def is_expired(plan: Plan) -> bool:
@@ -97,6 +113,15 @@ def save(request: Request, key: str, root: str, plan: Plan) -> None:
             if scope != plan.scope:
                 with suppress(FileNotFoundError):
                     os.unlink(_path(root, _scoped_key(request, key, scope)))
+
+
+def share(request: Request, key: str, root: str, plan: Plan) -> None:
+    """Save a lasting success for other containers, or else remove the one that it outdates."""
+    if plan.scope == "everywhere" and plan.expires is None:
+        save(request, key, root, plan)
+    elif plan.scope != "node":
+        with suppress(FileNotFoundError):
+            os.unlink(_path(root, key))
 
 
 def read(path: str) -> tuple[str, Plan] | None:

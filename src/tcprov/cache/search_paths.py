@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping
 
-from tcprov import check_list
+from tcprov import check_list, system
 from tcprov.system import native
 
 VARIABLES = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH")
@@ -44,6 +44,12 @@ def _holds_a_library(folder: str) -> bool:
         return False
 
 
+def _user_sites(environ: Mapping[str, str]) -> list[str]:
+    """Return where `pip install --user` puts packages, since homes differ between containers."""
+    lib = f"{system.home(environ)}/.local/lib"
+    return [f"{lib}/{python}/site-packages" for python in sorted(listing(lib))]
+
+
 def resolved(environ: Mapping[str, str], programs: Iterable[str]) -> object:
     """Return the folder of each program, and those that hold packages or libraries."""
     folders = _folders(environ, "PATH")
@@ -54,7 +60,7 @@ def resolved(environ: Mapping[str, str], programs: Iterable[str]) -> object:
     )
     return (
         [_first(name, folders) for name in dict.fromkeys(names)],
-        [folder for folder in _folders(environ, "PYTHONPATH") if packages_in(folder)],
+        list(filter(packages_in, [*_folders(environ, "PYTHONPATH"), *_user_sites(environ)])),
         list(filter(_holds_a_library, _folders(environ, "LD_LIBRARY_PATH"))),
     )
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tcprov import log, system
-from tcprov.cache import hardware, keys, location, plans
+from tcprov.cache import hardware, keys, location, plans, volume
 from tcprov.download import cleanup
 from tcprov.model import Plan, Request
 from tcprov.process import locks, scratch, signals
@@ -92,4 +93,9 @@ def _run_and_save(request: Request, key: str, root: str, work: Callable[[], Plan
         cleanup.clear_old_plans(Path(root))
     except OSError as error:
         log.announce(f"The result cannot be cached in {root} ({error.strerror}).")
+    shared = volume.own_files(request)
+    if shared:
+        with suppress(OSError):  # the next container will then run the test itself
+            plans.share(request, key, shared, plan)
+            cleanup.clear_old_plans(Path(shared))
     return plan

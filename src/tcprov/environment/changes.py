@@ -9,7 +9,7 @@ from dataclasses import replace
 from tcprov import activation, capabilities, undo_record
 from tcprov.activation import driver
 from tcprov.activation.protocol import Fault, GuardConfig
-from tcprov.cache import location
+from tcprov.cache import plans
 from tcprov.capabilities import BrokenCapability
 from tcprov.interpreters import own_interpreter
 from tcprov.model import Options, Plan, Request
@@ -18,7 +18,6 @@ from tcprov.report import Finding, FrozenDict, error, for_report, info
 
 from . import kernel_cache, program_folders
 
-_TOOLS_FOLDER = f"/{location.LAYOUT}/tools/"
 _HANDLED_BY_GUARD = ("dynamo", "triton", "inductor-gpu", "inductor-cpu", "own-target")
 _FROM_CACHE = info(
     "recalled",
@@ -147,11 +146,7 @@ def guard_config(plan: Plan, request: Request) -> GuardConfig:
         "fallback": fallback,
         "backend": str(report.backend) if has_tested_backend else fallback,
         "faults": faults,
-        "tools": [
-            file.path
-            for file in plan.files
-            if file.state and _TOOLS_FOLDER in file.path.replace(os.sep, "/")
-        ],
+        "tools": plans.tools_of(plan),
         # Where a GPU has two entries, Inductor uses the first.
         "ptxas": list({use.arch: use.path for use in reversed(report.ptxas)}.values()),
         "torch": plan.packages.get("torch"),

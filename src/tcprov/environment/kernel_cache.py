@@ -7,13 +7,13 @@ from __future__ import annotations
 
 import os
 import re
-import stat
 import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
 from tcprov import system
+from tcprov.cache import volume
 from tcprov.model import FolderNeeds, Request
 from tcprov.report import Finding, warning
 from tcprov.system import native
@@ -21,7 +21,6 @@ from tcprov.system import native
 from .default_folders import INDUCTOR, PRECOMPILE_HEADERS, TRITON, folder_of
 
 COMPILER = "TCPROV_CXX"
-_OWN_FILES = "tcprov"
 _STABLE_COMPILER = f'#!/bin/sh\nexec "${{{COMPILER}:-c++}}" "$@"\n'
 
 
@@ -45,10 +44,6 @@ CACHES = (
 )
 
 
-class _Unusable(Exception):
-    """The folder cannot serve. The text completes a sentence about it."""
-
-
 def place(request: Request) -> tuple[dict[str, str], list[Finding]]:
     """Return the variables that move the caches, and a warning for any that must stay."""
     named = request.options.kernel_cache
@@ -56,16 +51,16 @@ def place(request: Request) -> tuple[dict[str, str], list[Finding]]:
         return {}, []
     caches = [cache for cache in CACHES if not _is_chosen_by_user(cache, request.environ)]
     try:
-        root = _own_folder(named, request.dry_run)
+        root = volume.own_folder(named, [cache.name.lower() for cache in CACHES], request.dry_run)
         folders = {cache: os.path.join(root, cache.name.lower()) for cache in caches}
         if system.refuses_writes(root):
-            raise _Unusable(f"{root} refuses writes (a quota, perhaps)")
+            raise volume.Unusable(f"{root} refuses writes (a quota, perhaps)")
         for folder in filter(os.path.lexists, folders.values()):
-            _check_usable(folder)
+            volume.check_usable(folder)
         for folder in () if request.dry_run else folders.values():
             system.make_folder(folder)  # under a lax umask, a library would leave it open to all
         has_locks = native.has_file_locks(system.nearest_existing(root))
-    except (_Unusable, OSError) as error:
+    except (volume.Unusable, OSError) as error:
         cause = (
             f"{named} cannot be used ({error.strerror})" if isinstance(error, OSError) else error
         )
@@ -105,7 +100,7 @@ def stable_paths(
 def _compiler_script(root: str, compiler: str) -> str:
     # Inductor chooses its flags by the compiler's name.
     name = "clang++" if "clang" in os.path.basename(compiler) else "g++"
-    script = os.path.join(root, _OWN_FILES, name)
+    script = os.path.join(root, volume.OWN_FILES, name)
     if system.read_text(script) != _STABLE_COMPILER:
         system.make_folder(os.path.dirname(script))
         handle, draft = tempfile.mkstemp(dir=os.path.dirname(script))
@@ -118,7 +113,7 @@ def _compiler_script(root: str, compiler: str) -> str:
 
 def _copy_of_links(root: str, links: str) -> str:
     """Copy the links to libcuda. The folder is named after their target, so nodes can share it."""
-    folder = os.path.join(root, _OWN_FILES, os.path.basename(links))
+    folder = os.path.join(root, volume.OWN_FILES, os.path.basename(links))
     system.make_folder(folder)
     for name in ("libcuda.so.1", "libcuda.so"):
         with suppress(FileExistsError):
@@ -156,41 +151,3 @@ def _is_chosen_by_user(cache: Cache, environ: Mapping[str, str]) -> bool:
         is_inductors = value and re.fullmatch(rf"{inductors}\d+", value)
         return bool(environ.get("TRITON_HOME") or (value and not is_inductors))
     return bool(value)
-
-
-def _is_foreign(path: str) -> bool:
-    return os.path.lexists(path) and os.lstat(path).st_uid not in (0, native.user_id())
-
-
-def _own_folder(named: str, dry_run: bool) -> str:
-    """Return the named folder, or a private one inside it if other users could put code there."""
-    _check_usable(named)
-    for folder in system.upwards(os.path.realpath(named)):
-        if _is_foreign(folder) and native.is_open_to_all(os.path.dirname(folder)):
-            raise _Unusable(f"{named} lies in {folder}, which another user controls")
-    if not dry_run:
-        system.make_folder(named)
-    names = (_OWN_FILES, *(cache.name.lower() for cache in CACHES))
-    if not any(native.is_open_to_all(os.path.join(named, name)) for name in ("", *names)):
-        return named
-
-    private = os.path.join(named, f"uid-{native.user_id()}")
-    if not dry_run and not os.path.lexists(private):
-        system.make_folder(private, 0o700)
-    if os.path.lexists(private):
-        status = os.lstat(private)
-        if status.st_uid != native.user_id() or not stat.S_ISDIR(status.st_mode):
-            raise _Unusable(f"{private} is not a folder of your own")
-        if status.st_mode & stat.S_IWOTH:
-            raise _Unusable(f"{private} can be written by every user")
-        if any(_is_foreign(os.path.join(private, name)) for name in names):
-            raise _Unusable(f"{private} holds a folder of another user's")
-        if status.st_mode & stat.S_IWGRP and not dry_run:
-            os.chmod(private, 0o700)  # Kubernetes opens a volume to its group at each start
-    return private
-
-
-def _check_usable(folder: str) -> None:
-    fault = system.folder_fault(folder)
-    if fault:
-        raise _Unusable(f"{folder} {fault}")
