@@ -203,12 +203,19 @@ def container_starts(machine):
 
     activating = f"{ACTIVATE}; import runpy; runpy.run_path({program!r}, run_name='__main__')"
     with_volume = ("--kernel-cache", folder / "volume")
+
+    def second_container():
+        """Its home, temporary folder and tcprov's cache are empty, and its names differ."""
+        machine.prefix = ["unshare", "-ru", "/bin/sh", "-c", 'hostname second && exec "$@"', "sh"]
+        under_run(*with_volume, USER="second")()
+        machine.prefix = []
+
     starts = {
         "first start, by `activate()`": (lambda: machine.run(plain, "-c", activating), 1.2),
         "first start, by `run`": (under_run(), 1.2),
         "first start, by the hook": (lambda: machine.run(hooked, program), 1.2),
         "first start, in the recipe's image": (under_run(TCPROV_CACHE_DIR=folder / "copy"), 1.2),
-        "second container, with `--kernel-cache`": (under_run(*with_volume, USER="second"), 0.7),
+        "second container, with `--kernel-cache`": (second_container, 0.7),
     }
     under_run(*with_volume)()  # this is the first container, and it warms the disk's cache too
     kept = compiled_files(folder / "volume")
@@ -296,11 +303,11 @@ def warp_specialised(machine):
     print(f"nvJitLink {ours:.3f} ms, ptxas {theirs:.3f} ms, ratio {ours / theirs:.2f}")
 
 
-def verifying(machine):
+def verifying(machine, model):
     """Time `verify` against `run`: each kernel's check, and a step once all are checked."""
     from gpu_lab import PROGRAMS
 
-    program = ("--", machine.python, PROGRAMS / "real_models.py", "lora", "--time")
+    program = ("--", machine.python, PROGRAMS / "real_models.py", model, "--time")
     machine.ensure()
     processes, firsts = [], []
     for command in (("run",), ("verify", "--json", "result.json")):
@@ -321,7 +328,7 @@ def verifying(machine):
     for process in processes:
         process.communicate()
     kernels = json.loads((machine.folder / "result.json").read_text())["agreed"]
-    print_row("a step under `verify` / under `run`", checked_step * 1e3, step * 1e3, 1.1)
+    print_row(f"a step of {model} under `verify` / `run`", checked_step * 1e3, step * 1e3, 1.1)
     each = (checked_first - first) / kernels
     print(f"The first step took {checked_first:.1f} s against {first:.1f} s.")
     print(f"That is {each:.3f} s for each of {kernels} kernels, and at most 0.3 s is allowed.")
@@ -346,7 +353,9 @@ def main():
         print("| Work / baseline | Work | Baseline | Ratio | At most |\n|---|---|---|---|---|")
         if arguments.verify:
             inherit(machine)
-            return verifying(machine)
+            for model in ("lora", "flex"):
+                verifying(machine, model)
+            return None
         if arguments.gpu or arguments.first_start:
             inherit(machine)
             return on_gpu(machine) if arguments.gpu else container_starts(machine)

@@ -81,6 +81,7 @@ def test_each_triton_is_hooked_and_its_kernels_are_assembled_again_or_skipped(ma
     assert facts["fuses"] == [False, False]
     tritons, rebuilt, reference = facts["instructions"]
     assert tritons == rebuilt and len(reference) > len(tritons) > 0
+    assert facts["large_kernel"] == [False, True, True]
     words = {"loading_assembly": "inline assembly", "waiting": "wait", "cooperative": "cooperative"}
     words.update(polling="wait", pointer_table="makes pointers", host_descriptor="descriptor")
     for name, reason in facts["reasons"].items():

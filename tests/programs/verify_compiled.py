@@ -9,12 +9,24 @@ from pathlib import Path
 
 import odd_kernels
 import triton
+import triton.language as tl
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 from tcprov.probes import smoke_kernels
-from tcprov.verify.in_program import assemble, skips
+from tcprov.verify.in_program import assemble, references, skips
 from tcprov.verify.in_program.kernel import Kernel, Launch, Skip
+
+
+@triton.jit
+def long_chain(x):
+    at = x + tl.arange(0, 4096)
+    values = tl.load(at)
+    for _ in tl.static_range(20):
+        values = tl.inline_asm_elementwise(
+            "add.s16x2 $0, $1, $1;", "=r,r", [values], tl.int32, is_pure=True, pack=1
+        )
+    tl.store(at, values)
 
 
 def compiled(function, *types, **options):
@@ -43,6 +55,18 @@ def built(assembly):
         return Path(assemble.build(assembly, folder)).read_bytes()
 
 
+def reference_of_large_kernel():
+    """Fetch it twice. Return whether each call ran ptxas, and whether both gave the same code."""
+    kernel = compiled(long_chain, "*i32")[0]
+    assert kernel.original_ptx != kernel.ptx
+    ran_ptxas, listings = [], []
+    for _ in range(2):  # the first call takes away the file that the compile has left
+        with tempfile.TemporaryDirectory() as folder:
+            listings.append(instructions(Path(references.cubin_of(kernel, folder)).read_bytes()))
+            ran_ptxas.append(Path(folder, "kernel.ptx").exists())
+    return [*ran_ptxas, listings[0] == listings[1]]
+
+
 reasons = {name: skipped(name, "*i32") for name in ("pure_assembly", "loading_assembly", "waiting")}
 reasons |= {name: skipped(name, "*i32") for name in ("polling", "locking")}
 reasons["math_library"] = skipped("math_library", "*fp32")
@@ -63,6 +87,7 @@ facts = {
     "has_packed_add": ["add.s16x2" in assembly.ptx for assembly in (used, reference)],
     "fuses": ["--fmad=false" not in assembly.flags for assembly in (used, reference)],
     "instructions": [instructions(code) for code in (cubin, built(used), built(reference))],
+    "large_kernel": reference_of_large_kernel(),
     "is_hooked": hasattr(triton.compiler.CompiledKernel._init_handles, "tcprov__load_and_note"),
 }
 print(json.dumps(facts))

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 import tempfile
-from typing import Any, Iterator
+from functools import partial
+from typing import Any, Callable, Iterator
 
-from . import assemble, bug_report, compare, gpu, records
+from . import assemble, bug_report, compare, gpu, records, references
 from .compare import Difference
 from .copies import Contents, Copies, Part
 from .kernel import Kernel, Launch, Runner, Skip
@@ -55,7 +56,7 @@ class _Trial:
         self._least_tolerance = compare.least_tolerance(kernel.ir)
         self._noise: dict[Part, float] = {}  # it is infinite for a part that cannot be compared
         self.is_unsteady = False  # two runs of the program's own assembly differed
-        self._run_reference = self._load(assemble.reference(kernel))
+        self._run_reference = self._load(partial(references.cubin_of, kernel))
         try:
             self._reference = self.run(self._run_reference)
         except _Fault as fault:
@@ -65,9 +66,10 @@ class _Trial:
             )
             raise Skip("its unoptimised assembly faulted") from None
 
-    def _load(self, assembly: assemble.Assembly) -> Runner:
+    def _load(self, build: Callable[[str], str]) -> Runner:
+        """Load the cubin that `build` puts into a temporary folder."""
         with tempfile.TemporaryDirectory(prefix="tcprov-verify-") as folder:
-            return self._launch.load(assemble.build(assembly, folder))
+            return self._launch.load(build(folder))
 
     def run(self, runner: Runner) -> Contents:
         self._copies.start(runner)
@@ -104,15 +106,15 @@ class _Trial:
 
     def _measure_noise(self, ours: Contents) -> None:
         """Run both assemblies again, and record how much each part differs from run to run."""
-        references: list[dict[Part, Difference]] = []
+        of_reference: list[dict[Part, Difference]] = []
         own: list[dict[Part, Difference]] = []
         for _ in range(_REPEATS):
-            references.append(self.compared(self.run(self._run_reference)))
+            of_reference.append(self.compared(self.run(self._run_reference)))
             own.append(self.compared(self.run(self._launch.run), ours))
         self.is_unsteady = any(compare.count_wrong(run)[0] for run in own)
         for part in self._copies.parts:
             self._noise[part] = compare.allowance_for_noise(
-                [run[part] for run in references if part in run],
+                [run[part] for run in of_reference if part in run],
                 [run[part] for run in own if part in run],
                 self._kernel.has_atomics,
             )
@@ -120,7 +122,7 @@ class _Trial:
     def agrees(self, assembly: assemble.Assembly) -> bool | None:
         """Return whether another assembly agrees with the reference, or None if ptxas fails."""
         try:
-            runner = self._load(assembly)
+            runner = self._load(partial(assemble.build, assembly))
         except Skip:
             return None
         runs = _REPEATS if self.is_unsteady else 1

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from ...activation.patching import wrap_once
-from . import session
+from . import references, session
 from .kernel import Kernel, Launch, Runner
 
 _OLDEST_TRITON = (3, 3)
@@ -34,8 +34,8 @@ def hook_triton(triton: Any) -> None:
             "`tcprov verify` needs Triton 3.3 or later."
         )
     # Triton 3.3 keeps its backend's modules out of sys.modules.
-    driver = sys.modules["triton.backends"].backends["nvidia"].driver
-    launcher = driver.__init__.__globals__["CudaLauncher"]
+    nvidia = sys.modules["triton.backends"].backends["nvidia"]
+    launcher = nvidia.driver.__init__.__globals__["CudaLauncher"]
     if list(inspect.signature(launcher.__call__).parameters)[:6] != _LAUNCHER_PARAMETERS:
         raise CannotHook(
             f"The kernels of Triton {triton.__version__} cannot be checked, since it launches "
@@ -43,6 +43,7 @@ def hook_triton(triton: Any) -> None:
         )
     wrap_once(triton.compiler.CompiledKernel, "_init_handles", _load_and_note)
     wrap_once(launcher, "__call__", _check_and_launch)
+    wrap_once(nvidia.compiler, "add_stages", references.add_stages_with_reference)
 
 
 def _load_and_note(original: Any, compiled: Any) -> None:
