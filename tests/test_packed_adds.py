@@ -185,6 +185,12 @@ def test_doctor_shows_it_and_keeps_other_advisories_for_verbose(machine):
     assert "advisory" in codes(json.loads(machine.tcprov("doctor", "--json", code=1).stdout))
 
 
+def test_the_smoke_tests_own_kernels_cause_no_warning_of_a_late_activation(machine):
+    set_up(machine)
+    said = machine.tcprov("ensure", "-v").stderr
+    assert "packed_add" in said and "compiled before tcprov was activated" not in said
+
+
 def test_an_old_manifest_does_not_narrow_it(machine):
     set_up(machine, gpus="120")
     machine.env["TCPROV_MANIFEST"] = lab.ROOT / "tests/formats/1/manifest.json"

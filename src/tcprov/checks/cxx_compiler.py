@@ -252,7 +252,7 @@ def _use_or_give_up(
         except DownloadError as cannot_write:
             failure = str(cannot_write)
     severity = warning if context.machine.gpus else error
-    message = f"{problem} conda-forge's g++ cannot stand in: {failure}."
+    message = f"{problem} conda-forge's g++ cannot be used instead: {failure}."
     hint = hints.either(hints.mend_compiler("c++", provision.fault_in_use), provision.hint)
     return broken_by(severity("cxx-missing", message, hint), "inductor-cpu", is_certain=is_certain)
 

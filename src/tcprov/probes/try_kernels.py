@@ -118,6 +118,7 @@ def attempt_with_split(name: str) -> dict[str, Any]:
         return {}
     patch = probe_io.activation("packed_adds")
     os.environ[patch.SPLIT_VARIABLE] = "1"
+    patch.messages.warn = lambda _: None  # it would warn of the earlier test kernels
     patch.install(importlib.import_module("triton.backends"))
     result = attempt(name)
     if b"add.s16x2" in product(name, "ptx"):

@@ -44,7 +44,7 @@ def candidates(context: Context) -> Iterator[str]:
         tool = context.manifest.find(gxx.RECIPE.tool, context.machine.kind)
         yield str(context.downloader.install(gxx.RECIPE, tool))
     except (DownloadError, OptionError) as failure:
-        raise NoHostCompiler(f"conda-forge's g++ cannot stand in: {failure}") from None
+        raise NoHostCompiler(f"conda-forge's g++ cannot be used instead: {failure}") from None
 
 
 def hint(context: Context) -> str:
