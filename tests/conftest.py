@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 
+import filelock
 import lab
 import pytest
 from machine import Machine, script
@@ -24,12 +25,38 @@ def pytest_itemcollected(item):
         item.add_marker("essential")
 
 
+def pytest_collection_modifyitems(items):
+    """Start the long tests under Wine first, so that no core is idle at the end."""
+    items.sort(key=lambda item: not item.get_closest_marker("windows"))
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """Start one more worker than there are cores, since some tests wait for time limits."""
+    return len(os.sched_getaffinity(0)) + 1
+
+
 @pytest.fixture(scope="session")
-def caching_gxx(tmp_path_factory):
+def run_folder(tmp_path_factory, worker_id):
+    """The temporary folder of this pytest run, which all of its workers share."""
+    own = tmp_path_factory.getbasetemp()
+    return own if worker_id == "master" else own.parent
+
+
+@pytest.fixture(scope="session")
+def caching_gxx(run_folder):
     """A g++ that keeps Inductor's builds beside the tests' downloads."""
-    own, cache = tmp_path_factory.getbasetemp(), lab.kept("gxx-builds", os.mkdir)
-    command = [sys.executable, "-IS", lab.ROOT / "tests/programs/caching_gxx.py", cache, own]
-    return script(own / "caching-gxx/g++", f'exec {shlex.join(map(str, command))} "$@"')
+    cache, gxx = lab.kept("gxx-builds", os.mkdir), run_folder / "caching-gxx/g++"
+    program = lab.ROOT / "tests/programs/caching_gxx.py"
+    command = shlex.join(map(str, [sys.executable, "-IS", program, cache, run_folder]))
+    with filelock.FileLock(run_folder / "caching-gxx.lock"):
+        return gxx if gxx.exists() else script(gxx, f'exec {command} "$@"')
+
+
+@pytest.fixture(scope="session")
+def shared_results(run_folder):
+    (run_folder / "smoke-tests").mkdir(exist_ok=True)
+    return run_folder / "smoke-tests"
 
 
 @pytest.fixture
@@ -39,8 +66,8 @@ def index():
 
 
 @pytest.fixture
-def machine(tmp_path, index, caching_gxx):
-    yield Machine(tmp_path, index, caching_gxx)
+def machine(tmp_path, index, caching_gxx, shared_results):
+    yield Machine(tmp_path, index, caching_gxx, shared_results)
     shutil.rmtree(tmp_path, ignore_errors=True)  # toolkits add up to gigabytes
 
 

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import unittest
+import venv
 import zipfile
 import zlib
 from pathlib import Path
@@ -185,7 +186,10 @@ def site_packages(python):
 
 def environment(folder, layers, with_tcprov=False, version=OWN_PYTHON):
     """The interpreter of a new venv."""
-    subprocess.run([interpreter(version), "-m", "venv", "--without-pip", folder], check=True)
+    if version == OWN_PYTHON:
+        venv.create(folder, symlinks=True)
+    else:
+        subprocess.run([interpreter(version), "-m", "venv", "--without-pip", folder], check=True)
     python = Path(folder, "bin/python")
     folders = [*layers, *([ROOT / "src", site_packages(sys.executable)] if with_tcprov else [])]
     (site_packages(python) / "0-layers.pth").write_text("".join(f"{path}\n" for path in folders))

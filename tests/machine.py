@@ -1,5 +1,6 @@
 """A user's machine for one test: a home, an environment, and tcprov as a real process."""
 
+import hashlib
 import io
 import json
 import os
@@ -30,6 +31,10 @@ INTERRUPTIBLE = {
 }
 # See Machine.patching. Probes are left as they are.
 _RUN_PATCH = "import os; os.getenv('TCPROV_PROBE_CHANNEL') or exec(os.getenv('TEST_PATCH', ''), {})"
+_SHARED_PROBES = ("try_torch.py", "try_kernels.py", "try_cuda_utils.py")
+_NO_GARBAGE_COLLECTION = (
+    "import atexit, gc; gc.disable(); gc.collect = lambda *_: 0; atexit.register(gc.freeze)"
+)
 _LIBCUDA = r"""
 #include <stdio.h>
 #include <stdlib.h>
@@ -72,7 +77,7 @@ def driver_source(triton, runs_ptx=False):
     others = {name + end for name in names for end in ("", "_v2")}
     own = _LIBCUDA + _RUNS_PTX if runs_ptx else _LIBCUDA
     others -= set(re.findall(r"int (cu\w+)\(", own))
-    return own + "".join(f"int {name}() {{ return 801; }}\n" for name in others)
+    return own + "".join(f"int {name}() {{ return 801; }}\n" for name in sorted(others))
 
 
 def codes(report, severity=None):
@@ -140,8 +145,9 @@ def needs_compilers():
 
 
 class Machine:
-    def __init__(self, folder, index, gxx=Path("/usr/bin/g++")):
+    def __init__(self, folder, index, gxx=Path("/usr/bin/g++"), shared_results=None):
         self.folder, self.index = folder, index
+        self.shared_results = shared_results  # see programs/shared_smoke_tests.py
         self.gxx = gxx  # the one that Inductor finds
         self.path_with_gxx = f"{gxx.parent}:{SYSTEM_PATH}"
         self.home, self.cache = folder / "home", folder / "cache"
@@ -167,15 +173,30 @@ class Machine:
         layers[1:1] = lab.torch(torch, python) if torch else []
         if breakable:
             layers[0] = lab.breakable_copy(layers[0], self.folder / f"{name}-triton")
-        self.python = str(lab.environment(self.folder / name, layers, True, python))
+        self.use_layers(layers, name=name, python=python, has_torch=bool(torch))
+        return layers[0] / "triton" if triton else None
+
+    def use_layers(
+        self, layers, with_tcprov=True, name="env", python=lab.OWN_PYTHON, has_torch=True
+    ):
+        """Make the served environment from these layers."""
+        self.python = str(lab.environment(self.folder / name, layers, with_tcprov, python))
         (lab.site_packages(self.python) / "2-patch.pth").write_text(_RUN_PATCH)
-        if torch:
+        # Collecting garbage slows the import of Triton and torch, and the exit after it.
+        (lab.site_packages(self.python) / "1-garbage.pth").write_text(_NO_GARBAGE_COLLECTION)
+        if has_torch:
             # Inductor's workers import torch once more, so only their own tests start them.
             self.env.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
-            # Collecting garbage slows both the import of torch and the exit after it.
-            rarely = "import atexit, gc; gc.set_threshold(200_000); atexit.register(gc.freeze)"
-            (lab.site_packages(self.python) / "1-garbage.pth").write_text(rarely)
-        return layers[0] / "triton" if triton else None
+        if self.shared_results:
+            self._share_smoke_tests()
+
+    def _share_smoke_tests(self):
+        site = lab.site_packages(self.python)
+        shutil.copy(lab.ROOT / "tests/programs/shared_smoke_tests.py", site)
+        folders = f"{str(self.shared_results)!r}, {str(self.folder)!r}"
+        share = f"__import__('shared_smoke_tests').share({folders})"
+        line = f"import sys; sys.argv[0].endswith({_SHARED_PROBES}) and {share}"
+        (site / "3-share.pth").write_text(line)
 
     def use_debians_python(self):
         """With the layers that are installed now. It has a sitecustomize, and may lack headers."""
@@ -186,10 +207,11 @@ class Machine:
             raise unittest.SkipTest(
                 "needs a Debian whose Python is the version that runs the tests"
             )
-        layers = lab.site_packages(self.python) / "0-layers.pth"
+        settings = list(lab.site_packages(self.python).glob("[01]-*.pth"))
         self.run(debians, "-m", "venv", "--without-pip", "debian")
         self.python = str(self.folder / "debian/bin/python")
-        shutil.copy(layers, lab.site_packages(self.python))
+        for file in settings:
+            shutil.copy(file, lab.site_packages(self.python))
 
     def patching(self, source):
         """Return variables under which the program and tcprov's child first run this source."""
@@ -214,9 +236,11 @@ class Machine:
         folder = self.folder / name
         folder.mkdir()
         values = {"GPUS": ",".join(map(str, gpus)), "VERSION": cuda, "INIT": init}
-        command = ["gcc", "-shared", "-fPIC", "-xc", "-", "-o", folder / "libcuda.so.1"]
-        command += ["-Wl,-soname,libcuda.so.1", *(f"-D{k}={v}" for k, v in values.items())]
-        subprocess.run(command, input=source, text=True, check=True)
+        command = ["gcc", "-shared", "-fPIC", "-xc", "-", "-Wl,-soname,libcuda.so.1"]
+        command += [f"-D{name}={value}" for name, value in values.items()]
+        digest = hashlib.sha256(repr((command, source)).encode()).hexdigest()
+        built = lab.kept(f"drivers/{digest}", lambda to: lab.call(*command, "-o", to, input=source))
+        shutil.copy(built, folder / "libcuda.so.1")
         if link_name:
             (folder / "libcuda.so").symlink_to("libcuda.so.1")
         if on_path:

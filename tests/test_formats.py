@@ -39,8 +39,7 @@ def install_released_hook(python, is_own):
 
 @pytest.mark.parametrize("is_own", [True, False], ids=["own", "another"])
 def test_the_released_hook_brings_the_guard(machine, is_own):
-    layers = [*lab.triton("3.8.0"), *lab.torch("2.14.1")]
-    machine.python = str(lab.environment(machine.folder / "env", layers, is_own))
+    machine.use_layers([*lab.triton("3.8.0"), *lab.torch("2.14.1")], with_tcprov=is_own)
     machine.env["PATH"] = "/nowhere"
     install_released_hook(machine.python, is_own)
     run = machine.program("""

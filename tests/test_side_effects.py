@@ -20,6 +20,12 @@ ACTIVATE = "import tcprov; tcprov.activate()"
 
 
 @pytest.fixture
+def shared_results():
+    """Every probe really runs here, since it is the probes that could leave something behind."""
+    return None
+
+
+@pytest.fixture
 def hanging_compiler(spark):
     """CC never ends. Returns a function that waits for it to start, and gives its process id."""
     mark = spark.folder / "compiler.pid"

@@ -55,6 +55,16 @@ def variables(prefix=None):
     }
 
 
+def start_server():
+    """Start Wine's server and its services, and keep them for half a minute after their last use.
+
+    Otherwise each command would start them, and they would hold its pipes open until they ended.
+    """
+    quietly = {"env": variables(), "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    subprocess.run([program().with_name("wineserver"), "-p30"], **quietly)  # it may be running
+    subprocess.run([program(), "cmd", "/c", "exit"], check=True, **quietly)
+
+
 def python():
     """The folder of a whole Python for Windows, without conda's own files."""
 
@@ -140,6 +150,7 @@ class Windows(Machine):
         folder = folder / "Comfy é"
         folder.mkdir()
         super().__init__(folder, index)
+        start_server()
         self.root = folder / "python"
         self.site, self.python = self.root / "Lib/site-packages", str(self.root / "python.exe")
         self.prefix = [str(program())]
