@@ -35,22 +35,22 @@ def test_inductors_key_changes_exactly_where_the_patch_is_installed(hopper):
     exported = hopper.ensure()["env"]
     assert key_and_tag(hopper, **exported) == split
     assert key_and_tag(hopper, **{**exported, "PYTHONPATH": ""}) == stock
-    assert key_and_tag(hopper, ACTIVATE, TCPROV_CACHE_DIR=hopper.folder / "elsewhere") == split
+    elsewhere = hopper.cache.rename(hopper.folder / "elsewhere")
+    assert key_and_tag(hopper, ACTIVATE, TCPROV_CACHE_DIR=elsewhere) == split
 
 
-@pytest.mark.parametrize("ptxas", [None, "12.9"], ids=["split", "another ptxas"])
+@pytest.mark.parametrize(
+    "ptxas", [pytest.param(None, marks=pytest.mark.slow), "12.9"], ids=["split", "another ptxas"]
+)
 def test_the_users_tag_is_kept_and_hides_no_repair(hopper, ptxas):
     hopper.env.update(TCPROV_PTXAS=ptxas, TCPROV_NO_WORKAROUNDS=ptxas and "1")
     stock = key_and_tag(hopper, IN_CODE.format("mine"))
     before = key_and_tag(hopper, IN_CODE.format("mine"), ACTIVATE)
     after = key_and_tag(hopper, ACTIVATE, IN_CODE.format("mine"))
     assert before == after and before[1] == "mine" and before[0] != stock[0]
-    keys = set()
-    for tag in ("one", "two"):
-        key, seen = key_and_tag(hopper, "import torch", ACTIVATE, TORCH_COMPILE_CACHE_KEY_TAG=tag)
-        assert seen.startswith(tag) if ptxas else seen == tag
-        keys.add(key)
-    assert len(keys) == 2
+    key, seen = key_and_tag(hopper, "import torch", ACTIVATE, TORCH_COMPILE_CACHE_KEY_TAG="other")
+    assert seen.startswith("other") if ptxas else seen == "other"
+    assert key != before[0]
 
 
 @pytest.mark.parametrize("way", ["run", "hook"])

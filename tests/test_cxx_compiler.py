@@ -50,8 +50,7 @@ def test_a_compiler_that_fails_only_on_torchs_code_gives_way(machine):
     assert "too old" in finding(report, "cxx-missing")
 
 
-@pytest.mark.parametrize("is_online", [True, False], ids=["online", "offline"])
-def test_with_a_gpu_it_is_fetched_when_a_graph_needs_it(machine, is_online):
+def test_with_a_gpu_it_is_fetched_when_a_graph_needs_it(machine):
     machine.install("3.8.0", "2.14.1")
     machine.target(80, "13.0")
     machine.env["PATH"] = script(machine.folder / "bin/gcc", 'PATH=/usr/bin exec gcc "$@"').parent
@@ -66,11 +65,12 @@ def test_with_a_gpu_it_is_fetched_when_a_graph_needs_it(machine, is_online):
         print(x.grad.tolist(), any(torch._inductor.codecache.PyCodeCache.modules))
     """
     machine.program(source, fails_with="cxx-missing")
-    env = {**report["env"], "TCPROV_OFFLINE": int(not is_online)}
-    run = machine.program(source, env=env)
-    assert run.stdout == f"[2.0, 2.0] {is_online}\n" and "Testing the" not in run.stderr
-    assert run.stderr.count("torch.compile will run") == (not is_online)
-    assert machine.ensure()["status"] == ("repaired" if is_online else "ready")
+    for is_online in (False, True):
+        env = {**report["env"], "TCPROV_OFFLINE": int(not is_online)}
+        run = machine.program(source, env=env)
+        assert run.stdout == f"[2.0, 2.0] {is_online}\n" and "Testing the" not in run.stderr
+        assert run.stderr.count("torch.compile will run") == (not is_online)
+        assert machine.ensure()["status"] == ("repaired" if is_online else "ready")
 
 
 def test_it_links_with_libcuda_as_aot_inductor_does(machine):

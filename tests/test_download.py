@@ -28,6 +28,11 @@ def install(machine, spec="ptxas==12.9", **named):
     return Path(machine.tcprov("install", spec, **named).stdout.strip())
 
 
+def can_download(machine, **named):
+    """Install the smallest tool, for a test that is about the source and not about the file."""
+    return install(machine, "ninja", **named).exists()
+
+
 def refusal(machine, spec="ptxas==12.9", **named):
     text = machine.tcprov("install", spec, code=1, **named).stderr
     assert not [path for path in files_under(machine.cache) if "tools" in path.parts]
@@ -105,7 +110,7 @@ def test_certificates(machine):
         machine.env["TCPROV_INDEX_URL"] = secure.url
         assert "is not trusted" in refusal(machine)
         for variable in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "PIP_CERT"):
-            assert install(machine, env={variable: file}).exists()
+            assert can_download(machine, env={variable: file})
             shutil.rmtree(machine.cache)
 
 
@@ -119,7 +124,7 @@ def test_a_certificate_must_be_for_the_host_that_is_named(machine, dependencies)
         if dependencies == "oldest":
             assert "needs urllib3 2" in refusal(machine)
         else:
-            assert install(machine).exists()
+            assert can_download(machine)
 
 
 @pytest.mark.parametrize(
@@ -143,7 +148,7 @@ def test_the_index_given_to_pip_or_uv_is_followed(machine, name, content):
         (machine.home / name).write_text(content)
     if "pip.conf" in name:
         del machine.env["PIP_CONFIG_FILE"]
-    assert install(machine).exists() and machine.index.sent
+    assert can_download(machine) and machine.index.sent
 
 
 @pytest.mark.parametrize(
@@ -163,7 +168,7 @@ def test_the_index_given_to_pip_or_uv_is_followed(machine, name, content):
 def test_a_uv_setting_of_the_wrong_kind_is_named(machine, name, content, cause):
     (machine.home / name).write_text(content)
     machine.env.update(UNNAMED, PIP_INDEX_URL=machine.index.url)
-    run = machine.tcprov("install", "ptxas==12.9", env={"UV_CONFIG_FILE": str(machine.home / name)})
+    run = machine.tcprov("install", "ninja", env={"UV_CONFIG_FILE": str(machine.home / name)})
     assert f"{name} is ignored: {cause}." in run.stderr
 
 
@@ -185,7 +190,7 @@ def test_a_proxy_is_used(machine):
 def test_netrc_is_used(machine):
     machine.index.login = LOGIN
     (machine.home / ".netrc").write_text("machine 127.0.0.1 login ada password s3cr@t")
-    assert install(machine).exists()
+    assert can_download(machine)
 
 
 @pytest.mark.parametrize("password", ["s3cr%40t", "s3cr-wrong"])

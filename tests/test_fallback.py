@@ -33,7 +33,11 @@ def test_training_equals_a_healthy_machines(machine, releases, fallback, way):
     expected = ways.healthy(machine, releases["torch"])
     assert expected["inductor"]
     machine.env.update(PATH="/nowhere", TCPROV_FALLBACK=fallback)  # no C++ compiler
-    run = ways.start(machine, way, ways.TRAINING, "cpu")
+    # The models test the fallback itself, which is the same by every way in, so two ways run all.
+    cases = [] if releases != USUAL or way in ("activate", "run") else ["batch_norm", "dropout"]
+    if cases:
+        expected["cases"] = {name: expected["cases"][name] for name in cases}
+    run = ways.start(machine, way, ways.TRAINING, "cpu", *cases)
     ways.assert_trains_alike(ways.outcome(run), expected)
     assert run.stderr.count("torch.compile will run") == (way != "report.env")
 

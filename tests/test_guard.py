@@ -124,7 +124,8 @@ def test_the_check_sees_this_processs_path_and_a_compiler_with_arguments(machine
     for path in torch.iterdir():
         if not path.name.startswith("networkx"):
             (shown / path.name).symlink_to(path)
-    machine.python = str(lab.environment(machine.folder / "env", [shown], with_tcprov=True))
+    machine.use_layers([shown])
+    machine.env["PATH"] = machine.path_with_gxx
     source = f"""
         sys.path.append({str(torch)!r})
         print(tcprov.activate().status, uses_inductor(lambda x: x.sin() + 1, learnable))
@@ -149,6 +150,7 @@ def test_a_backward_graph_falls_back_with_its_forward_graph(machine, torch):
     assert program(machine, source, "guarded").stdout == "forward\n[4.0, 4.0, 4.0, 4.0]\n"
 
 
+@slow  # tests/unit/test_guard_rules.py has the quick test of this rule
 def test_a_backward_graph_is_repaired_but_never_falls_back_alone(cpu):
     run = program(
         cpu,
@@ -186,6 +188,7 @@ def test_frozen_parameters_fall_back_before_inductor_can_discard_them(no_cxx):
     assert run.stdout.split() == ["True"] * 4
 
 
+@slow  # tests/unit/test_guard_rules.py has the quick test of this rule
 def test_with_several_ranks_only_a_fault_known_beforehand_falls_back(cpu):
     source = """
         tcprov.activate()

@@ -41,6 +41,7 @@ def test_a_gradient_penalty_trains_under_suppress_errors(no_cxx):
     assert no_cxx.program(source, "guarded").stdout == no_cxx.program(source).stdout
 
 
+@slow  # tests/unit/test_guard_rules.py has the quick test of this rule
 def test_a_fault_of_the_gpu_leaves_a_cpu_graph_and_its_cache_alone(machine):
     shutil.rmtree(machine.install("3.8.0", "2.14.1", breakable=True) / "backends/nvidia/bin")
     machine.target(80, "13.0")
@@ -74,6 +75,7 @@ def test_a_fault_of_the_gpu_leaves_a_cpu_graph_and_its_cache_alone(machine):
     assert machine.program(never_run).stdout == "1.0\n"
 
 
+@slow  # tests/unit/test_guard_rules.py has the quick test of this rule
 def test_the_users_own_errors_are_checked_once_and_get_a_verdict(machine):
     machine.install(torch="2.14.1")
     run = machine.program("""
@@ -120,11 +122,12 @@ def install_torch_with_a_name_moved(machine, name):
 
     needs_compilers()
     layer = lab.kept(f"layers/{lab.OWN_PYTHON}/torch-2.14.1-with-{after}", rename)
-    machine.python = str(lab.environment(machine.folder / "env", [layer], with_tcprov=True))
+    machine.use_layers([layer])
     machine.env.update(QUICKER, PATH=machine.path_with_gxx)
 
 
-@pytest.mark.parametrize("name", ["wrapper", pytest.param("config", marks=slow)])
+@slow  # tests/unit/test_guard_rules.py has the quick test of this rule
+@pytest.mark.parametrize("name", list(RENAMES))
 def test_a_torch_that_has_moved_a_name_runs_and_is_promised_no_fallback(machine, name):
     install_torch_with_a_name_moved(machine, name)
     run = machine.program(COMPILES)
@@ -172,7 +175,8 @@ def test_another_ptxas_takes_over_from_one_that_fails_on_the_users_kernel(picky)
     assert picky.ensure()["env"] == {}  # other programs keep their ptxas
 
 
-@pytest.mark.parametrize("why", ["pinned", pytest.param("all fail", marks=slow)])
+@slow  # tests/unit/test_guard_rules.py has the quick test of this rule
+@pytest.mark.parametrize("why", ["pinned", "all fail"])
 def test_with_no_other_ptxas_the_graph_falls_back_and_ptxas_is_quoted(picky, why):
     if why == "pinned":
         picky.env["TCPROV_PTXAS"] = picky.env["TRITON_PTXAS_PATH"]

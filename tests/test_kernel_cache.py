@@ -78,7 +78,7 @@ def test_every_cache_moves_unless_the_user_has_placed_it(ampere):
     assert "is not a folder" in ampere.tcprov("ensure", "--kernel-cache", " ", code=2).stderr
 
 
-@pytest.mark.parametrize("way", ["activate", "hook"])
+@pytest.mark.parametrize("way", ["activate", pytest.param("hook", marks=pytest.mark.slow)])
 def test_the_default_that_inductor_has_written_gives_way(machine, volume, way):
     machine.install(torch="2.14.1")
     machine.env["TORCHINDUCTOR_VEC_ISA_OK"] = "1"

@@ -175,6 +175,7 @@ def test_a_whole_toolkit_is_left_alone_and_given_a_compiler_that_it_accepts(bare
     assert changed["env"]["NVCC_APPEND_FLAGS"].startswith("-DNEW -ccbin")
 
 
+@pytest.mark.slow
 def test_a_setup_py_extension_builds_where_the_default_gxx_is_too_new(machine):
     machine.install("3.8.0", "2.14.1")
     machine.target(80, "13.0")
@@ -192,6 +193,7 @@ def test_a_setup_py_extension_builds_where_the_default_gxx_is_too_new(machine):
     machine.run(machine.python, "-c", "import torch, twice")
 
 
+@pytest.mark.slow
 def test_an_image_build_gets_flashinfers_list_of_gpus_and_keeps_tileiras(bare):
     bare.target("90 121", "13.0")
     tileiras = script(bare.folder / "tile/bin/tileiras", "")
@@ -211,7 +213,8 @@ def only_compiler(machine, flags):
     return folder
 
 
-@pytest.mark.parametrize("fault", ["rejected", pytest.param("absent", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", ["rejected", "absent"])
 @pytest.mark.usefixtures("ampere")
 def test_the_downloaded_gxx_serves_where_no_other_does(bare, fault):
     folder = only_compiler(bare, "-U__GNUC__ -D__GNUC__=99")

@@ -8,6 +8,7 @@ import pytest
 import ways
 from machine import codes, finding
 
+slow = pytest.mark.slow
 PROGRAM = lab.ROOT / "tests/programs/packed_adds.py"
 # Gives a program `is_packed()`, which compiles the kernel for sm_90 and disassembles it.
 PRELUDE = """
@@ -41,7 +42,8 @@ def is_packed(machine, way, **named):
     [
         ("3.0.0", "90"),
         pytest.param("3.4.0", "90 100 120", marks=pytest.mark.essential),
-        *((triton, "90 100 120") for triton in ("3.3.1", "3.6.0", "3.9.0")),
+        ("3.9.0", "90 100 120"),
+        *(pytest.param(triton, "90 100 120", marks=slow) for triton in ("3.3.1", "3.6.0")),
     ],
 )
 def test_no_packed_add_is_left_even_over_a_filled_cache(machine, triton, gpus):
@@ -152,7 +154,9 @@ def test_a_late_activation_warns_and_does_not_reset_dynamo(machine):
     assert run.stderr == ""
 
 
-@pytest.mark.parametrize("torch", [("3.4.0", "2.8.0"), ("3.8.0", "2.14.1")], ids=lambda t: t[1])
+@pytest.mark.parametrize(
+    "torch", [pytest.param(("3.4.0", "2.8.0"), marks=slow), ("3.8.0", "2.14.1")], ids=lambda t: t[1]
+)
 def test_inductor_uses_only_workers_that_split(machine, torch):
     set_up(machine, *torch)
     source = """

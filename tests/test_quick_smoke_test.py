@@ -53,6 +53,7 @@ def test_the_quick_test_imports_no_torch_and_never_serves_ensure(cpu):
     [
         {"options": Options(strict=True)},
         {"options": Options(fallback="none")},
+        {"options": Options(nvcc=True)},
         {"refresh": True},
         {"options": Options(arch=(90,))},
         {"environ": {"WORLD_SIZE": "2"}},
@@ -85,7 +86,7 @@ def test_a_backward_graph_is_saved_where_the_quick_test_missed_the_fault(cpu):
     assert run.stdout == f"{json.dumps([3.0] * 4)} 48.0\n" and "aot_eager" in run.stderr
 
 
-@pytest.mark.parametrize("way", ["run", "env"])
+@pytest.mark.parametrize("way", ["run", pytest.param("env", marks=pytest.mark.slow)])
 def test_run_and_env_take_the_quick_test_and_pass_the_guard_on(cpu, way):
     refusing = 'case "$*" in *C10_USING*) echo "error: no" >&2; exit 1;; esac'
     script(cpu.folder / "bin/g++", f'{refusing}; PATH=/usr/bin exec /usr/bin/g++ "$@"')
@@ -132,6 +133,7 @@ def test_the_first_start_of_an_image_with_repairs_only_runs_the_kernels(cpu, mou
     assert "Testing" not in cpu.tcprov("run", "true").stderr
 
 
+@pytest.mark.slow
 def test_a_request_for_nvcc_gets_the_full_test_of_inductor(no_cxx):
     """This g++ passes the quick test, and nothing that Inductor builds."""
     refusing = 'case "$*" in *C10_USING*) echo "error: no" >&2; exit 1;; esac'

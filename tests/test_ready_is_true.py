@@ -21,7 +21,16 @@ def older(machine):
     return machine
 
 
-@pytest.mark.parametrize("release", ["2.0.0", "2.1.0", "2.3.1", "3.0.0", "3.3.1", "3.6.0", "3.9.0"])
+@pytest.mark.parametrize(
+    "release",
+    [
+        "2.0.0",
+        "2.1.0",
+        "3.0.0",
+        "3.9.0",
+        *(pytest.param(v, marks=slow) for v in ("2.3.1", "3.3.1", "3.6.0")),
+    ],
+)
 def test_a_compiler_that_fails_only_on_tritons_cuda_utils_gives_way_with_no_gpu(machine, release):
     machine.install(release)
     machine.target(80, "12.8")
@@ -40,7 +49,7 @@ def test_an_empty_libcuda_so_and_the_cuda_utils_that_it_leaves_in_the_cache(olde
 
 
 @pytest.mark.parametrize("damage", ["badly linked", "cut short"])
-def test_a_bad_cuda_utils_among_many_entries_of_tritons_cache(older, damage):
+def test_a_bad_cuda_utils_is_found_however_large_tritons_cache_is(older, damage):
     older.program(BUILD)
     [helper] = older.home.glob(".triton/cache/*/*.so")
     if damage == "cut short":
@@ -49,8 +58,9 @@ def test_a_bad_cuda_utils_among_many_entries_of_tritons_cache(older, damage):
         source = "int cuGone(void); int PyInit_cuda_utils(void) { return cuGone(); }"
         command = ["gcc", "-shared", "-fPIC", "-xc", "-", "-o", helper]
         subprocess.run(command, input=source, text=True, check=True)
-    for number in range(100_000 if damage == "badly linked" else 0):
-        (helper.parents[1] / f"{number:064x}").mkdir()
+        # In a huge cache, the search runs out of time before it comes to this file.
+        no_time = "import tcprov.detect.kernel_caches as search; search.QUICK_SECONDS = 0"
+        older.env.update(older.patching(no_time))
     before = helper.read_bytes()
     assert older.program(BUILD, code=None).returncode
     older.program(f"import tcprov; tcprov.activate(strict=True)\n{BUILD}")

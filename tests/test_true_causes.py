@@ -47,7 +47,8 @@ def test_a_space_in_the_path_of_an_older_torch(machine):
     assert machine.program(f"{ACTIVATE}{TRAIN}").stdout == TRAINED
 
 
-@pytest.mark.parametrize("torch", ["2.8.0", pytest.param("2.13.0", marks=slow)])
+@slow
+@pytest.mark.parametrize("torch", ["2.8.0", "2.13.0"])
 def test_a_cxx_of_several_words_still_does_the_building(machine, torch):
     launcher = script(machine.folder / "launcher", f'touch {machine.folder}/used; exec "$@"')
     cpu(machine, torch).env["CXX"] = f"{launcher} g++"
@@ -182,8 +183,8 @@ print(witness.loads_on(kernel.asm["cubin"], 80))
     "damage",
     [
         pytest.param(lambda cubin: cubin.write_bytes(cubin.read_bytes()[:600]), id="cut short"),
-        pytest.param(lambda cubin: cubin.write_bytes(b""), id="empty"),
-        pytest.param(Path.unlink, id="missing"),
+        pytest.param(lambda cubin: cubin.write_bytes(b""), id="empty", marks=slow),
+        pytest.param(Path.unlink, id="missing", marks=slow),
     ],
 )
 def test_the_command_that_doctor_names_repairs_a_cubin_damaged_after_a_good_run(machine, damage):

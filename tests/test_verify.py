@@ -12,8 +12,8 @@ from machine import INTERRUPTIBLE
 PROGRAMS = lab.ROOT / "tests/programs"
 N = 4096
 TRITONS = [
-    pytest.param(version, marks=[pytest.mark.essential] if version == "3.8.0" else [])
-    for version in ("3.3.1", "3.4.0", "3.5.1", "3.6.0", "3.7.1", "3.8.0", "3.9.0")
+    *("3.3.1", "3.9.0", pytest.param("3.8.0", marks=pytest.mark.essential)),
+    *(pytest.param(v, marks=pytest.mark.slow) for v in ("3.4.0", "3.5.1", "3.6.0", "3.7.1")),
 ]
 
 
