@@ -78,6 +78,17 @@ def test_a_fatal_fault_skips_inductor_only_on_its_own_device(program):
     assert program.compile(Graph("cpu")) == "inductor"
 
 
+@pytest.mark.parametrize(("trains", "backend"), [(False, "eager"), (True, "aot_eager")])
+def test_a_graph_of_torch_2_0_is_judged_by_its_parameters(program, trains, backend):
+    graph = Graph(trains=trains)
+    [node] = graph.graph.nodes
+    parameters = [node.meta.pop("example_value")]
+    graph.parameters = lambda: parameters
+    program.torch.is_grad_enabled = lambda: True
+    program.activate(fault(is_fatal=True), fallback="eager")
+    assert program.compile(graph) == backend and not program.attempts
+
+
 def test_the_fallback_follows_the_seed_and_leaves_that_setting_as_it_was(program):
     program.activate(fault(is_fatal=True))
     program.compile()

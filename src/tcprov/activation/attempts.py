@@ -47,7 +47,7 @@ class GuardedCompile:
         self._graph, self._inputs, self._patches = graph, inputs, patches
         self._is_backward = is_backward
         self._devices = graphs.devices(graph, inputs)
-        self._has_backward = not is_backward and graphs.needs_gradients(graph)
+        self._has_backward = not is_backward and graphs.needs_gradients(graph, inputs)
         self._has_one_try = not is_backward and graphs.discards_parameters(patches)
         can_hasten = graphs.has_autograd_setting(_COMPILES_BACKWARD_NOW)
         # In these cases Inductor's error would come after the last chance to fall back.
@@ -94,7 +94,7 @@ class GuardedCompile:
 
     def _look_ahead(self) -> None:
         """Find the faults first wherever a failed attempt would come too late to fall back."""
-        if self._fails_too_late and graphs.computes_on(self._graph, "cpu"):
+        if self._fails_too_late and graphs.computes_on(self._graph, self._inputs, "cpu"):
             recheck.fetch_cpp_compiler(self._patches)
         if self._has_one_try or graphs.has_several_ranks():
             recheck.run_full_test(self._patches)
@@ -105,7 +105,7 @@ class GuardedCompile:
         return [
             fault
             for fault in recheck.known_faults()
-            if graphs.computes_on(self._graph, _device_of(fault))
+            if graphs.computes_on(self._graph, self._inputs, _device_of(fault))
         ]
 
     def _every_rank_knows(self, fault: Fault) -> bool:
@@ -181,7 +181,7 @@ class GuardedCompile:
         _tell(fault, _FALLS_BACK.format(_backend()))
         if graphs.has_flex_attention(self._graph):
             messages.warn_once(_FLEX_ATTENTION)
-        compiler = fallback.compiler_for(_backend(), self._graph)
+        compiler = fallback.compiler_for(_backend(), self._graph, self._inputs)
         return self._call_torch(compiler, self._graph, self._inputs)
 
 

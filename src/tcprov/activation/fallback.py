@@ -9,11 +9,13 @@ import torch
 from . import graphs
 
 
-def compiler_for(backend: str, graph: Any) -> Callable[[Any, Any], Any]:
+def compiler_for(backend: str, graph: Any, inputs: Any) -> Callable[[Any, Any], Any]:
     """Return the Dynamo backend that gives this graph a healthy machine's results."""
     # The eager backend keeps no random state for activation checkpointing, so its gradients would
     # be wrong.
-    if backend == "eager" and (graphs.needs_gradients(graph) or graphs.switches_modes(graph)):
+    if backend == "eager" and (
+        graphs.needs_gradients(graph, inputs) or graphs.switches_modes(graph)
+    ):
         backend = "aot_eager"
     compiler = torch._dynamo.backends.registry.lookup_backend(backend)
 

@@ -43,16 +43,27 @@ def devices(module: Any, inputs: Any) -> set[str]:
     return {tensor.device.type for tensor in tensors}
 
 
-def computes_on(module: Any, device: str) -> bool:
+def _results(module: Any, inputs: Any) -> list[Any]:
+    """Return the tensors that the graph's operations give.
+
+    torch 2.0 does not record those, so there the inputs and parameters stand for them.
+    """
+    if any(True for _ in _tensors(module)):
+        return list(_tensors(module, computed_only=True))
+    given = [value for value in (*inputs, *module.parameters()) if isinstance(value, torch.Tensor)]
+    return given if torch.is_grad_enabled() else [tensor.detach() for tensor in given]
+
+
+def computes_on(module: Any, inputs: Any, device: str) -> bool:
     """Return whether an operation of the graph gives a tensor on this device.
 
     Inputs do not count, since a float argument arrives as a tensor on the CPU.
     """
-    return any(tensor.device.type == device for tensor in _tensors(module, computed_only=True))
+    return any(tensor.device.type == device for tensor in _results(module, inputs))
 
 
-def needs_gradients(module: Any) -> bool:
-    return any(tensor.requires_grad for tensor in _tensors(module, computed_only=True))
+def needs_gradients(module: Any, inputs: Any) -> bool:
+    return any(tensor.requires_grad for tensor in _results(module, inputs))
 
 
 def _targets(module: Any) -> Iterator[str]:
