@@ -46,7 +46,10 @@ def _holds_a_library(folder: str) -> bool:
 
 def _user_sites(environ: Mapping[str, str]) -> list[str]:
     """Return where `pip install --user` puts packages, since homes differ between containers."""
-    lib = f"{system.home(environ)}/.local/lib"
+    home = system.home(environ)
+    if not home:
+        return []
+    lib = f"{home}/.local/lib"
     return [f"{lib}/{python}/site-packages" for python in sorted(listing(lib))]
 
 
