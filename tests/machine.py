@@ -207,7 +207,8 @@ class Machine:
             raise unittest.SkipTest(
                 "needs a Debian whose Python is the version that runs the tests"
             )
-        settings = list(lab.site_packages(self.python).glob("[01]-*.pth"))
+        site = lab.site_packages(self.python)
+        settings = [site / "0-layers.pth", site / "1-garbage.pth"]
         self.run(debians, "-m", "venv", "--without-pip", "debian")
         self.python = str(self.folder / "debian/bin/python")
         for file in settings:

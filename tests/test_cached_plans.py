@@ -134,7 +134,8 @@ def test_64_ranks_share_one_download_and_one_test_though_the_first_is_killed(spa
     assert spark.index.sent < 1.6 * 11.9e6
 
 
-@pytest.mark.parametrize("shared_results", [None], ids=["unshared"])  # the signals must meet probes
+# The probes must really run, so that the signals arrive while they are at work.
+@pytest.mark.parametrize("shared_results", [None], ids=["unshared"])
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
 def test_a_run_stopped_at_any_step_leaves_nothing_in_the_way(spark, stop):
     for delay in (0.3, 0.9, 1.4, 1.9, 2.6):

@@ -33,7 +33,7 @@ def test_training_equals_a_healthy_machines(machine, releases, fallback, way):
     expected = ways.healthy(machine, releases["torch"])
     assert expected["inductor"]
     machine.env.update(PATH="/nowhere", TCPROV_FALLBACK=fallback)  # no C++ compiler
-    # The models test the fallback itself, which is the same by every way in, so two ways run all.
+    # Every way in installs the same fallback, so only two of them need to train every model.
     cases = [] if releases != USUAL or way in ("activate", "run") else ["batch_norm", "dropout"]
     if cases:
         expected["cases"] = {name: expected["cases"][name] for name in cases}

@@ -1,9 +1,9 @@
 """Let the tests of one pytest run share each smoke test that has passed.
 
 Most tests start from one of a few machines, on which tcprov's probes take seconds to find the same
-thing. A .pth file calls `share` in each probe's process. The first probe on a
-machine really runs. A later one repeats its events, if the request, the variables, the mounts and
-the test's own files are all equal. A failure is never shared, and the user's program always runs.
+thing. A .pth file calls `share` in each probe's process. The first probe on a machine really runs.
+A later one repeats its events, if the request, the variables, the mounts and the test's own files
+are all equal. A failure is never shared, and the user's program always runs.
 """
 
 import functools
@@ -67,7 +67,8 @@ def key_of(folder, files):
     search_path = json.loads(Path(request.pop("path_file")).read_text()) or []
     additions = [entry for entry in search_path if entry not in (*sys.path, folder, "")]
     unread = UNREAD_VARIABLES
-    if request.get("backend", "") is None or request.get("only_asks"):
+    only_imports_torch = request.get("backend", "") is None or request.get("only_asks")
+    if only_imports_torch:
         unread += COMPILE_VARIABLES
         files = [file for file in files if is_loaded(Path(file[0]))]
     variables = sorted(item for item in os.environ.items() if item[0] not in unread)
