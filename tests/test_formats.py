@@ -1,6 +1,7 @@
 """What earlier releases stored, installed or exported still works.
 
-formats/1 was written by 0.1.0, and formats/1-additions by 0.3.0. Those files must never be edited.
+formats/1 was written by 0.1.0, formats/1-additions by 0.3.0, and formats/1-release-0.4 by 0.4.0.
+Those files must never be edited.
 """
 
 import json
@@ -17,6 +18,7 @@ from tcprov.download import store
 
 STORED = lab.ROOT / "tests/formats/1"
 ADDITIONS = lab.ROOT / "tests/formats/1-additions"
+RELEASE_0_4 = lab.ROOT / "tests/formats/1-release-0.4"
 
 
 @pytest.mark.essential
@@ -69,10 +71,20 @@ def test_the_cache_of_0_3_opens_whole(machine):
     assert machine.tcprov("cache", "list").stdout.count("adapted-ptxas") == 2
 
 
-def restore_additions(machine, triton):
-    """Copy the files of 0.3.0 to this machine. Only their paths and one file's time change."""
+@pytest.mark.essential
+def test_the_tool_and_the_manifest_of_0_4_open_whole():
+    [entry] = RELEASE_0_4.glob("cache/tcprov-v1/tools/*")
+    assert store.is_whole(entry)
+    known = manifest.load(str(RELEASE_0_4 / "manifest.json"))
+    stored = json.loads((RELEASE_0_4 / "manifest.json").read_text())
+    assert len(known.tools) == len(stored["tools"])
+    assert known.find("ptxas", "x86_64").version == (13, 5, 37)
+
+
+def restore(machine, release, triton):
+    """Copy a release's files to this machine. Only their paths and one file's time change."""
     module = machine.install(triton) / "__init__.py"
-    exported = (ADDITIONS / "env-another-target.sh").read_text()
+    exported = (release / "env-another-target.sh").read_text()
     _, recorded_time = json.loads(exported.split("TCPROV_TARGETS='")[1].split("';")[0])["triton"]
     changes = {
         f"/srv/layers/triton-{triton}": module.resolve().parents[1],
@@ -81,32 +93,51 @@ def restore_additions(machine, triton):
         **{f"/srv/{name}/bin/python": machine.python for name in ("a", "b", "tool")},
         str(recorded_time): int(module.stat().st_mtime),
     }
-    shutil.copytree(ADDITIONS, machine.folder, dirs_exist_ok=True)
-    for stored in files_under(ADDITIONS):
+    shutil.copytree(release, machine.folder, dirs_exist_ok=True)
+    for stored in files_under(release):
         text = stored.read_text()
         for before, now in changes.items():
             text = text.replace(before, str(now))
-        (machine.folder / stored.relative_to(ADDITIONS)).write_text(text)
+        (machine.folder / stored.relative_to(release)).write_text(text)
 
 
-@pytest.mark.parametrize(
-    ("saved", "triton", "gpu"),
-    [("env-another-target.sh", "3.6.0", 107), ("env-split-add.sh", "3.8.0", 90)],
-)
-def test_variables_saved_from_0_3_still_compile_and_can_be_undone(machine, saved, triton, gpu):
-    restore_additions(machine, triton)
+def after_loading(machine, saved, line):
+    """Return what a shell line prints under saved variables. $0 is Python, and $1 the checkout."""
+    command = f". ./{saved} && {line}"
+    return machine.run("/bin/sh", "-c", command, machine.python, lab.ROOT).stdout
 
-    def after_loading(line):
-        command = f". ./{saved} && {line}"
-        return machine.run("/bin/sh", "-c", command, machine.python, lab.ROOT).stdout
 
-    assert "adapted-ptxas" in after_loading(f'"$0" "$1/tests/witness.py" {gpu}')
-    undone = after_loading('eval "$("$0" -m tcprov env --undo --shell sh)" && env')
+def assert_can_be_undone(machine, saved):
+    undone = after_loading(machine, saved, 'eval "$("$0" -m tcprov env --undo --shell sh)" && env')
     assert undone == machine.run("/bin/sh", "-c", "env").stdout
 
 
-def test_the_hook_of_0_3_brings_the_split(machine):
-    restore_additions(machine, "3.8.0")
+@pytest.mark.parametrize(
+    ("release", "saved", "triton", "gpu"),
+    [
+        (ADDITIONS, "env-another-target.sh", "3.6.0", 107),
+        (ADDITIONS, "env-split-add.sh", "3.8.0", 90),
+        (RELEASE_0_4, "env-another-target.sh", "3.6.0", 107),
+    ],
+    ids=["0.3-target", "0.3-split", "0.4-target"],
+)
+def test_saved_variables_still_compile_and_can_be_undone(machine, release, saved, triton, gpu):
+    restore(machine, release, triton)
+    assert "adapted-ptxas" in after_loading(machine, saved, f'"$0" "$1/tests/witness.py" {gpu}')
+    assert_can_be_undone(machine, saved)
+
+
+def test_variables_saved_from_0_4_bring_the_workarounds(machine):
+    restore(machine, RELEASE_0_4, "3.6.0")
+    program = f'"$0" "$1/tests/programs/packed_adds.py" {lab.nvdisasm()} 90'
+    [kernel] = json.loads(after_loading(machine, "env-workarounds.sh", program))
+    assert not kernel["is_packed"]
+    assert_can_be_undone(machine, "env-workarounds.sh")
+
+
+@pytest.mark.parametrize("release", [ADDITIONS, RELEASE_0_4], ids=["0.3", "0.4"])
+def test_an_installed_hook_brings_the_workarounds(machine, release):
+    restore(machine, release, "3.8.0")
     shutil.copytree(machine.folder / "hook", lab.site_packages(machine.python), dirs_exist_ok=True)
     program = lab.ROOT / "tests/programs/packed_adds.py"
     run = machine.run(machine.python, program, lab.nvdisasm(), "90")
