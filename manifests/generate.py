@@ -25,6 +25,7 @@ import requests
 from conda_package_streaming.package_streaming import stream_conda_component
 from packaging.version import Version
 
+from tcprov import manifest
 from tcprov.download.index_pages import JSON_TYPE, default_index
 
 HERE = Path(__file__).parent
@@ -86,13 +87,24 @@ def get(url: str, accept: str = "*/*") -> requests.Response:
     return response
 
 
+def newest_builds(links: list[Link]) -> list[tuple[Version, Link]]:
+    """Return each final release's plain number with its newest wheel, oldest release first.
+
+    A manifest's versions are plain numbers, as a tool's `--version` prints them. So a wheel that
+    was published again, such as 13.5.79.post1, stands for the release 13.5.79.
+    """
+    found = sorted((Version(link.filename.split("-")[1]), link) for link in links)
+    final = {Version(v.base_version): link for v, link in found if not v.is_prerelease}
+    return sorted(final.items())
+
+
 class Index:
     def __init__(self, keep: Path) -> None:
         self.keep = keep
         keep.mkdir(parents=True, exist_ok=True)
 
     def wheels(self, package: str, machine: str) -> list[tuple[Version, Link]]:
-        """Real releases: no placeholder, release candidate or yanked file."""
+        """Return the real releases, oldest first: no placeholder, candidate or yanked file."""
         tag = "win_amd64" if machine == "windows" else rf"manylinux\w*_{machine}"
         page = get(f"{default_index()}/{package}/", JSON_TYPE)
         links = [
@@ -100,8 +112,7 @@ class Index:
             for file in page.json()["files"]
             if re.search(rf"{tag}\b.*\.whl$", file["filename"]) and not file.get("yanked")
         ]
-        found = [(Version(link.filename.split("-")[1]), link) for link in links]
-        return sorted((version, link) for version, link in found if not version.is_prerelease)
+        return newest_builds(links)
 
     def fetch(self, link: Link) -> Path:
         path = self.keep / link.filename
@@ -343,6 +354,14 @@ def add_archives(options: dict[Key, list[Any]]) -> None:
         options["nvcc", machine, version].append(list(archives.values()))
 
 
+def save(text: str, path: Path) -> None:
+    """Replace the manifest, or raise and leave it as it is if tcprov cannot load the new one."""
+    draft = path.with_suffix(".new")
+    draft.write_text(text)
+    manifest.load(str(draft))
+    draft.replace(path)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--keep", type=Path, required=True, help="folder for downloaded wheels")
@@ -374,7 +393,7 @@ def main() -> None:
         f'"{name}": [\n' + ",\n".join(json.dumps(record) for record in records) + "\n]"
         for name, records in sections.items()
     )
-    (HERE / "manifest.json").write_text('{"format": 1,\n' + body + "}\n")
+    save('{"format": 1,\n' + body + "}\n", HERE / "manifest.json")
 
 
 if __name__ == "__main__":
