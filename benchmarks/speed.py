@@ -1,8 +1,8 @@
 """Ratios of whole processes, measured side by side. Run by `make bench`.
 
 Each figure is the median of runs that alternate with their baseline. --gpu, --first-start,
---split, --last-resorts and --warp-specialised each measure some rows that need a GPU instead, with
-this interpreter's own torch.
+--workarounds, --last-resorts and --warp-specialised each measure some rows that need a GPU
+instead, with this interpreter's own torch.
 """
 
 import argparse
@@ -21,7 +21,6 @@ from machine import Machine
 from server import Index
 
 ACTIVATE = "import tcprov; tcprov.activate()"
-SPLIT = "packed adds split"
 LAST_RESORTS = ("another target", "nvJitLink", "newer driver")
 COMPILE = (
     "import torch; torch.compile(lambda x: (x * 2 + 1).softmax(-1))(torch.randn(8, 64).to({!r}))"
@@ -47,8 +46,12 @@ def medians(actions, runs, reset=lambda: None, warms_up=True):
 
 
 def print_row(title, ours, theirs, limit):
-    ratio = f"{ours / theirs:.3g}{'' if ours / theirs <= limit else ' MISSED'}"
-    print(f"| {title} | {ours:.1f} ms | {theirs:.1f} ms | {ratio} | {limit} |", flush=True)
+    digits = 3 if ours < 10 else 1
+    ratio = f"{ours / theirs:.3f}{'' if ours / theirs <= limit else ' MISSED'}"
+    print(
+        f"| {title} | {ours:.{digits}f} ms | {theirs:.{digits}f} ms | {ratio} | {limit} |",
+        flush=True,
+    )
 
 
 def compare(title, work, baseline, limit, runs, reset=lambda: None):
@@ -249,16 +252,15 @@ def on_gpu(machine):
     compare("`doctor` / `import torch`", doctor, importing, 1.5, 3)
 
 
-def repairs(folder, index, names):
-    """Time each repair in turns with Inductor as installed, with empty caches."""
+def last_resorts(folder, index):
+    """Time each last resort in turns with Inductor as installed, with empty caches."""
     from gpu_lab import PROGRAMS, force
 
     def machine_for(name):
         machine = Machine(Path(tempfile.mkdtemp(dir=folder)), index)
         inherit(machine)
-        if name in LAST_RESORTS:
-            force(machine, name)
         if name:
+            force(machine, name)
             machine.env = machine.environment(machine.ensure("--strict")["env"])
         return machine
 
@@ -269,7 +271,7 @@ def repairs(folder, index, names):
         return json.loads(run.stdout.splitlines()[-1])
 
     print("| Inductor | Step, ms | Flex attention, ms | Compile, s |\n|---|---|---|---|")
-    machines = {name: machine_for(name) for name in (None, *names)}
+    machines = {name: machine_for(name) for name in (None, *LAST_RESORTS)}
     runs = {name: [] for name in machines}
     for _ in range(3):
         for name, machine in machines.items():
@@ -301,6 +303,32 @@ def warp_specialised(machine):
     runs = [(milliseconds(with_nvjitlink), milliseconds(as_installed)) for _ in range(3)]
     ours, theirs = map(statistics.median, zip(*runs, strict=True))
     print(f"nvJitLink {ours:.3f} ms, ptxas {theirs:.3f} ms, ratio {ours / theirs:.2f}")
+
+
+def workarounds(machine):
+    """Time three workloads with the workarounds, in turns with `--no-workarounds`."""
+    from gpu_lab import PROGRAMS
+
+    processes = []
+    for options in ((), ("--no-workarounds",)):
+        names = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
+        caches = {name: tempfile.mkdtemp(dir=machine.folder) for name in names}
+        program = (machine.python, PROGRAMS / "time_workarounds.py")
+        argv = (machine.python, "-m", "tcprov", "run", *options, "--", *program)
+        processes.append(machine.start(*argv, env=caches, stdin=subprocess.PIPE, stderr=None))
+    rewritten = [json.loads(process.stdout.readline()) for process in processes]
+    print("Kernels rewritten in each workload, with and without:", *rewritten, file=sys.stderr)
+
+    def milliseconds(process):
+        print(file=process.stdin, flush=True)
+        return json.loads(process.stdout.readline())
+
+    rounds = [list(map(milliseconds, processes)) for _ in range(31)]
+    for process in processes:
+        process.communicate()
+    for number, title in enumerate(("a training step", "flex attention", "dequantising")):
+        ours, theirs = (statistics.median(r[side][number] for r in rounds) for side in (0, 1))
+        print_row(f"{title}, with the workarounds / without", ours, theirs, 1.02)
 
 
 def verifying(machine, model):
@@ -339,18 +367,21 @@ def main():
     parser.add_argument("--gpu", action="store_true")
     parser.add_argument("--first-start", action="store_true")
     parser.add_argument("--last-resorts", action="store_true")
-    parser.add_argument("--split", action="store_true")
+    parser.add_argument("--workarounds", action="store_true")
     parser.add_argument("--warp-specialised", action="store_true")
     parser.add_argument("--verify", action="store_true")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, Index() as index:
-        if arguments.last_resorts or arguments.split:
-            return repairs(Path(folder), index, [SPLIT] if arguments.split else LAST_RESORTS)
+        if arguments.last_resorts:
+            return last_resorts(Path(folder), index)
         machine = Machine(Path(folder), index)
         if arguments.warp_specialised:
             inherit(machine)
             return warp_specialised(machine)
         print("| Work / baseline | Work | Baseline | Ratio | At most |\n|---|---|---|---|---|")
+        if arguments.workarounds:
+            inherit(machine)
+            return workarounds(machine)
         if arguments.verify:
             inherit(machine)
             for model in ("lora", "flex"):

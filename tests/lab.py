@@ -70,6 +70,11 @@ def program(name):
     return path
 
 
+def toolkit_on_path():
+    """Return the folder of the CUDA toolkit whose nvcc is on PATH, or skip the test."""
+    return Path(program("nvcc")).resolve().parents[1]
+
+
 def qemu():
     """Return the command that starts a program for aarch64, or skip the test."""
     if not os.path.isdir("/usr/aarch64-linux-gnu/lib"):
@@ -171,6 +176,18 @@ def _empty_torch(path):
 def torch(version, python=OWN_PYTHON):
     numpy = "numpy==1.26.4" if version == "2.0.1" else "numpy"
     return [layer(f"torch=={version} {numpy} setuptools", deps=True, python=python)]
+
+
+def release(commit):
+    """Return the folder from which an earlier release of tcprov can be imported."""
+
+    def check_out(folder):
+        archive = folder.with_name("release.zip")
+        if subprocess.run([program("git"), "archive", "-o", archive, commit], cwd=ROOT).returncode:
+            raise unittest.SkipTest("needs the project's git history")
+        shutil.unpack_archive(archive, folder)
+
+    return kept(f"releases/{commit}", check_out) / "src"
 
 
 def breakable_copy(source, destination):

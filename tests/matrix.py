@@ -178,7 +178,7 @@ def mark(row):
     elif row["is_adapted"]:
         text = f"adapted {version}"
     if findings.get("wrong-results") == "fixed":
-        text = "split" if text == "ok" else f"{text}, split"
+        text = "patched" if text == "ok" else f"{text}, patched"
     notes = {"wrong-results": " (w)", "dot-fails": " (d)"}
     return text + "".join(note for code, note in notes.items() if findings.get(code) == "warning")
 

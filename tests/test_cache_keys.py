@@ -4,6 +4,8 @@ import lab
 import pytest
 import ways
 
+from tcprov.activation.patches.workarounds import TAG
+
 # Prints the key under which Inductor would cache one graph, after running the given statements.
 INDUCTORS_KEY = """
 import sys
@@ -30,17 +32,19 @@ def key_and_tag(machine, *statements, **env):
 
 
 def test_inductors_key_changes_exactly_where_the_patch_is_installed(hopper):
-    stock, split = key_and_tag(hopper), key_and_tag(hopper, ACTIVATE)
-    assert stock[0] != split[0] and stock[1] == split[1] == ""
+    stock, patched = key_and_tag(hopper), key_and_tag(hopper, ACTIVATE)
+    assert stock[0] != patched[0] and stock[1] == patched[1] == ""
     exported = hopper.ensure()["env"]
-    assert key_and_tag(hopper, **exported) == split
+    assert key_and_tag(hopper, **exported) == patched
     assert key_and_tag(hopper, **{**exported, "PYTHONPATH": ""}) == stock
     elsewhere = hopper.cache.rename(hopper.folder / "elsewhere")
-    assert key_and_tag(hopper, ACTIVATE, TCPROV_CACHE_DIR=elsewhere) == split
+    assert key_and_tag(hopper, ACTIVATE, TCPROV_CACHE_DIR=elsewhere) == patched
 
 
 @pytest.mark.parametrize(
-    "ptxas", [pytest.param(None, marks=pytest.mark.slow), "12.9"], ids=["split", "another ptxas"]
+    "ptxas",
+    [pytest.param(None, marks=pytest.mark.slow), "12.9"],
+    ids=["workarounds", "another ptxas"],
 )
 def test_the_users_tag_is_kept_and_hides_no_repair(hopper, ptxas):
     hopper.env.update(TCPROV_PTXAS=ptxas, TCPROV_NO_WORKAROUNDS=ptxas and "1")
@@ -68,4 +72,4 @@ import vllm.envs
 print(vllm.envs.compile_factors().get("tcprov"))
 """
     assert machine.program(source).stdout == "None\n"
-    assert ways.start(machine, way, "program.py").stdout == "tcprov-split-packed-adds-1\n"
+    assert ways.start(machine, way, "program.py").stdout == f"{TAG}\n"

@@ -23,7 +23,7 @@ def test_what_the_user_reads(spark):
         "Now using ptxas 12.9.86 from tcprov's cache.\n"
         "For this GPU (sm_121), a bug in ptxas can make compiled code give wrong numbers with no "
         "error, even for ordinary slicing (triton-lang/triton#11581). "
-        "Now using a workaround that avoids the faulty instruction, a packed 16-bit add.\n"
+        "Now using workarounds, which `tcprov doctor -v` lists.\n"
         "(ptxas is NVIDIA's assembler, which Triton runs to build each GPU kernel.)\n"
         "Downloaded 11.8 MB. Triton compiled test kernels for sm_121 with ptxas 12.9.86; "
         "they were not run.\n"

@@ -75,7 +75,7 @@ def test_doctor_explains_and_changes_nothing(spark):
 def test_doctor_finds_nothing_to_repair_in_an_advisory(machine):
     machine.install("3.8.0")
     machine.target(100, "13.0")
-    machine.env["TCPROV_NO_WORKAROUNDS"] = "1"  # every GPU with an advisory would get the split
+    machine.env["TCPROV_NO_WORKAROUNDS"] = "1"  # else every GPU with an advisory is repaired
     report = machine.ensure(command="doctor", code=0)
     assert (report["status"], report["proof"]) == ("ready", "assembled")
     assert codes(report) == codes(report, "info") == ["wrong-results", "advisory"]

@@ -39,7 +39,7 @@ def bare(machine):
 
 @pytest.fixture
 def ampere(bare):
-    """The same for sm_80, which needs no split of packed adds, and so is `ready` as it is."""
+    """The same for sm_80, which needs no workarounds, and so is `ready` as it is."""
     bare.target(80, "13.0")
 
 

@@ -28,6 +28,8 @@ jobs:
       UV_CACHE_DIR: /scratch/uv
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0  # a test runs the last release
       - uses: mamba-org/setup-micromamba@v2
         with:
           micromamba-binary-path: /usr/local/bin/micromamba

@@ -140,7 +140,7 @@ FULL_TEST = (
 AFTER_TEST = (
     Check("folders.leave_damaged_caches", "Folders"),
     Check("fallback.check", "Fallback"),
-    Check("packed_adds.check", "Miscompiles"),
+    Check("workarounds.check", "Miscompiles"),
 )
 
 # Only some requests want these. Their plan is cached apart, so that a failure expires alone.

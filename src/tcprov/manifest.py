@@ -120,7 +120,7 @@ class Advisory:
     triton: tuple[Version, Version | None]
     gpus: tuple[int, int | None]
     reproduced: bool
-    is_packed_add: bool  # this is the miscompile that tcprov's split of packed adds cures
+    is_packed_add: bool  # this is the first fault in tcprov's table of workarounds
 
     def covers_gpu(self, capability: int) -> bool:
         return self.gpus[0] <= capability <= (self.gpus[1] or capability)

@@ -1,7 +1,9 @@
 """This interpreter's own torch and Triton, and broken copies of them."""
 
 import importlib.util
+import json
 import os
+import tempfile
 from pathlib import Path
 
 import lab
@@ -32,6 +34,19 @@ def make_stripped(folder):
 
 def import_first(machine, folder):
     machine.env["PYTHONPATH"] = os.pathsep.join([str(folder), machine.env.get("PYTHONPATH", "")])
+
+
+def use_triton(machine, triton):
+    if triton != "own":
+        import_first(machine, lab.layer(f"triton=={triton}"))
+
+
+def verify(machine, *arguments, options=(), code=0, **named):
+    """Return the JSON result of a Python program under `verify`, with the finished process."""
+    path = Path(tempfile.mkdtemp(dir=machine.folder), "result.json")
+    command = ("verify", "--json", path, *options, "--", machine.python, *arguments)
+    run = machine.run(machine.python, "-m", "tcprov", *command, code=code, **named)
+    return json.loads(path.read_text()), run
 
 
 def strip(machine):

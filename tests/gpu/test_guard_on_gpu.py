@@ -103,7 +103,7 @@ def test_damage_in_the_cache_after_the_check_is_left_behind(gpu, pattern):
         print(uses_inductor(lambda x: x.sin().softmax(0) * x, x))
     """
     gpu.env.update(TORCHINDUCTOR_FX_GRAPH_CACHE="0", TORCHINDUCTOR_AUTOGRAD_CACHE="0")
-    program(gpu, source)  # split kernels are cached apart from these
+    program(gpu, source)  # kernels with the workarounds are cached apart from these
     program(gpu, source, "guarded")
     damaged = list(gpu.folder.glob(f"tmp/torchinductor_*/triton/0/{pattern}"))
     for path in damaged:

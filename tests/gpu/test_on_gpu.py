@@ -9,7 +9,7 @@ import pytest
 from gpu_lab import PROGRAMS, folder_of, import_first
 from machine import QUICKER, codes, finding
 
-from tcprov.smoke.kernels import PACKED_ADDS
+from tcprov.activation.patches import workarounds
 
 pytestmark = pytest.mark.gpu
 ACTIVATE = "import tcprov; print(tcprov.activate().status)"
@@ -159,7 +159,7 @@ def processes_of(machine):
 def test_a_first_start_runs_the_kernels_with_no_torch_and_leaves_nothing_behind(gpu):
     run = gpu.program(QUICK)
     assert run.stdout == "repaired True\n" and "try_torch" not in run.stderr, run.stderr
-    assert all(f'"{name}", "wrong": 0' in run.stderr for name in PACKED_ADDS)
+    assert all(f'"{name}", "wrong": 0' in run.stderr for name in workarounds.KERNELS)
     assert "try_cuda_utils" in run.stderr
     assert not processes_of(gpu)
     report = gpu.ensure("--require-gpu", code=0)

@@ -1,15 +1,13 @@
 """`tcprov verify` on real kernels: it flags those that are wrong, and no others."""
 
-import json
 import signal
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import lab
 import pytest
 import ways
-from gpu_lab import PROGRAMS, force, import_first
+from gpu_lab import PROGRAMS, force, import_first, use_triton, verify
 from machine import INTERRUPTIBLE
 
 pytestmark = pytest.mark.gpu
@@ -28,21 +26,8 @@ SKIPPED = {
 MODELS = ("lora", "lora-gemma", "qwen", "resnet", "convnext", "liger", "flex", "max-autotune")
 
 
-def verify(machine, *arguments, options=(), code=0, **named):
-    """Return the JSON result of a Python program under `verify`, with the finished process."""
-    path = Path(tempfile.mkdtemp(dir=machine.folder), "result.json")
-    command = ("verify", "--json", path, *options, "--", machine.python, *arguments)
-    run = machine.run(machine.python, "-m", "tcprov", *command, code=code, **named)
-    return json.loads(path.read_text()), run
-
-
 def with_verdict(result, verdict):
     return {kernel["name"]: kernel for kernel in result["kernels"] if kernel["verdict"] == verdict}
-
-
-def use_triton(machine, triton):
-    if triton != "own":
-        import_first(machine, lab.layer(f"triton=={triton}"))
 
 
 @pytest.mark.parametrize("triton", ["3.3.1", "3.4.0", "3.5.1", "own", "3.7.1", "3.8.0", "3.9.0"])

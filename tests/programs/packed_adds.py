@@ -35,18 +35,18 @@ def compiled(kernel, capability):
     return triton.compile(source, GPUTarget("cuda", capability, 32))
 
 
-def is_packed(kernel, nvdisasm):
+def disassembly(kernel, nvdisasm):
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(kernel.asm["cubin"])
         file.flush()
         command = [nvdisasm, "-c", file.name]
-        return b"16x2" in subprocess.run(command, capture_output=True, check=True).stdout
+        return subprocess.run(command, capture_output=True, check=True, text=True).stdout
 
 
 def describe(nvdisasm, capability):
     kernel = compiled(packed, capability)
     return {
-        "is_packed": is_packed(kernel, nvdisasm),
+        "is_packed": "16x2" in disassembly(kernel, nvdisasm),
         "ptx": kernel.asm["ptx"],
         "original_ptx": getattr(kernel.metadata, "tcprov_original_ptx", None),
         "plain_cubin": hashlib.sha256(compiled(plain, capability).asm["cubin"]).hexdigest(),

@@ -25,13 +25,13 @@ if TYPE_CHECKING:
 GUARD_VARIABLE = "TCPROV_GUARD"
 GUARD_FORMAT = 1
 TARGETS_VARIABLE = "TCPROV_TARGETS"
-# This variable asks for the split of packed adds. Kernel caches are keyed by whether
-# the split is really installed, and never by this variable.
-SPLIT_VARIABLE = "TCPROV_SPLIT_PACKED_ADDS"
+# This variable asks for all the workarounds. It is named after the first, and saved output of
+# `tcprov env` holds that name. Kernel caches are keyed by the workarounds that are really
+# installed, and never by this variable.
+WORKAROUNDS_VARIABLE = "TCPROV_SPLIT_PACKED_ADDS"
 PTXAS_TAG_VARIABLE = "TCPROV_PTXAS_TAG"
 # The sitecustomize shim acts on these, so it must be on the path wherever one of them is set.
-SHIM_VARIABLES = (GUARD_VARIABLE, TARGETS_VARIABLE, SPLIT_VARIABLE, PTXAS_TAG_VARIABLE)
-FIRST_GPU_WITH_PACKED_ADDS = 90
+SHIM_VARIABLES = (GUARD_VARIABLE, TARGETS_VARIABLE, WORKAROUNDS_VARIABLE, PTXAS_TAG_VARIABLE)
 SHIM_FOLDER = os.path.join(os.path.dirname(__file__), "carrier")
 
 _lock = _thread.RLock()
@@ -122,7 +122,9 @@ def apply(
     if any(env.get(name) for name in SHIM_VARIABLES):
         _add_shim_to_path()
     patch_on_import(env)
-    changed = {name for name in changed if name == SPLIT_VARIABLE or not name.startswith("TCPROV_")}
+    changed = {
+        name for name in changed if name == WORKAROUNDS_VARIABLE or not name.startswith("TCPROV_")
+    }
     is_in_use = "torch" in sys.modules or "triton" in sys.modules
     if changed and (is_in_use or changed & {"LD_LIBRARY_PATH", "TMPDIR"}):
         from .refresh import after_change
@@ -143,16 +145,16 @@ def patch_on_import(variables: Collection[str]) -> None:
     """Patch the libraries that these variables concern, now or when they are imported."""
     if TARGETS_VARIABLE in variables:
         _patch_after("triton.backends", "targets", "install")
-    if SPLIT_VARIABLE in variables:
-        _patch_after("triton.backends", "packed_adds", "install")
-        _patch_after("torch._inductor.async_compile", "packed_adds", "check_workers")
-    if SPLIT_VARIABLE in variables or PTXAS_TAG_VARIABLE in variables:
+    if WORKAROUNDS_VARIABLE in variables:
+        _patch_after("triton.backends", "triton_backend", "install")
+        _patch_after("torch._inductor.async_compile", "triton_backend", "check_workers")
+    if WORKAROUNDS_VARIABLE in variables or PTXAS_TAG_VARIABLE in variables:
         _patch_after("torch._inductor.codecache", "cache_keys", "extend_inductors_key")
         _patch_after("vllm.envs", "cache_keys", "extend_vllms_key")
 
 
 def _patch_after(library: str, module: str, function: str) -> None:
-    """Call a function of this package on a library once that library is imported.
+    """Call a function from `patches` on a library once that library is imported.
 
     The patch's module is not imported before then, since most Python processes never need it.
     """
@@ -160,7 +162,7 @@ def _patch_after(library: str, module: str, function: str) -> None:
     def patch(imported: Any) -> None:
         from importlib import import_module
 
-        getattr(import_module(f"{__name__}.{module}"), function)(imported)
+        getattr(import_module(f"{__name__}.patches.{module}"), function)(imported)
 
     imports.watch()
     imports.after(library, patch)

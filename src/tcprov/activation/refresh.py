@@ -15,7 +15,7 @@ from collections.abc import Iterable, Mapping
 from types import FunctionType
 from typing import Any
 
-from . import SPLIT_VARIABLE, driver
+from . import WORKAROUNDS_VARIABLE, driver
 
 _MODULES_WITH_MEMOS = (
     *("triton.compiler", "triton.compiler.compiler", "triton.common.backend"),
@@ -33,7 +33,7 @@ _SLOW_AND_UNAFFECTED = ("triton_key", "torch_key")
 _INDUCTOR_CONFIG = "torch._inductor.config"
 _PRECOMPILE_HEADERS = "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS"
 _CACHE_KEY_TAG = "TORCH_COMPILE_CACHE_KEY_TAG"
-_READ_BY_WORKERS = {"PYTHONPATH", "TORCH_CUSTOM_PYTHONPATH", SPLIT_VARIABLE}
+_READ_BY_WORKERS = {"PYTHONPATH", "TORCH_CUSTOM_PYTHONPATH", WORKAROUNDS_VARIABLE}
 # A change to these cures no failed compile, and is no reason to reset Dynamo.
 NEED_NO_RECOMPILE = {*_READ_BY_WORKERS, "TORCH_DISABLE_NATIVE_JIT"}
 # Kernels that are no longer used. Freeing one would unload it, and a CUDA graph may still launch

@@ -8,7 +8,7 @@ import sys
 from . import (
     GUARD_FORMAT,
     GUARD_VARIABLE,
-    SPLIT_VARIABLE,
+    WORKAROUNDS_VARIABLE,
     InForce,
     imports,
     is_switched_on,
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 def start() -> None:
     variables = set(os.environ)
     if is_switched_on(os.environ.get("TCPROV_NO_WORKAROUNDS")):
-        variables.discard(SPLIT_VARIABLE)  # the user has turned it off since it was exported
+        variables.discard(WORKAROUNDS_VARIABLE)  # the user has turned it off since it was exported
     patch_on_import(variables)
     if GUARD_VARIABLE in os.environ:
         imports.watch()

@@ -13,6 +13,7 @@ from collections.abc import Mapping
 
 from tcprov import check_list, system
 from tcprov.activation import SHIM_FOLDER, host_name
+from tcprov.activation.patches import workarounds
 from tcprov.cache import search_paths
 from tcprov.interpreters import lasting_interpreter, package_folders
 from tcprov.model import Request
@@ -57,8 +58,8 @@ def key(request: Request, gpus: object) -> str:
     served = (os.path.dirname(python), os.path.realpath(python), packages, request.program_folder)
     checks = check_list.for_this_system(check_list.ALL if any(request.extras) else check_list.MAIN)
     paths = search_paths.resolved(environ, [name for check in checks for name in check.programs])
-    # With the number of checks in the key, a new check outdates the plans of a source checkout too.
-    tcprov = (__version__, len(checks), options.manifest, native.machine())
+    # A new check or workaround outdates the plans of a source checkout too, whose version stays.
+    tcprov = (__version__, len(checks), workarounds.TAG, options.manifest, native.machine())
     return ascii((tcprov, served, chosen, request.extras, variables, paths, gpus))
 
 

@@ -66,8 +66,8 @@ class CheckResult:
     undone_if_eager_fails: tuple[str, ...] = ()
     # Variables for later probes only, which the user's program does not get.
     probe_env: Mapping[str, str] = field(default_factory=dict)
-    # The failures of the test kernels that have packed adds.
-    split_failures: Mapping[Gpu, Failure] = field(default_factory=dict)
+    # The failures of the test kernels that show the faults which the workarounds cure.
+    workaround_failures: Mapping[Gpu, Failure] = field(default_factory=dict)
     # The topic of each check that has run, with its findings. The loop fills this in for `doctor`.
     by_topic: tuple[tuple[str, tuple[Finding, ...]], ...] = ()
     # Each field below, if it is set, replaces what earlier checks said.
@@ -94,7 +94,7 @@ class CheckResult:
             suspects=self.suspects + later.suspects,
             undone_if_eager_fails=self.undone_if_eager_fails + later.undone_if_eager_fails,
             probe_env={**self.probe_env, **later.probe_env},
-            split_failures={**self.split_failures, **later.split_failures},
+            workaround_failures={**self.workaround_failures, **later.workaround_failures},
             by_topic=self.by_topic + later.by_topic,
             machine=later.machine or self.machine,
             folders=later.folders or self.folders,

@@ -25,6 +25,7 @@ from . import flags
 _COLOURS = {"ok": "green", "fix": "yellow", "warn": "yellow", "fail": "red", "note": "cyan"}
 _INDENT = " " * 9
 _ALWAYS_LISTED = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
+_ONLY_VERBOSE = ("advisory", "known-fault")
 _FOLLOW_HINTS = "Next, follow the hints above, and run `tcprov doctor` again."
 
 
@@ -36,7 +37,8 @@ def doctor(as_json: bool, smoke: bool, **chosen: Any) -> None:
     """Show what works here and what does not, changing nothing.
 
     Each thing that was checked gets one line. [fix] marks a problem that tcprov can repair, and
-    [fail] one that it cannot. -v adds every ptxas here, and every command that was run.
+    [fail] one that it cannot. -v adds the known bugs of ptxas, every ptxas here, and every
+    command that was run.
 
     \b
     Example:
@@ -66,7 +68,7 @@ def _diagnosis(request: Request) -> Diagnosis:
 
 def _show(diagnosis: Diagnosis, request: Request) -> None:
     is_verbose = logger.isEnabledFor(logging.DEBUG)
-    lines = diagnosis.lines if is_verbose else list(map(_without_advisories, diagnosis.lines))
+    lines = diagnosis.lines if is_verbose else list(map(_without_details, diagnosis.lines))
     click.echo()
     for line in lines:
         if line.text or line.findings:
@@ -84,9 +86,9 @@ def _show(diagnosis: Diagnosis, request: Request) -> None:
     click.echo(next_step)
 
 
-def _without_advisories(line: Line) -> Line:
-    """Leave out the miscompiles that nobody has reproduced, since nearly every ptxas has one."""
-    return replace(line, findings=tuple(p for p in line.findings if p[1].code != "advisory"))
+def _without_details(line: Line) -> Line:
+    """Leave out the notes on single miscompiles, since nearly every ptxas has some."""
+    return replace(line, findings=tuple(p for p in line.findings if p[1].code not in _ONLY_VERBOSE))
 
 
 def _show_line(line: Line) -> None:

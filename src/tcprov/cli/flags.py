@@ -95,7 +95,7 @@ _TOOLCHAIN = (
     click.option(
         "--no-workarounds",
         is_flag=True,
-        help="Turn off the workaround for a ptxas bug that gives wrong numbers.",
+        help="Turn off the workarounds for ptxas bugs that give wrong numbers.",
     ),
     kernel_cache,
     click.option("--refresh", is_flag=True, help="Check again, even if a result is cached."),

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from tcprov import log, undo_record, wording
-from tcprov.activation import SPLIT_VARIABLE, TARGETS_VARIABLE
+from tcprov.activation import TARGETS_VARIABLE, WORKAROUNDS_VARIABLE
 from tcprov.engine.planning import get_plan
 from tcprov.model import Plan, Request
 from tcprov.options import OPERATOR, is_disabled
@@ -39,7 +39,9 @@ def plan_and_tell(request: Request) -> Plan:
 
 def _warn_if_shim_is_ignored(command: Sequence[str], plan: Plan, request: Request) -> None:
     falls_back = plan.report.status == "fallback" and request.options.fallback != "none"
-    patches_triton = any(plan.report.env.get(name) for name in (TARGETS_VARIABLE, SPLIT_VARIABLE))
+    patches_triton = any(
+        plan.report.env.get(name) for name in (TARGETS_VARIABLE, WORKAROUNDS_VARIABLE)
+    )
     lost = "fallback" if falls_back else "changes to Triton" if patches_triton else None
     if lost and environments.ignores_pythonpath(command, request.interpreter):
         log.to_stderr(_IGNORES_PYTHONPATH.format(lost))

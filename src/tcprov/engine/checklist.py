@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from tcprov.activation import FIRST_GPU_WITH_PACKED_ADDS
+from tcprov.activation.patches import workarounds
 from tcprov.cache import hardware
 from tcprov.checks.context import Context
 from tcprov.detect.facts import Machine, Slot
@@ -23,6 +23,7 @@ _OWN_TOPICS = {
     "container-without-gpu": "GPU",
     "no-gpu": "GPU",
     "advisory": "Miscompiles",
+    "known-fault": "Miscompiles",
     "driver-too-late": "Driver",
     "gpu-required": "GPU",
     "kernel-cache-unusable": "Folders",
@@ -149,7 +150,7 @@ def _folders(context: Context) -> str | None:
 
 def _miscompiles(context: Context) -> str | None:
     machine = context.machine
-    is_affected = any(gpu.capability >= FIRST_GPU_WITH_PACKED_ADDS for gpu in machine.gpus)
+    is_affected = any(workarounds.for_gpu(gpu.capability) for gpu in machine.gpus)
     if not machine.serves_triton or (is_affected and context.is_broken("triton")):
         return None
     return "no reproduced fault of ptxas applies here"

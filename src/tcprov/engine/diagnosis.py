@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tcprov import undo_record, wording
-from tcprov.checks import nvcc, ptxas
+from tcprov.checks import nvcc, ptxas, workarounds
 from tcprov.checks.context import Context
 from tcprov.detect import toolkits
 from tcprov.detect.facts import Driver, Machine, Ptxas, Slot, Toolkit
@@ -82,8 +82,9 @@ def _describe(context: Context, report: Report) -> Diagnosis:
     machine = context.machine
     found = toolkits.find_toolkits(context.runner, machine.python, context.options.no_system)
     review = ptxas.review(context)
+    notes = (*workarounds.review(context), *review.advisories, *nvcc.review(context))
     return Diagnosis(
-        report.replace(findings=(*report.findings, *review.advisories, *nvcc.review(context))),
+        report.replace(findings=(*report.findings, *notes)),
         {
             "python": dotted(machine.python.version),
             "torch": machine.torch.version if machine.torch else None,

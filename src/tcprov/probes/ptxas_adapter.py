@@ -78,7 +78,7 @@ def assemble(plan: dict[str, Any], arguments: list[str]) -> int | None:
         return None
     with open(source[0]) as file:
         ptx = file.read()
-    # activation/targets.py writes this where Triton was given another target than the GPU's.
+    # activation/patches/targets.py writes this where Triton was given another target.
     marked = re.search(r"^// tcprov: for sm_(\d+)$", ptx, re.M)
     route = plan["routes"].get((marked or named)[1])
     if not route or bool(marked) != bool(route["compiled_as"]):

@@ -72,13 +72,13 @@ def resolved_ptxas_or_none(capability: int) -> str | None:
         return None
 
 
-def takes_split(capability: int) -> bool:
-    """Return whether this Triton can be patched, and may write packed adds for this GPU."""
+def patchable_target(capability: int) -> int:
+    """Return the target that Triton compiles for on this GPU, or 0 if it cannot be patched."""
     if release() < (3, 0):
-        return False
+        return 0
     target = _module("triton.backends.compiler")["GPUTarget"]("cuda", capability, 32)
     # The backend may have been given an older target than the GPU's own.
-    return bool(_nvidia_backend().compiler(target).target.arch >= 90)
+    return int(_nvidia_backend().compiler(target).target.arch)
 
 
 def skip_hashing_itself() -> None:

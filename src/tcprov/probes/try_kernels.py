@@ -22,16 +22,15 @@ import probe_io
 import triton_releases
 
 request = probe_io.request
+workarounds = probe_io.activation("patches.workarounds")
 TYPES = {
     "add": ["*fp32", "*fp32", "*fp32"],
     "softmax": ["*fp32", "*fp32"],
     "dot": ["*fp16", "*fp16", "*fp32"],
-    "packed_add": ["*i32"],
-    "packed_add_pair": ["*i32"],
+    **{name: ["*i32"] for name in workarounds.KERNELS},
 }
 STRUCT_CODES = {"*fp32": "f", "*fp16": "e", "*i32": "i"}
 TORCH_TYPES = {"*fp32": "float32", "*fp16": "float16", "*i32": "int32"}
-PACKED_ADDS = ("packed_add", "packed_add_pair")
 WARPS = 4
 
 
@@ -47,9 +46,8 @@ def example(name: str) -> tuple[list[list[float]], list[float]]:
     if name == "dot":
         rows, columns = [x[n : n + 64] for n in range(0, 4096, 64)], [y[n::64] for n in range(64)]
         return [x, y], [sum(map(operator.mul, r, c)) for r in rows for c in columns]
-    if name == "packed_add":
-        return [], [n + 254 for n in range(128)]
-    return [], [3 * n + 254 + (n + 255) * 65536 for n in range(128)]
+    right_value = importlib.import_module("smoke_kernels").RIGHT_VALUES[name]
+    return [], [right_value(n) for n in range(128)]
 
 
 def launch_with_torch(name: str, kernel: Any, buffers: list[list[float]]) -> list[float]:
@@ -112,17 +110,20 @@ def attempt(name: str) -> dict[str, Any]:
     return {"wrong": sum(not math.isclose(a, b, rel_tol=tolerance, abs_tol=1e-6) for a, b in pairs)}
 
 
-def attempt_with_split(name: str) -> dict[str, Any]:
-    """Patch Triton as the user's program will, and see that this kernel's adds are split."""
-    if not triton_releases.takes_split(request["gpu"]):
+def attempt_with_workarounds(name: str) -> dict[str, Any]:
+    """Patch Triton as the user's program will, and see that this kernel's PTX is rewritten."""
+    needed = workarounds.for_gpu(triton_releases.patchable_target(request["gpu"]))
+    rewrites = [workaround.rewrite for workaround in needed if name in workaround.kernels]
+    if not rewrites:
         return {}
-    patch = probe_io.activation("packed_adds")
-    os.environ[patch.SPLIT_VARIABLE] = "1"
+    patch = probe_io.activation("patches.triton_backend")
+    os.environ[patch.WORKAROUNDS_VARIABLE] = "1"
     patch.messages.warn = lambda _: None  # it would warn of the earlier test kernels
     patch.install(importlib.import_module("triton.backends"))
     result = attempt(name)
-    if b"add.s16x2" in product(name, "ptx"):
-        raise RuntimeError("a packed add was left in the test kernel")
+    ptx = product(name, "ptx").decode()
+    if any(rewrite(ptx) != ptx for rewrite in rewrites):
+        raise RuntimeError("the test kernel's PTX was not rewritten")
     return result
 
 
@@ -151,7 +152,7 @@ def main() -> None:
         variable, version = request["stand_in"]
         os.environ[variable] = triton_releases.stand_in_ptxas(version)
     for name in request["kernels"]:
-        action = attempt_with_split if name in PACKED_ADDS else attempt
+        action = attempt_with_workarounds if name in workarounds.KERNELS else attempt
         if not probe_io.step(name, functools.partial(action, name)):
             return
         if name == request["kernels"][0]:

@@ -12,7 +12,6 @@ from tcprov.process.children import Child, Runner
 from .failure import Failure, first_failure, wrong_values
 
 REQUIRED = ("add", "softmax")
-PACKED_ADDS = ("packed_add", "packed_add_pair")  # one for each variant of the miscompile
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ _NO_KERNEL = (
     "directly. Its Python must also read PYTHONPATH, which `python -I` and `python -E` do not."
 )
 _CURES = {
-    "workarounds": "It agrees once tcprov's workaround is on. Start your program with "
+    "workarounds": "It agrees once tcprov's workarounds are on. Start your program with "
     "`tcprov run -- ...`, and leave out --no-workarounds.",
     "no-workarounds": "It agrees without tcprov's rewrite of its PTX. Pass --no-workarounds, and "
     "report this to tcprov.",

@@ -1,6 +1,6 @@
-"""Launch the smoke test's kernels with packed adds as a plain Triton program does.
+"""Launch the smoke test's kernels that show faults of ptxas, as a plain Triton program does.
 
-It prints the number of wrong values that each gave.
+It prints the names of those that gave wrong values.
 """
 
 import runpy
@@ -9,11 +9,8 @@ from pathlib import Path
 import torch
 
 kernels = runpy.run_path(str(Path(__file__).parents[3] / "src/tcprov/probes/smoke_kernels.py"))
-n = torch.arange(128, dtype=torch.int32)
-for name, expected in {
-    "packed_add": n + 254,
-    "packed_add_pair": 3 * n + 254 + (n + 255) * 65536,
-}.items():
-    out = torch.zeros_like(n, device="cuda")
+for name, right_value in kernels["RIGHT_VALUES"].items():
+    out = torch.zeros(128, dtype=torch.int32, device="cuda")
     kernels[name][(1,)](out)
-    print((out.cpu() != expected).sum().item())
+    if out.tolist() != list(map(right_value, range(128))):
+        print(name)

@@ -91,7 +91,7 @@ class AdapterRoutes:
             return not self._failing
         self._result += CheckResult(proof=trial.proof, inductor_run=run)
         for gpu, results in by_gpu.items():
-            self._result += kernel_tests.split_failure(gpu, results)
+            self._result += kernel_tests.workaround_failure(gpu, results)
             if dot := results.failures.get("dot"):
                 version = self._search.triton.version
                 self._result += with_findings(explain.dot_fails(version, (gpu,), dot.cause))

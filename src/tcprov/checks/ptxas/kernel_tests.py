@@ -7,13 +7,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tcprov.activation import PTXAS_TAG_VARIABLE
+from tcprov.activation.patches import workarounds
 from tcprov.checks.context import CheckResult, Context
 from tcprov.detect.facts import FIRST_VARIABLE, Gpu
 from tcprov.environment import default_folders
 from tcprov.model import Request
 from tcprov.process.children import Runner
 from tcprov.report import Proof
-from tcprov.smoke.kernels import PACKED_ADDS, REQUIRED, KernelResults, KernelTest
+from tcprov.smoke.kernels import REQUIRED, KernelResults, KernelTest
 from tcprov.smoke.torch_runs import TorchTest
 
 from .search import Search
@@ -31,8 +32,8 @@ class Setup:
 
 
 def _kernels(request: Request) -> list[str]:
-    """Return the test kernels. The packed adds come last, since they alone need Triton patched."""
-    return [*REQUIRED, "dot", *(() if request.options.no_workarounds else PACKED_ADDS)]
+    """Return the test kernels. Those of the workarounds come last, since they patch Triton."""
+    return [*REQUIRED, "dot", *(() if request.options.no_workarounds else workarounds.KERNELS)]
 
 
 def start(search: Search, gpu: Gpu, env: Mapping[str, str | None]) -> KernelTest:
@@ -91,10 +92,10 @@ def start_quick_tests(
         start_quick(runner, request, first, {**env, FIRST_VARIABLE: torchs})
 
 
-def split_failure(gpu: Gpu, results: KernelResults) -> CheckResult:
-    """Pass a failure of the kernels with packed adds on to the check that reports it."""
-    failures = [results.failures[name] for name in PACKED_ADDS if name in results.failures]
-    return CheckResult(split_failures={gpu: failures[0]} if failures else {})
+def workaround_failure(gpu: Gpu, results: KernelResults) -> CheckResult:
+    """Pass a failure of the kernels of the workarounds on to the check that reports it."""
+    failures = [results.failures[name] for name in workarounds.KERNELS if name in results.failures]
+    return CheckResult(workaround_failures={gpu: failures[0]} if failures else {})
 
 
 def wants_inductor(context: Context) -> bool:

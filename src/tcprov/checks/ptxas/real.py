@@ -166,7 +166,7 @@ def _judge(
         search.learn(variable, ptxas, PtxasTest(RejectionReason("ptxas-ignored", reason)))
         return CheckResult()
     search.learn(variable, ptxas, PtxasTest(None, _reason_to_avoid(gpu, results)))
-    result = kernel_tests.split_failure(gpu, results)
+    result = kernel_tests.workaround_failure(gpu, results)
     dot = results.failures.get("dot")
     if dot and not dot.ptxas_could_cure:
         search.failing_dots.append(explain.dot_fails(search.triton.version, (gpu,), dot.cause))

@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 from typing import Any, Iterator, NamedTuple
 
-from ...activation.ptx import split_packed_adds
+from ...activation.patches import workarounds
 from .. import SETTINGS_VARIABLE
 from . import records
 from .kernel import Kernel, Skip
@@ -61,8 +61,7 @@ def _tritons_flags() -> tuple[str, ...]:
 def _ptxas_for(kernel: Kernel) -> str:
     """Ask Triton which ptxas it uses. Its function for that differs between releases."""
     get_ptxas = _tritons_backend()["get_ptxas"]
-    capability = int(re.findall(r"(?m)^\.target sm_(\d+)", kernel.ptx)[0])
-    tool = get_ptxas(capability) if inspect.signature(get_ptxas).parameters else get_ptxas()
+    tool = get_ptxas(kernel.capability) if inspect.signature(get_ptxas).parameters else get_ptxas()
     return str(tool[0] if isinstance(tool, tuple) else tool.path)
 
 
@@ -106,9 +105,9 @@ def version_of(ptxas: str) -> str:
 def alternatives(kernel: Kernel) -> Iterator[tuple[dict[str, str], Assembly]]:
     """Yield each other optimised assembly that the user could choose, with its description."""
     used = as_in_program(kernel)
-    split = split_packed_adds(used.ptx)
-    if split != used.ptx:
-        yield {"change": "workarounds"}, used._replace(ptx=split)
+    rewritten = workarounds.rewrite(used.ptx, kernel.capability)
+    if rewritten != used.ptx:
+        yield {"change": "workarounds"}, used._replace(ptx=rewritten)
     if kernel.original_ptx != used.ptx:
         yield {"change": "no-workarounds"}, used._replace(ptx=kernel.original_ptx)
     if _NO_FUSING not in used.flags:

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from typing import Any, Callable, Mapping, Sequence
 
-from ...activation.packed_adds import ORIGINAL_PTX
+from ...activation.patches.triton_backend import ORIGINAL_PTX
 
 # A Runner launches one assembly of a kernel with the given arguments, on the program's grid.
 Runner = Callable[[Sequence[Any]], None]
@@ -31,6 +31,11 @@ class Kernel:
     def original_ptx(self) -> str:
         """The PTX as Triton wrote it, before any rewrite of tcprov's."""
         return str(self.metadata.get(ORIGINAL_PTX, self.ptx))
+
+    @property
+    def capability(self) -> int:
+        """The compute capability that the PTX was written for."""
+        return int(re.findall(r"(?m)^\.target sm_(\d+)", self.ptx)[0])
 
     @property
     def source(self) -> str | None:

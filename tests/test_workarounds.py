@@ -1,6 +1,7 @@
-"""The split of packed adds, judged by the disassembly of what real Triton releases compile."""
+"""The workarounds, judged by the disassembly of what real Triton releases compile."""
 
 import json
+import re
 import shutil
 
 import lab
@@ -8,8 +9,12 @@ import pytest
 import ways
 from machine import codes, finding
 
+from tcprov.activation.patches.workarounds import WORKAROUNDS, rewrite
+
 slow = pytest.mark.slow
 PROGRAM = lab.ROOT / "tests/programs/packed_adds.py"
+FAULTS = [workaround.name for workaround in WORKAROUNDS]
+RELEASE_0_4 = "135a1ed"
 # Gives a program `is_packed()`, which compiles the kernel for sm_90 and disassembles it.
 PRELUDE = """
         import os, sys, tcprov, time
@@ -59,12 +64,61 @@ def test_no_packed_add_is_left_even_over_a_filled_cache(machine, triton, gpus):
     assert not [name for name in report["env"] if name.startswith(("TRITON", "TORCH"))]
 
 
+def faults(machine, way, **named):
+    """Return the faults that the machine code for each GPU shows."""
+    program = (lab.ROOT / "tests/programs/machine_code.py", machine.env["NVDISASM"])
+    gpus = machine.env["TCPROV_ARCH"].split()
+    return ways.outcome(ways.start(machine, way, *program, *gpus, **named))
+
+
+@pytest.mark.parametrize(
+    "triton",
+    [pytest.param("3.4.0", marks=pytest.mark.essential), pytest.param("3.6.0", marks=slow)],
+)
+def test_no_fault_is_left_even_over_a_cache_that_0_4_filled(machine, triton):
+    set_up(machine, triton, gpus="90 100")
+    assert faults(machine, None) == {"90": FAULTS, "100": FAULTS}
+    under_0_4 = faults(machine, "run", env={"PYTHONPATH": lab.release(RELEASE_0_4)})
+    assert under_0_4 == {"90": FAULTS[1:], "100": FAULTS[1:]}
+    assert faults(machine, "run") == {"90": [], "100": []}
+
+
 @pytest.mark.parametrize("way", ways.WAYS)
-def test_every_way_in_splits_and_can_be_told_not_to(machine, way):
+def test_every_way_in_has_the_workarounds_and_can_be_told_not_to(machine, way):
     set_up(machine)
-    assert not is_packed(machine, way)
+    assert faults(machine, way) == {"90": []}
     machine.env["TCPROV_NO_WORKAROUNDS"] = " Yes"
-    assert is_packed(machine, way)
+    assert faults(machine, way) == {"90": FAULTS}
+
+
+def test_the_kernels_of_the_search_change_only_if_they_hold_such_an_instruction(machine):
+    set_up(machine, "3.8.0")
+    program = (lab.ROOT / "tests/programs/compile_search.py", "8")
+    stock, patched = (ways.outcome(ways.start(machine, way, *program)) for way in (None, "run"))
+    risky = r"\s(add\.[su]16x2|neg\.s(16|32)|abs\.s\d+|(min|max)\.[su]16(x2)?)\s+%"
+    changed = {name for name in stock if re.search(risky, stock[name]["ptx"])}
+    assert 10 < len(changed) < len(stock) - 10
+    assert {name for name in stock if stock[name] != patched[name]} == changed
+    assert all(patched[name]["ptx"] == rewrite(stock[name]["ptx"], 90) for name in changed)
+
+
+def test_unusual_instructions_compile_and_unknown_ones_are_left_alone(machine):
+    set_up(machine, "3.8.0", gpus="120")
+    program = (lab.ROOT / "tests/programs/odd_instructions.py", "120")
+    ptx = ways.outcome(ways.start(machine, "run", *program))
+    assert {"tcprov_" in text for text in ptx["known"].values()} == {True}
+    assert {"tcprov_" in text for text in ptx["unknown"].values()} == {False}
+
+
+@pytest.mark.parametrize("triton", ["3.3.1", "3.8.0"])
+def test_an_overridden_kernel_is_warned_of_and_reaches_no_later_run(machine, triton):
+    set_up(machine, triton)
+    machine.env.update(TRITON_DUMP_DIR="dumps", TRITON_OVERRIDE_DIR="dumps")
+    assert is_packed(machine, None, env={"TRITON_KERNEL_DUMP": 1})
+    program = (PROGRAM, machine.env["NVDISASM"], "90")
+    run = ways.start(machine, "run", *program, env={"TRITON_KERNEL_OVERRIDE": 1})
+    assert ways.outcome(run)[0]["is_packed"] and run.stderr.count("delete the .cubin files") == 1
+    assert not is_packed(machine, "run")
 
 
 def test_the_hook_keeps_the_option_and_the_operator_has_the_last_word(machine):
@@ -122,13 +176,25 @@ def test_a_rewrite_that_fails_leaves_no_kernel_behind(machine):
     set_up(machine)
     source = """
         tcprov.activate()
-        from tcprov.activation import ptx
-        rewrite, ptx.split_packed_adds = ptx.split_packed_adds, None
+        from tcprov.activation.patches import workarounds
+        rewrite, workarounds.rewrite = workarounds.rewrite, None
         try:
             is_packed()
         except TypeError:
-            ptx.split_packed_adds = rewrite
+            workarounds.rewrite = rewrite
             print(is_packed())
+    """
+    assert machine.program(PRELUDE + source).stdout == "False\n"
+
+
+def test_a_late_activation_makes_inductor_forget_its_kernels(machine):
+    set_up(machine, torch="2.11.0")
+    source = """
+        from torch._inductor.codecache import PyCodeCache
+        kernel = PyCodeCache.load("import triton")
+        assert PyCodeCache.load("import triton") is kernel
+        tcprov.activate()
+        print(PyCodeCache.load("import triton") is kernel)
     """
     assert machine.program(PRELUDE + source).stdout == "False\n"
 
@@ -157,7 +223,7 @@ def test_a_late_activation_warns_and_does_not_reset_dynamo(machine):
 @pytest.mark.parametrize(
     "torch", [pytest.param(("3.4.0", "2.8.0"), marks=slow), ("3.8.0", "2.14.1")], ids=lambda t: t[1]
 )
-def test_inductor_uses_only_workers_that_split(machine, torch):
+def test_inductor_uses_only_workers_that_have_the_patch(machine, torch):
     set_up(machine, *torch)
     source = """
         if __name__ == "__main__":
@@ -184,8 +250,10 @@ def test_inductor_uses_only_workers_that_split(machine, torch):
 def test_doctor_shows_it_and_keeps_other_advisories_for_verbose(machine):
     set_up(machine)
     text = machine.tcprov("doctor", code=1).stdout
-    assert "[wrong-results]" in text and "[advisory]" not in text
-    assert "[advisory]" in machine.tcprov("doctor", "-v", code=1).stdout
+    assert text.count("[wrong-results]") == 1 and not re.search(r"\[(advisory|known-fault)", text)
+    verbose = machine.tcprov("doctor", "-v", code=1).stdout
+    assert "[advisory]" in verbose
+    assert all(f"Has a workaround: {w.summary}" in verbose for w in WORKAROUNDS)
     assert "advisory" in codes(json.loads(machine.tcprov("doctor", "--json", code=1).stdout))
 
 

@@ -15,8 +15,8 @@ import re
 import sys
 from typing import Any
 
-from . import TARGETS_VARIABLE
-from .patching import wrap_once
+from .. import TARGETS_VARIABLE
+from ..patching import wrap_once
 
 # This variable tells the ptxas adapter that Triton has been patched.
 IN_USE_VARIABLE = "TCPROV_TARGETS_IN_USE"
