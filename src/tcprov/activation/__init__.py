@@ -148,9 +148,21 @@ def patch_on_import(variables: Collection[str]) -> None:
     if WORKAROUNDS_VARIABLE in variables:
         _patch_after("triton.backends", "triton_backend", "install")
         _patch_after("torch._inductor.async_compile", "triton_backend", "check_workers")
+        _patch_after("torch._inductor.output_code", "saved_graphs", "mark_new_graphs")
+        _patch_after("torch._inductor.codecache", "saved_graphs", "check_loaded_graphs")
+        _patch_after("torch._inductor.codecache", "aot_inductor", "mark_new_models")
+        check_aot_inductor_models()
     if WORKAROUNDS_VARIABLE in variables or PTXAS_TAG_VARIABLE in variables:
         _patch_after("torch._inductor.codecache", "cache_keys", "extend_inductors_key")
         _patch_after("vllm.envs", "cache_keys", "extend_vllms_key")
+        _patch_after("torch._dynamo.package", "cache_keys", "extend_dynamos_key")
+
+
+def check_aot_inductor_models() -> None:
+    """Warn if the program loads an AOTInductor model that was built without the workarounds."""
+    _patch_after("torch.export.pt2_archive._package", "aot_inductor", "check_packages")
+    _patch_after("torch._inductor.package.package", "aot_inductor", "check_packages")  # before 2.8
+    _patch_after("torch._export", "aot_inductor", "check_libraries")
 
 
 def _patch_after(library: str, module: str, function: str) -> None:

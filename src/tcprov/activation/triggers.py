@@ -12,7 +12,17 @@ import sys
 from contextlib import suppress
 from typing import Any
 
-from . import apply, client, driver, errors, imports, is_switched_on, lock, messages
+from . import (
+    apply,
+    check_aot_inductor_models,
+    client,
+    driver,
+    errors,
+    imports,
+    is_switched_on,
+    lock,
+    messages,
+)
 from .patching import wrap_once
 from .protocol import ClientRequest, Response
 
@@ -36,12 +46,22 @@ def arm(config: dict[str, Any]) -> None:
     imports.after("triton.runtime.jit", _arm_launches)
     imports.after("triton.backends", _arm_backend)
     # vLLM and other callers of Inductor look in their caches before they use Triton at all.
-    imports.after("torch._inductor.codecache", _arm_inductors_key)
+    imports.after("torch._inductor.codecache", _arm_inductors_cache)
     imports.after("vllm.envs", lambda envs: _trigger_on(envs, "compile_factors"))
-    wants_nvcc = is_switched_on(os.environ.get("TCPROV_NVCC") or config["options"].get("nvcc"))
-    if wants_nvcc or os.environ.get("TCPROV_KERNEL_CACHE") or config["options"].get("kernel_cache"):
+    imports.after("torch._dynamo.package", _arm_dynamos_key)
+    # A program that only loads an AOTInductor model needs no toolchain, and so no activation.
+    if not _is_chosen("no_workarounds"):
+        check_aot_inductor_models()
+    kernel_cache = os.environ.get("TCPROV_KERNEL_CACHE") or config["options"].get("kernel_cache")
+    if _is_chosen("nvcc") or kernel_cache:
         for name in _RUN_NVCC:
             imports.before(name, lambda: _fire({}))
+
+
+def _is_chosen(switch: str) -> bool:
+    """Return whether a switch is on, by its variable or else by the hook's stored options."""
+    stored = _config["options"].get(switch)
+    return is_switched_on(os.environ.get(f"TCPROV_{switch.upper()}") or stored)
 
 
 def find_spec(name: str, path: Any, target: Any) -> Any:
@@ -103,8 +123,14 @@ def _arm_backend(module: Any) -> None:
         _trigger_on(getattr(nvidia, part, None), "__init__")
 
 
-def _arm_inductors_key(codecache: Any) -> None:
+def _arm_inductors_cache(codecache: Any) -> None:
     _trigger_on(getattr(codecache, "CacheBase", None), "get_system")
+    # A saved graph is loaded by its name, with no key.
+    _trigger_on(getattr(codecache, "FxGraphCache", None), "cache_hit_post_compile")
+
+
+def _arm_dynamos_key(package: Any) -> None:
+    _trigger_on(getattr(package, "CompilePackage", None), "source_id_from_fn")
 
 
 def _trigger_on(owner: Any, name: str) -> None:
