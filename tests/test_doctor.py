@@ -9,6 +9,8 @@ import lab
 import pytest
 from machine import codes
 
+from tcprov.activation.patches.workarounds import WORKAROUNDS
+
 
 def marks(text):
     return {topic: mark for mark, topic in re.findall(r"^\[(\w+)\] +(\S+(?: \S+)?)", text, re.M)}
@@ -78,7 +80,8 @@ def test_doctor_finds_nothing_to_repair_in_an_advisory(machine):
     machine.env["TCPROV_NO_WORKAROUNDS"] = "1"  # else every GPU with an advisory is repaired
     report = machine.ensure(command="doctor", code=0)
     assert (report["status"], report["proof"]) == ("ready", "assembled")
-    assert codes(report) == codes(report, "info") == ["wrong-results", "advisory"]
+    expected = ["wrong-results", *["known-fault"] * len(WORKAROUNDS), "advisory"]
+    assert codes(report) == codes(report, "info") == expected
     assert machine.ensure("--smoke", command="doctor", code=0)["proof"] == "compiled"
 
 
@@ -89,5 +92,6 @@ def test_a_check_that_crashes_is_a_result_and_the_others_go_on(spark):
         tcprov.cli.main(["doctor", "--json"])
     """
     report = json.loads(spark.program(source, code=1).stdout)
-    assert set(codes(report)) == {"check-crashed", "ptxas-too-old-for-gpu", "wrong-results"}
+    expected = {"check-crashed", "ptxas-too-old-for-gpu", "wrong-results", "known-fault"}
+    assert set(codes(report)) == expected
     assert report["candidates"]
