@@ -86,6 +86,26 @@ def test_a_compiler_ends_with_the_process_that_asked(spark, hanging_compiler, st
     assert soon(lambda: has_ended(compiler))
 
 
+def test_a_child_ends_even_if_tcprov_is_killed_as_soon_as_it_has_started(machine):
+    source = """
+        import os, subprocess
+        from tcprov.system import native
+        start = subprocess.Popen
+
+        def start_and_die(argv, **options):
+            process = start(argv, **options)
+            if argv[0] == "sleep":
+                os.write(1, b"%d" % process.pid)
+                os.kill(os.getpid(), 9)
+            return process
+
+        subprocess.Popen = start_and_die
+        native.start_child(["sleep", "60"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    """
+    child = int(machine.program(source, code=-signal.SIGKILL).stdout)
+    assert soon(lambda: has_ended(child))
+
+
 def test_a_first_call_leaves_signals_logging_and_modules_alone(spark):
     (lab.site_packages(spark.python) / "noisy.pth").write_text("import sys; print(end='[noise]')")
     run = spark.program("""

@@ -11,7 +11,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from subprocess import Popen
 from typing import Any, NoReturn
 
@@ -185,26 +185,42 @@ def script_command(script: str) -> list[str]:
 
 def start_child(argv: Sequence[str], **options: Any) -> tuple[Popen[bytes], Callable[[], None]]:
 
-    process = subprocess.Popen(argv, start_new_session=True, **options)
     # The watchdog's input closes however tcprov ends, even by SIGKILL. It then kills the child.
-    script = f"read _; kill -s KILL -- -{process.pid}"
-    watchdog = None
+    script = 'read child && { read _; kill -s KILL -- "-$child"; }'
+    reader, writer = os.pipe()
+    watchdog = ExitStack()
+    watchdog.callback(os.close, writer)
     with suppress(OSError):
-        watchdog = subprocess.Popen(
+        shell = subprocess.Popen(
             ["/bin/sh", "-c", script],
             env={},
-            stdin=subprocess.PIPE,
+            stdin=reader,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             start_new_session=True,
         )
+        watchdog.callback(shell.wait)
+        watchdog.callback(shell.kill)
+
+    def tell_watchdog() -> None:
+        # The child does this itself before its program starts, since tcprov may be killed at any
+        # moment. This takes no lock, so it is safe although tcprov has threads.
+        os.write(writer, b"%d\n" % os.getpid())
+
+    try:
+        process = subprocess.Popen(
+            argv, start_new_session=True, preexec_fn=tell_watchdog, **options
+        )
+    except OSError:
+        watchdog.close()
+        raise
+    finally:
+        os.close(reader)  # until now it let that write succeed even with no watchdog
 
     def kill() -> None:
         with suppress(OSError):
             os.killpg(process.pid, signal.SIGKILL)
-        if watchdog:
-            with watchdog:
-                watchdog.kill()
+        watchdog.close()
 
     return process, kill
 
