@@ -46,7 +46,7 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	for platform in linux win32; do \
 	  mypy="$(BIN)/mypy --platform $$platform --cache-dir .mypy_cache/$$platform"; \
-	  $$mypy src/tcprov manifests --exclude probes/ && \
+	  $$mypy src/tcprov manifests startup --exclude probes/ && \
 	  MYPYPATH=src/tcprov/probes $$mypy --explicit-package-bases src/tcprov/probes/[a-z]*.py || exit; \
 	done
 	$(BIN)/lint-imports

@@ -98,10 +98,18 @@ def cached_calls(machine, tcprov, python_with_torch):
     among = lambda: machine.run(machine.python, "-c", ACTIVATE, env={"TCPROV_CACHE_DIR": crowded})  # noqa: E731
     compare("cached `activate()`, 1,000 plans / one", among, python(ACTIVATE), 1.05, 60)
 
-    plain, hooked = (lab.environment(machine.folder / name, []) for name in ("plain", "hooked"))
+    start_up(machine, tcprov)
+
+
+def start_up(machine, tcprov):
+    names = ("plain", "installed", "hooked")
+    plain, installed, hooked = (lab.environment(machine.folder / name, []) for name in names)
+    for python in (installed, hooked):
+        lab.call(lab.UV, "pip", "install", "--python", python, lab.ROOT)
     machine.run(tcprov, "hook", "install", "--python", hooked)
-    starts = (lambda p=p: machine.run(p, "-c", "pass") for p in (hooked, plain))
-    compare("start-up with the hook / without", *starts, 1.1, 200)
+    for python, what, limit in ((installed, "tcprov installed", 1.05), (hooked, "the hook", 1.1)):
+        starts = (lambda p=p: machine.run(p, "-c", "pass") for p in (python, plain))
+        compare(f"start-up with {what} / without", *starts, limit, 500)
 
 
 def downloads(machine, tcprov):

@@ -81,6 +81,8 @@ def dependencies(request, machine):
 
 @pytest.fixture(scope="session")
 def built(tmp_path_factory):
+    if os.environ.get("TCPROV_TEST_WHEEL"):  # for a machine with no network to build one
+        return {"wheel": os.path.abspath(os.environ["TCPROV_TEST_WHEEL"])}
     folder = tmp_path_factory.mktemp("dist")
     lab.call(lab.UV, "build", "-q", "-o", folder, lab.ROOT)
     return {

@@ -19,7 +19,7 @@ with tempfile.TemporaryDirectory() as folder:
     broken = subprocess.run(witness, capture_output=True, text=True)
     print(*[line for line in broken.stderr.splitlines() if "ptxas fatal" in line][:1])
     print("\n$ tcprov ensure --arch sm_121 --driver-cuda 13.0", flush=True)
-    subprocess.run([*tcprov, "ensure", *options], env=env, check=True)
+    subprocess.run([*tcprov, "ensure", "--no-persist", *options], env=env, check=True)
     print("\nUnder `tcprov run`, the same kernel compiles with:", flush=True)
     subprocess.run([*tcprov, "run", *options, "--", *witness], env=env, check=True)
     print(

@@ -210,7 +210,17 @@ def environment(folder, layers, with_tcprov=False, version=OWN_PYTHON):
     python = Path(folder, "bin/python")
     folders = [*layers, *([ROOT / "src", site_packages(sys.executable)] if with_tcprov else [])]
     (site_packages(python) / "0-layers.pth").write_text("".join(f"{path}\n" for path in folders))
+    if with_tcprov:
+        add_start_up_files(site_packages(python))
     return python
+
+
+def add_start_up_files(site):
+    """Copy the files that tcprov's wheel puts at the top of site-packages."""
+    build = tomli.loads((ROOT / "pyproject.toml").read_text())["tool"]["hatch"]["build"]
+    for source, name in build["targets"]["wheel"]["force-include"].items():
+        if "/" not in name:
+            shutil.copy(ROOT / source, site / name)
 
 
 def tool(name, version="", machine="x86_64"):

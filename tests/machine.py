@@ -162,6 +162,8 @@ class Machine:
             "TCPROV_CACHE_DIR": str(self.cache),
             "TCPROV_INDEX_URL": index.url,
             "TCPROV_NO_SYSTEM": "1",
+            # Most tests go on to see a program fail without tcprov, which the hook would prevent.
+            "TCPROV_NO_PERSIST": "1",
         }
 
     def install(self, triton=None, torch=None, breakable=False, name="env", python=lab.OWN_PYTHON):
@@ -190,6 +192,16 @@ class Machine:
         if self.shared_results:
             self._share_smoke_tests()
 
+    def install_wheel(self, wheel, layers):
+        """Make an active environment with tcprov installed as a user has it, and no opt-out."""
+        needs_compilers()
+        self.use_layers([*layers, lab.oldest_dependencies()], with_tcprov=False)
+        # The files are copied, since some tests change them, and a link would change uv's cache.
+        options = ("--no-deps", "--link-mode", "copy", "--python", self.python)
+        lab.call(lab.UV, "pip", "install", *options, wheel)
+        self.env.update(PATH=f"{Path(self.python).parent}:{self.path_with_gxx}")
+        del self.env["TCPROV_NO_PERSIST"]
+
     def _share_smoke_tests(self):
         site = lab.site_packages(self.python)
         shutil.copy(lab.ROOT / "tests/programs/shared_smoke_tests.py", site)
@@ -213,6 +225,7 @@ class Machine:
         self.python = str(self.folder / "debian/bin/python")
         for file in settings:
             shutil.copy(file, lab.site_packages(self.python))
+        lab.add_start_up_files(lab.site_packages(self.python))
 
     def patching(self, source):
         """Return variables under which the program and tcprov's child first run this source."""

@@ -73,6 +73,7 @@ class Release:
         with tempfile.TemporaryDirectory(dir=self.folder) as home:
             env = {**PLAIN_ENV, "HOME": home, "TCPROV_FIND_LINKS": str(lab.KEPT / "wheels")}
             command = [sys.executable, "-m", "tcprov", "ensure", "--json", "--no-system"]
+            command.append("--no-persist")
             command += ["--python", self.python, "--arch", str(gpu), "--driver-cuda", driver]
             report = json.loads(subprocess.run(command, env=env, capture_output=True).stdout)
             mistake = self.mistake(gpu, driver, report)

@@ -169,7 +169,7 @@ def test_fallback_none_changes_nothing(no_cxx):
 
 def test_on_the_cpu_inductor_is_tested_and_an_inherited_fallback_is_lifted(no_cxx):
     inherited = no_cxx.ensure()["env"]
-    assert set(inherited) == {"TCPROV_GUARD", "PYTHONPATH", "TCPROV_MANAGED"}
+    assert set(inherited) == {"TCPROV_GUARD", "TCPROV_MANAGED"}
     report = no_cxx.ensure(env={**inherited, **QUICKER, "PATH": no_cxx.path_with_gxx})
     assert (report["status"], report["backend"], report["proof"]) == ("ready", "inductor", "ran")
     assert report["env"] == dict.fromkeys(inherited)

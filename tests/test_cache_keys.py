@@ -36,7 +36,7 @@ def test_inductors_key_changes_exactly_where_the_patch_is_installed(hopper):
     assert stock[0] != patched[0] and stock[1] == patched[1] == ""
     exported = hopper.ensure()["env"]
     assert key_and_tag(hopper, **exported) == patched
-    assert key_and_tag(hopper, **{**exported, "PYTHONPATH": ""}) == stock
+    assert key_and_tag(hopper, **{**exported, "TCPROV_DISABLE": "1"}) == stock
     elsewhere = hopper.cache.rename(hopper.folder / "elsewhere")
     assert key_and_tag(hopper, ACTIVATE, TCPROV_CACHE_DIR=elsewhere) == patched
 

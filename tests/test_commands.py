@@ -26,8 +26,8 @@ def test_what_the_user_reads(spark):
         "(ptxas is NVIDIA's assembler, which Triton runs to build each GPU kernel.)\n"
         "Downloaded 11.8 MB. Triton compiled test kernels for sm_121 with ptxas 12.9.86; "
         "they were not run.\n"
-        "To use it on the GPU's machine, start your program with `tcprov run -- python train.py`, "
-        "or call tcprov.activate() in it, or run `tcprov hook install` once for all programs.\n"
+        "To get the repairs, start your program with `tcprov run -- python train.py`, or call "
+        "tcprov.activate() in it.\n"
     )
     assert list(json.loads(spark.tcprov("ensure", "--json").stdout)) == [
         *("schema", "status", "backend", "proof", "env", "ptxas", "downloaded_bytes", "findings")
@@ -51,6 +51,7 @@ def test_env_in_a_real_shell(spark, shell):
         show,
         evaluate(""),
         show,
+        evaluate("--undo"),
         "printenv TCPROV_MANAGED",
         f"{evaluate('--dry')} && echo unreached",
     ]

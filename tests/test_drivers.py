@@ -15,6 +15,16 @@ version = ctypes.c_int()
 ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
 print(version.value)
 """
+# The hook sees an import of torch, while the check finds none on the path.
+IMPORTS_TORCH_LIKE = """
+import importlib.util, sys
+class Finder:
+    def find_spec(name, *_):
+        if name == "torch":
+            return importlib.util.spec_from_file_location(name, "torch_like.py")
+sys.meta_path.append(Finder)
+import torch
+"""
 
 
 def test_a_stale_compat_folder_that_hides_a_good_driver(host):
@@ -61,11 +71,12 @@ def test_the_hook_loads_it_from_a_cached_plan(old_node, is_own):
     python = str(lab.environment(old_node.folder / "hooked", lab.triton("3.4.0"), is_own))
     tcprov = [python if is_own else sys.executable, "-m", "tcprov"]
     old_node.run(*tcprov, "hook", "install", "--python", python)
-    # Importing it is what the hook looks out for. It is no package, so tcprov finds no torch.
-    program = [python, "-c", f"import importlib.util; importlib.util.find_spec('torch'){VERSION}"]
+    program = [python, "-c", IMPORTS_TORCH_LIKE]
     assert old_node.run(*program).stdout == "13000\n"
+    assert "[fix]" in old_node.run(*tcprov, "doctor", "--python", python, code=1).stdout
     old_node.run(*tcprov, "ensure", "--python", python)
     assert old_node.run(*program).stdout == "13020\n"
+    assert "[hook] Driver" in old_node.run(*tcprov, "doctor", "--python", python).stdout
 
 
 def test_after_torch_has_loaded_libcuda_it_says_what_to_change(old_node):

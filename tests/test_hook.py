@@ -15,7 +15,7 @@ def test_install_status_and_remove(spark):
     site = lab.site_packages(spark.python)
     before = files_under(site)
     assert "not installed" in spark.tcprov("hook", "status").stdout
-    assert "tcprov-hook.pth" in spark.tcprov("hook", "install").stdout
+    assert str(site) in spark.tcprov("hook", "install").stdout
     assert "It works." in spark.tcprov("hook", "status").stdout
     spark.tcprov("hook", "remove")
     assert files_under(site) == before
@@ -24,7 +24,7 @@ def test_install_status_and_remove(spark):
 def test_persist_keeps_the_options_and_serves_subprocesses(machine):
     machine.install("3.4.0")
     run = machine.tcprov("ensure", "--persist", "--arch", "121", "--driver-cuda", "13.0")
-    assert "tcprov-hook.pth" in run.stdout
+    assert "Installed the hook" in run.stdout
     parent = (
         f"import subprocess, sys; subprocess.run([sys.executable, '-c', {COMPILE!r}], check=True)"
     )
@@ -83,7 +83,7 @@ def test_it_never_breaks_the_interpreter(spark):
     spark.tcprov("hook", "install")
     healthy = "import witness; witness.check(80)"
     spark.cache.write_text("not a folder")
-    assert "the hook changed nothing" in spark.program(healthy).stderr
+    assert "The hook could not check" in spark.program(healthy).stderr
     site = lab.site_packages(spark.python)
     (site / "0-layers.pth").write_text(str(lab.triton("3.4.0")[0]))  # tcprov is uninstalled
     assert not spark.program(healthy).stderr
@@ -104,13 +104,3 @@ def test_it_works_on_a_python_that_runs_no_import_lines(machine):
     assert machine.run(python, "-W", "error", "-c", count).stdout == "1\n"
     (lab.site_packages(python) / "tcprov-hook.pth").write_text("")
     assert "It works." in machine.tcprov("hook", "status", "--python", python).stdout
-
-
-def test_the_hook_and_its_options_outlive_an_update_of_the_conda_package(machine):
-    machine.install("3.4.0")
-    machine.tcprov("ensure", "--persist", "--arch", "121", "--driver-cuda", "13.0")
-    prefix = {"PREFIX": machine.folder / "env"}
-    machine.run("sh", lab.ROOT / "conda/pre-unlink.sh", env=prefix)
-    assert "not installed" in machine.tcprov("hook", "status").stdout
-    machine.run("sh", lab.ROOT / "conda/post-link.sh", env=prefix)
-    assert machine.program(COMPILE).stdout.startswith(str(machine.cache))

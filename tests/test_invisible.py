@@ -27,9 +27,10 @@ def test_varied_programs_see_no_difference(machine, torch):
     cold, warm = observed(machine, None), observed(machine, None)
     assert "fxgraph_cache_miss" in cold[0] and "fxgraph_cache_hit" in warm[0]
     assert observed(machine, "activate") == warm
-    for way in ("activate", "hook"):
+    for way in ("activate", "run", "hook"):
         forget_graphs(machine)
         assert observed(machine, way) == cold
+    assert observed(machine, "hook") == warm
 
 
 def test_dynamo_does_not_trace_the_guard(machine):
@@ -38,3 +39,5 @@ def test_dynamo_does_not_trace_the_guard(machine):
     unguarded = observed(machine, None, *cases)
     forget_graphs(machine)
     assert observed(machine, "activate", *cases) == unguarded
+    forget_graphs(machine)
+    assert observed(machine, "hook", *cases) == unguarded

@@ -192,7 +192,7 @@ def test_variables_that_travel_do_no_harm(machine):
         )
 
     assert target() == "sm_89"
-    assert target(PYTHONPATH="") == "sm_90a"  # the carrier is lost
+    assert target(TCPROV_DISABLE="1") == "sm_90a"  # the patch is lost
     newer = machine.add_gpus(90, name="newer", on_path=False)
     assert target(LD_LIBRARY_PATH=newer) == "sm_90a"
     machine.install("3.5.1", name="other")

@@ -38,13 +38,16 @@ def test_it_reaches_inductors_workers_and_spawned_children(no_cxx, is_debians):
         no_cxx.use_debians_python()
         hidden = no_cxx.run(no_cxx.python, "-c", "import sitecustomize as s; print(s.__file__)")
         hidden = hidden.stdout.strip()
+    (lab.site_packages(no_cxx.python) / "tcprov.pth").unlink()
     run = no_cxx.program(IN_A_WORKER, COMPILE, env={"TORCHINDUCTOR_COMPILE_THREADS": "2"})
     assert run.stdout.split() == [hidden, "True", "2.0", "True"]
 
 
 def test_what_cannot_load_it_is_named_and_the_rest_does_no_harm(no_cxx):
+    assert no_cxx.tcprov("run", "--", no_cxx.python, "-I", "-c", COMPILE).stdout == "2.0\n"
+    (lab.site_packages(no_cxx.python) / "tcprov.pth").unlink()
     run = no_cxx.tcprov("run", "--", no_cxx.python, "-I", "-c", COMPILE, code=1)
-    assert "`python -I`" in run.stderr and "tcprov hook install" in run.stderr
+    assert "python -I runs no start-up file" in run.stderr and "tcprov hook install" in run.stderr
     assert "InvalidCxxCompiler" in run.stderr
 
 

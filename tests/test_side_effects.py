@@ -188,18 +188,19 @@ def test_an_error_in_the_users_sitecustomize_is_shown_as_without_tcprov(tmp_path
     assert errors(f"{SHIM_FOLDER}:{tmp_path}") == errors(str(tmp_path)) != b""
 
 
-def test_looking_for_torch_does_not_wait_for_a_tcprov_that_hangs(spark):
+def test_importing_torch_does_not_wait_for_a_tcprov_that_hangs(spark):
     spark.run(sys.executable, "-m", "tcprov", "hook", "install", "--python", spark.python)
     hook = lab.site_packages(spark.python) / "_tcprov_hook.py"
     hanging = script(spark.folder / "tool/python", f"touch {spark.folder}/started; sleep 600")
     hook.write_text(hook.read_text().replace(sys.executable, str(hanging)))
     source = """
-        import importlib.util, sys
-        importlib.util.find_spec("triton")
-        sys.modules["_tcprov_activation.client"].LOOKUP_SECONDS = 1
-        print(importlib.util.find_spec("torch"))
+        import sys, triton
+        sys.modules["_tcprov_hooked.activation.client"].LOOKUP_SECONDS = 1
+        import torch
     """
-    assert spark.program(source, env={"LD_LIBRARY_PATH": "/nowhere"}).stdout == "None\n"
+    (spark.folder / "torch.py").write_text("print('imported')")
+    (spark.cache / "tcprov-v1/tools/libcuda-compat-0123456789ab").mkdir(parents=True)
+    assert spark.program(source).stdout == "imported\n"
     assert (spark.folder / "started").exists()
 
 
@@ -233,7 +234,7 @@ def test_the_guards_error_passes_through_dynamo_as_the_public_one(no_cxx):
 def test_a_program_whose_check_was_killed_still_has_the_guard(no_cxx):
     source = """
         import sys, tcprov
-        python, sys.executable = sys.executable, "/bin/false"
+        python, sys.executable = sys.executable, "/nowhere/python"
         print(tcprov.activate(offline=True).status)
         sys.executable = python
         import torch

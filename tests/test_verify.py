@@ -105,7 +105,7 @@ def test_a_kernel_gets_torchs_fast_launcher_only_after_its_check(unrepaired):
     source = """
         import types, torch._dynamo
         from torch._inductor.runtime.triton_heuristics import CachingAutotuner
-        from _tcprov_verify.verify.in_program import hooks, session
+        from _tcprov_carried.verify.in_program import hooks, session
 
         assert CachingAutotuner._build_fast_launcher.tcprov__fast_only_if_checked
         runner = types.MethodType(print, types.SimpleNamespace(hash="abc"))
@@ -150,7 +150,7 @@ def test_there_is_a_summary_however_the_program_ends(unrepaired, source, code, w
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_reaches_the_program_and_its_verdicts_are_kept(unrepaired, number):
     source = (
-        "import time; from _tcprov_verify.verify.in_program import records;"
+        "import time; from tcprov.verify.in_program import records;"
         "records.write(dict(hash='1', name='k', verdict='agreed', process='rank 0'));"
         "print('running', flush=True); time.sleep(300)"
     )
@@ -164,7 +164,7 @@ def test_a_signal_reaches_the_program_and_its_verdicts_are_kept(unrepaired, numb
 @pytest.mark.essential
 def test_a_verdict_that_cannot_be_written_fails_the_run(unrepaired):
     source = (
-        "import resource; from _tcprov_verify.verify.in_program import records;"
+        "import resource; from tcprov.verify.in_program import records;"
         "records.write(dict(hash='1', name='k', verdict='agreed', process='rank 0'));"
         "resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0)); records.write(dict(hash='2'))"
     )

@@ -168,7 +168,7 @@ def test_a_triton_that_cannot_be_patched_still_compiles_and_is_warned_of(machine
 def test_variables_without_the_patch_do_not_poison_the_cache(machine):
     set_up(machine)
     env = machine.ensure()["env"]
-    assert is_packed(machine, None, env={**env, "PYTHONPATH": ""})
+    assert is_packed(machine, None, env={**env, "TCPROV_DISABLE": "1"})
     assert not is_packed(machine, None, env=env)
 
 
@@ -229,8 +229,7 @@ def test_inductor_uses_only_workers_that_have_the_patch(machine, torch):
         if __name__ == "__main__":
             tcprov.activate()
             if sys.argv[1] == "lost":
-                sys.path[:] = [folder for folder in sys.path if not folder.endswith("carrier")]
-                del os.environ["PYTHONPATH"]
+                os.environ["TCPROV_DISABLE"] = "1"
             # torch 2.8 starts its workers during this import.
             from torch._inductor.async_compile import AsyncCompile
             question = f"__import__('packed_adds').describe({os.environ['NVDISASM']!r}, 90)"

@@ -159,6 +159,7 @@ class Windows(Machine):
             "KMP_AFFINITY": "disabled",
             "TCPROV_NO_SYSTEM": "1",  # drive Z: shows this machine's own toolkit and headers
             "TCPROV_CACHE_DIR": as_windows(self.cache),
+            "TCPROV_NO_PERSIST": "1",
             "TCPROV_INDEX_URL": index.url,
             "TCPROV_CONDA_CHANNEL": index.channel,
             "TRITON_CACHE_DIR": rf"C:\t\{abs(hash(folder)):x}",

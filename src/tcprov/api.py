@@ -49,6 +49,7 @@ def activate(
         request = Request.for_this_process(options, refresh=refresh, accepts_quick_test=True)
         plan = planner.load_plan(request) or planner.check_in_child_process(request)
         planner.tell_user_or_raise(plan, request)
+        planner.tell_of_python_path(plan, request)
         keep_for_later_calls(options.choices)
         activation.apply(plan.report.env, plan.guard_config, service.respond)
     return plan.report
@@ -84,7 +85,13 @@ def ensure(
     other = find_interpreter(str(python)) if python else None
     path = None if other else own_path()
     request = Request(
-        options, python=other, path=path, refresh=refresh, dry_run=dry_run, runs_kernels=not dry_run
+        options,
+        python=other,
+        path=path,
+        refresh=refresh,
+        dry_run=dry_run,
+        runs_kernels=not dry_run,
+        only_reports=True,
     )
     if other and getattr(sys, "frozen", False):
         # A frozen application has no interpreter of its own to start a child process with.

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from . import system
+from .activation.interpreter import own_interpreter
 from .parsing import absolute_path
 from .report import OptionError
 from .system import native
@@ -15,18 +16,14 @@ from .system import native
 Served = tuple[str, str]  # an interpreter's path, and a phrase that says why it was chosen
 
 
-def own_interpreter() -> str:
-    """Return the running interpreter's path, even in an application that embeds Python."""
-    return sys.executable or "{}/bin/python{}.{}".format(sys.prefix, *sys.version_info)
-
-
 def own_path() -> tuple[str, ...]:
     return tuple(entry for entry in sys.path if isinstance(entry, str))
 
 
 def is_own_interpreter(python: str) -> bool:
-    same_folder = os.path.dirname(python) == os.path.dirname(own_interpreter())
-    return same_folder and os.path.samefile(python, own_interpreter())
+    own = own_interpreter()
+    same_folder = os.path.dirname(python) == os.path.dirname(own)
+    return same_folder and os.path.exists(own) and os.path.samefile(python, own)
 
 
 def find_interpreter(name: str) -> str | None:

@@ -10,11 +10,12 @@ from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Literal, NamedTuple
 
 from . import undo_record
-from .activation import driver
+from .activation import driver, launched_as_one_of_several
+from .activation.interpreter import own_interpreter
 from .activation.protocol import GuardConfig
 from .capabilities import BrokenCapability, is_broken
-from .interpreters import own_interpreter, own_path
-from .report import Fallback, Finding, Report
+from .interpreters import own_path
+from .report import THE_HOOK, Fallback, Finding, Report
 from .system import native
 from .versions import Version
 
@@ -25,7 +26,6 @@ SignatureKind = Literal["file", "packages", "exists"]
 # torch variables ("circumstances"); or only those on this node as well. These words are stored.
 Scope = Literal["everywhere", "circumstances", "node"]
 
-_RANK_COUNTS = ("WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
 _CHANGES_INDUCTOR = (
     *("TORCHINDUCTOR_", "TORCHDYNAMO_", "TORCH_COMPILE", "TORCH_LOGS", "TRITON_", "LLVM_", "MLIR_"),
     "CUDA_FORCE_PTX_JIT",
@@ -83,7 +83,9 @@ class Request:
     runs_kernels: bool = True  # false in a dry run, unless it is `doctor --smoke`
     accepts_quick_test: bool = False
     is_for_another_program: bool = False  # which gets the guard only through variables
+    only_reports: bool = False  # `ensure` and `doctor` apply the plan to no program
     ensure_command: str = "tcprov ensure"  # what a dry run tells the user to run
+    is_for_hook: bool = False  # a working hook will make the repairs that this dry run finds
 
     # The program to serve. A command knows only its interpreter, and perhaps its folder.
     python: str | None = None  # None stands for the running interpreter
@@ -108,7 +110,10 @@ class Request:
 
     @property
     def planned_by(self) -> str | None:
-        return self.ensure_command if self.dry_run else None
+        """Who would make the repairs that a dry run finds."""
+        if not self.dry_run:
+            return None
+        return THE_HOOK if self.is_for_hook else f"`{self.ensure_command}`"
 
     @property
     def extras(self) -> tuple[bool, ...]:
@@ -130,7 +135,7 @@ class Request:
         """Whether the test kernels are enough, if `ensure --arch` has tested the rest."""
         options, environ = self.options, self.environ
         wants_certainty = options.strict or options.fallback == "none" or self.refresh
-        has_ranks = any(environ.get(name, "").strip() not in ("", "1") for name in _RANK_COUNTS)
+        has_ranks = launched_as_one_of_several(environ)
         needs_full_test = wants_certainty or has_ranks or options.arch or options.nvcc
         return self.accepts_quick_test and native.HAS_RUN_ON_GPUS and not needs_full_test
 
@@ -196,6 +201,7 @@ class Plan:
     folders: FolderNeeds = FolderNeeds()
     serves_gpu: bool = False
     is_quick: bool = False  # the smoke test did not try Inductor itself
+    rejects_workarounds: bool = False  # the smoke test could not compile with them
     packages: Mapping[str, str] = field(default_factory=dict)  # where torch and Triton came from
     tested_compilers: TestedCompilers | None = None
 
@@ -213,6 +219,7 @@ class Plan:
     guard_config: GuardConfig | None = None
     is_cached: bool = False
     lacks_required_gpu: bool = False
+    relies_on_python_path: bool = False  # neither the hook nor the wheel's start-up file runs
 
     @property
     def passes_strict(self) -> bool:
@@ -222,10 +229,16 @@ class Plan:
         return self.lacks_required_gpu or (options.strict and not self.passes_strict)
 
     @property
-    def needs_warning(self) -> bool:
+    def has_problem(self) -> bool:
+        """Whether the program will be slower or less safe than on a sound machine."""
         is_risky = is_broken(self.broken, "right-results")
         loses_kernels = any(f.code == "kernel-cache-unusable" for f in self.report.findings)
         return is_risky or loses_kernels or self.report.status in ("fallback", "unusable")
+
+    @property
+    def needs_warning(self) -> bool:
+        is_served = not native.unserved_name()
+        return self.has_problem or (self.report.status == "unchecked" and is_served)
 
     def to_dict(self) -> dict[str, Any]:
         data = {_STORED_NAMES.get(name, name): value for name, value in asdict(self).items()}

@@ -14,6 +14,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from . import activation, log
+from .activation import CHOICES_VARIABLE
 from .gpu_names import brand_in
 from .model import Choices, Options
 from .parsing import PARSERS, switch
@@ -21,7 +22,6 @@ from .report import OptionError
 from .system import native
 from .versions import dotted
 
-CHOICES_VARIABLE = "TCPROV_CHOICES"
 # Any other chooser is the top-level package of a library.
 OPERATOR, HOOK, APPLICATION = "<operator>", "<hook>", "__main__"
 _CHOOSER_NAMES = {
@@ -40,6 +40,10 @@ _chosen_in_this_process: dict[str, Any] = {}
 
 def is_disabled() -> bool:
     return bool(_from_variable("disable", switch))
+
+
+def declines_hook() -> bool:
+    return bool(_from_variable("no_persist", switch))
 
 
 def resolve_options(
@@ -80,6 +84,8 @@ def resolve_options(
             values[name] = value
 
     own = dict(_as_choices(given, chooser)) if chooser else {}
+    if chooser == OPERATOR and given.get("strict"):
+        own["fallback"] = ("none", OPERATOR)  # the hook would otherwise bring the fallback back
     # A GPU's name says more than its number, so the choice keeps the name.
     named = earlier["arch"][0] if "arch" in earlier else os.environ.get("TCPROV_ARCH", "")
     if "arch" in given:
@@ -100,7 +106,7 @@ def keep_for_later_calls(choices: Choices) -> None:
 def options_of_installed_hook() -> Mapping[str, str] | None:
     """Return what `ensure --persist` stored, or None if no hook is at work in this process."""
     for finder in sys.meta_path:
-        if type(finder).__module__ == "_tcprov_hook":
+        if type(finder).__module__ == "_tcprov_hook" and vars(finder)["config"]:
             return dict(vars(finder)["config"]["options"])
     return None
 

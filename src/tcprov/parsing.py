@@ -6,6 +6,7 @@ import os
 import re
 
 from tcprov.activation import messages
+from tcprov.activation.startup import is_switched_on
 from tcprov.report import OptionError
 from tcprov.versions import dotted, parse_version
 
@@ -116,7 +117,7 @@ def compat(value: object) -> str:
 
 def switch(value: object) -> bool:
     word = _text(value).lower()
-    if word in ("1", "true", "yes", "on", "y"):
+    if is_switched_on(word):
         return True
     if word in ("0", "false", "no", "off", "n", ""):
         return False

@@ -6,11 +6,12 @@ import os
 import sys
 from dataclasses import asdict, replace
 
-from . import activation, log, wording
+from . import activation, log, system, wording
 from .activation import client, errors
-from .cache import plans
+from .activation.interpreter import own_interpreter
+from .cache import notices, plans
 from .environment import changes
-from .interpreters import own_interpreter, own_path, package_folders
+from .interpreters import own_path, package_folders
 from .model import Plan, Request
 from .report import Finding, OptionError, Report, ToolchainError, error, info, warning
 from .system import native
@@ -56,11 +57,14 @@ def check_in_child_process(request: Request) -> Plan:
 def _childs_path() -> list[str]:
     """Return this process's sys.path, changed so that the child can import what tcprov has."""
     # Since it imported tcprov, the program may have put a folder with a logging.py of its own
-    # ahead of the standard library, or have taken tcprov's own folder off the path.
+    # ahead of the standard library.
     library, path = os.path.dirname(os.__file__), own_path()
     standard = [entry for entry in path if library in (entry, os.path.dirname(entry))]
     standard = [entry for entry in standard if not entry.endswith("-packages")]
-    return [*standard, *path, os.path.dirname(os.path.dirname(__file__))]
+    # The program's own folder goes last, since its packaging.py would hide tcprov's dependency.
+    script = getattr(sys.modules.get("__main__"), "__file__", None) or ""
+    own = system.absolute([os.curdir, os.path.dirname(script)])
+    return [*standard, *sorted(system.absolute(path), key=own.__contains__)]
 
 
 def reason_not_to_check(request: Request) -> Finding | None:
@@ -86,8 +90,8 @@ def unchecked_report(reason: Finding) -> Report:
 
 
 def unchecked_plan(reason: Finding, request: Request) -> Plan:
-    """Return the plan for a request that could not be checked. It adds and undoes no repair."""
-    plan = Plan(unchecked_report(reason).replace(env=changes.only_choices(request.options)))
+    """Return the plan for a request that could not be checked. It undoes no repair."""
+    plan = changes.without_check(Plan(unchecked_report(reason)), request)
     return without_required_gpu(plan) if request.options.require_gpu else plan
 
 
@@ -107,3 +111,9 @@ def tell_user_or_raise(plan: Plan, request: Request) -> None:
         log.warn(wording.summary(plan, request.options.fallback, request.dry_run))
     elif not plan.is_cached:
         log.announce(wording.summary(plan, request.options.fallback, request.dry_run))
+
+
+def tell_of_python_path(plan: Plan, request: Request) -> None:
+    """Say once that child processes depend on PYTHONPATH, if they do."""
+    if plan.relies_on_python_path:
+        notices.announce_once(wording.relies_on_python_path(request.interpreter), request)

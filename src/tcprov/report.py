@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NoReturn
 
-__version__ = "0.4.0"
+__version__ = "0.5.0.dev0"
 
 Status = Literal["ready", "repaired", "fallback", "unusable", "unchecked"]
 Severity = Literal["error", "fixed", "warning", "info"]
@@ -21,6 +21,7 @@ Origin = Literal[
 
 SCHEMA = 1
 WRONG_RESULTS = "wrong-results"
+THE_HOOK = "The hook"
 
 
 @dataclass(frozen=True)
@@ -60,15 +61,18 @@ def fixed(code: str, problem: str, remedy: str) -> Finding:
 
 
 def for_report(findings: Iterable[Finding], planned_by: str | None) -> tuple[Finding, ...]:
-    """Return plain findings. In a dry run, `planned_by` is the command that would make the repairs.
+    """Return plain findings. In a dry run, `planned_by` says who would make the repairs.
 
-    A dry run repairs nothing itself, so there each repair is still an error.
+    A dry run repairs nothing itself, so there each repair is still an error, unless the hook will
+    make it unasked.
     """
 
     def plain(finding: Finding) -> Finding:
         if planned_by and isinstance(finding, Repair):
-            hint = f"`{planned_by}` will use {finding.remedy}."
-            return error(finding.code, finding.problem, hint)
+            plan = f"{planned_by} will use {finding.remedy}."
+            if planned_by == THE_HOOK:
+                return Finding(finding.code, "fixed", f"{finding.problem} {plan}")
+            return error(finding.code, finding.problem, plan)
         return Finding(finding.code, finding.severity, finding.message, finding.hint)
 
     return tuple(map(plain, findings))

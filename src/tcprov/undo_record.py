@@ -108,12 +108,3 @@ def prepended(environ: Mapping[str, str], variable: str, *entries: str) -> str:
     """Return the search path with `entries` first, and with no empty entry added."""
     former = environ.get(variable)
     return os.pathsep.join([*entries, former] if former else entries)
-
-
-def first_on_python_path(environ: Mapping[str, str], folder: str) -> dict[str, str]:
-    """Return the variables that put a folder first on the path of every Python that is started."""
-    return {
-        name: prepended(environ, name, folder)
-        for name in PYTHON_PATHS
-        if name == "PYTHONPATH" or name in environ
-    }

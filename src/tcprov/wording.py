@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tcprov.activation import WORKAROUNDS_VARIABLE, messages
 from tcprov.capabilities import is_broken
 from tcprov.model import Plan
 
 from .log import logger
 from .report import WRONG_RESULTS, Finding, Report, warning
+from .system import native
 
 _DIRECT_TRITON = "Code that launches Triton kernels itself has no fallback, and will still fail."
 _CACHED = "This result is cached. To check again, add --refresh (in Python, refresh=True)."
@@ -29,6 +31,18 @@ def crashed(subject: str, error: Exception) -> Finding:
 def aborted(cause: str) -> Finding:
     message = f"One of tcprov's checks could not finish: {cause}."
     return warning("probe-killed", message, "try again; this result is not cached.")
+
+
+def relies_on_python_path(python: str) -> str:
+    return (
+        f"{python} runs no start-up file of tcprov's, so new processes get the fallback and the "
+        "workarounds through PYTHONPATH. A script that overwrites that variable loses them.\n"
+        f"hint: run `{hook_command(python)}`, which needs no PYTHONPATH."
+    )
+
+
+def hook_command(python: str) -> str:
+    return f"tcprov hook install --python {native.quoted(python)}"
 
 
 def finding_lines(finding: Finding) -> list[str]:
@@ -73,9 +87,9 @@ def summary(plan: Plan, fallback: str, dry_run: bool = False) -> str:
     if report.status == "unusable":
         return "\n".join(["Nothing can be compiled here, and there is no fallback.", *lines])
     if report.status == "unchecked":
-        return "\n".join(
-            [*lines, "The toolchain is unchecked, so your program will simply try to compile."]
-        )
+        has_workarounds = bool(report.env.get(WORKAROUNDS_VARIABLE))
+        has_repairs = any(finding.severity == "fixed" for finding in report.findings)
+        return "\n".join([*lines, messages.unchecked(has_workarounds, has_repairs)])
     if dry_run:
         is_sound = all(finding.severity == "info" for finding in report.findings)
         last = "Nothing to repair." if is_sound else "Nothing was changed."

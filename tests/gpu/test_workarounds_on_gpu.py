@@ -1,7 +1,9 @@
 """The faults of ptxas and their workarounds, judged by the values that programs compute."""
 
 import json
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import lab
 import pytest
@@ -46,6 +48,35 @@ def test_slicing_equals_eager_even_over_caches_with_wrong_kernels(gpu, triton, u
 def test_every_way_in_cures_the_example_of_the_readme(gpu, way):
     assert int(ways.start(gpu, None, EXAMPLE).stdout.split()[0]) > 400_000
     assert ways.start(gpu, way, EXAMPLE).stdout == ALL_RIGHT
+
+
+def test_after_pip_install_and_ensure_the_example_is_right_however_it_starts(gpu, built):
+    # This environment has the machine's packages, and tcprov only from its wheel.
+    gpu.python = str(lab.environment(gpu.folder / "user", filter(is_site, sys.path)))
+    gpu.env.update(PATH=f"{gpu.folder}/user/bin:/usr/bin:/bin", PYTHONPATH=None)
+    del gpu.env["TCPROV_NO_PERSIST"]
+    pip = (sys.executable, "-m", "pip", "--python", gpu.python)
+    lab.call(*pip, "install", "--no-deps", "--ignore-installed", built["wheel"])
+    launch = ("bash", "-c", f"export PYTHONPATH=$PWD; python {EXAMPLE}")
+    assert int(gpu.run("python", EXAMPLE).stdout.split()[0]) > 400_000
+    assert gpu.run("tcprov", "run", "--strict", *launch).stdout == ALL_RIGHT
+    assert "Installed the hook" in gpu.run("tcprov", "ensure").stdout
+    plain = gpu.run("python", EXAMPLE)
+    assert (plain.stdout, plain.stderr) == (ALL_RIGHT, "")
+    assert gpu.run(*launch).stdout == ALL_RIGHT
+    checked = gpu.run("tcprov", "verify", *launch)
+    assert checked.stdout == ALL_RIGHT and "Passed" in checked.stderr
+    assert "[hook]" in gpu.run("tcprov", "doctor").stdout
+
+
+def is_site(folder):
+    return not Path(folder, "tcprov/__init__.py").exists() or folder.endswith("-packages")
+
+
+def test_a_job_from_a_login_node_is_right_even_over_a_cache_with_wrong_kernels(gpu):
+    assert ways.start(gpu, None, EXAMPLE).stdout != ALL_RIGHT
+    job = ("env", "-u", "CUDA_VISIBLE_DEVICES", gpu.python, EXAMPLE)
+    assert gpu.tcprov("run", *job, env={"CUDA_VISIBLE_DEVICES": ""}).stdout == ALL_RIGHT
 
 
 def test_a_reset_after_a_late_activation_gives_right_kernels_and_caches_them(gpu):

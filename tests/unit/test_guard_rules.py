@@ -214,8 +214,11 @@ def test_dynamos_signals_and_a_lack_of_memory_pass_through(program, name):
     assert raised_by(program.compile, Graph(trains=True)) is error and not program.questions
 
 
-def test_with_several_ranks_only_a_fault_known_beforehand_falls_back(program):
-    os.environ["WORLD_SIZE"] = "2"
+@pytest.mark.parametrize(
+    "variable", ["WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"]
+)
+def test_with_several_ranks_only_a_fault_known_beforehand_falls_back(program, variable):
+    os.environ[variable] = "2"
     program.activate(fault("inductor-cpu"))
     program.errors, program.answers = [cpp_error(), triton_error()], [{"faults": [fault()]}]
     assert program.compile(Graph("cpu")) == "aot_eager"

@@ -41,22 +41,23 @@ def test_a_commands_summary_is_never_cut_off_and_its_examples_parse(path):
 
 
 @pytest.mark.parametrize(
-    ("command", "ignores"),
+    ("command", "options"),
     [
-        ("python -I train.py", True),
-        ("srun -n 2 /env/bin/python3.12 -uE train.py", True),
-        ("python -W error -Xdev -S -m train", True),
-        ("python -u train.py -I", False),
-        ("python -m pytest -S", False),
-        ("python -W ignore::ImportWarning -c -E", False),
-        ("srun -I python train.py", False),
-        ("torchrun -E train.py", False),
+        ("python -I train.py", "-I"),
+        ("srun -n 2 /env/bin/python3.12 -uE train.py", "-E"),
+        ("python -W error -Xdev -S -Em train", "-E -S"),
+        ("python -u train.py -I", ""),
+        ("python -m pytest -S", ""),
+        ("python -W ignore::ImportWarning -c -E", ""),
+        ("srun -I python train.py", ""),
+        ("torchrun -E train.py", ""),
     ],
 )
-def test_only_pythons_own_options_make_it_ignore_pythonpath(command, ignores):
-    assert environments.ignores_pythonpath(command.split(), "/env/bin/python") == ignores
+def test_only_pythons_own_options_isolate_it(command, options):
+    assert environments.isolating_options(command.split()) == options.split()
 
 
-def test_an_embedded_python_ignores_pythonpath(tmp_path):
+def test_an_embedded_python_is_known_by_its_path_file(tmp_path):
+    assert not environments.is_embedded(str(tmp_path / "python.exe"))
     (tmp_path / "python312._pth").touch()
-    assert environments.ignores_pythonpath(["run.bat"], str(tmp_path / "python.exe"))
+    assert environments.is_embedded(str(tmp_path / "python.exe"))

@@ -1,10 +1,10 @@
 """Apply a plan to the user's process. No other package of tcprov changes that process.
 
-This package imports nothing else from tcprov and runs on Python 3.8, so that the hook and the
-sitecustomize shim can load it into an interpreter that lacks tcprov. One process may hold several
-copies under different names, and the guard that was installed last is the one in force.
+This package imports nothing else from tcprov and runs on Python 3.8, so that `startup.py` can
+load it into an interpreter that lacks tcprov. One process may hold several copies under different
+names, and the guard that was installed last is the one in force.
 
-Under the shim every Python process imports this file, so it imports as little as it can.
+Programs that import torch and never compile load this file too, so it imports as little as it can.
 """
 
 from __future__ import annotations
@@ -30,9 +30,12 @@ TARGETS_VARIABLE = "TCPROV_TARGETS"
 # installed, and never by this variable.
 WORKAROUNDS_VARIABLE = "TCPROV_SPLIT_PACKED_ADDS"
 PTXAS_TAG_VARIABLE = "TCPROV_PTXAS_TAG"
-# The sitecustomize shim acts on these, so it must be on the path wherever one of them is set.
-SHIM_VARIABLES = (GUARD_VARIABLE, TARGETS_VARIABLE, WORKAROUNDS_VARIABLE, PTXAS_TAG_VARIABLE)
+# If a check saw no GPU that needs the workarounds, this holds the fingerprint of where it looked.
+UNAFFECTED_VARIABLE = "TCPROV_NO_AFFECTED_GPU"
+CHOICES_VARIABLE = "TCPROV_CHOICES"
 SHIM_FOLDER = os.path.join(os.path.dirname(__file__), "carrier")
+
+_RANK_COUNTS = ("WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
 
 _lock = _thread.RLock()
 _held_folders: dict[str, int] = {}
@@ -60,8 +63,10 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_renew_lock)
 
 
-def is_switched_on(value: str | None) -> bool:
-    return (value or "").strip().lower() not in ("", "0", "false", "no", "off", "n")
+def launched_as_one_of_several(environ: Mapping[str, str]) -> bool:
+    """Return whether torchrun, srun or mpirun has started this process as one of several."""
+    counts = (environ.get(name, "").strip() for name in _RANK_COUNTS)
+    return any(count.isdecimal() and int(count) > 1 for count in counts)
 
 
 def host_name() -> str:
@@ -119,12 +124,12 @@ def apply(
             del os.environ[name]
         else:
             os.environ[name] = value
-    if any(env.get(name) for name in SHIM_VARIABLES):
+    if SHIM_FOLDER in (env.get("PYTHONPATH") or ""):
         _add_shim_to_path()
     patch_on_import(env)
-    changed = {
-        name for name in changed if name == WORKAROUNDS_VARIABLE or not name.startswith("TCPROV_")
-    }
+    # Where no GPU needs the workarounds, they are no reason to restart Inductor's workers.
+    own = () if env.get(UNAFFECTED_VARIABLE) else (WORKAROUNDS_VARIABLE,)
+    changed = {name for name in changed if name in own or not name.startswith("TCPROV_")}
     is_in_use = "torch" in sys.modules or "triton" in sys.modules
     if changed and (is_in_use or changed & {"LD_LIBRARY_PATH", "TMPDIR"}):
         from .refresh import after_change

@@ -1,8 +1,8 @@
 """Send a request to tcprov in a child process, and pass its messages on to this one's logger.
 
-The child reads two lines of JSON: a sys.path, or null to keep its own, and then the request. It
-answers with marked lines of JSON, and ends as soon as its standard input closes. `tcprov.child` is
-the other side.
+The child reads two lines of JSON: where to import tcprov from, and then the request. It answers
+with marked lines of JSON, and ends as soon as its standard input closes. `tcprov.child` is the
+other side.
 """
 
 from __future__ import annotations
@@ -18,14 +18,22 @@ from contextlib import suppress
 from typing import Any, Callable, Mapping, Sequence
 
 from . import driver, errors, messages
+from .interpreter import own_interpreter
 from .protocol import REPLY_MARK, Client, ClientRequest, Response
 
-# `python -c` puts the working folder on the path, where a json.py of the user's may lie.
-_START_CHILD = (
-    "import sys; sys.path[:] = filter(None, sys.path); import json; "
-    "sys.path[:] = json.loads(sys.stdin.buffer.readline()) or sys.path; "
-    "from tcprov.child import main; main()"
-)
+# `python -c` puts the working folder on the path, where a json.py of the user's may lie. tcprov's
+# own folder is added last, since `pip install --target` leaves it off the path.
+_START_CHILD = f"""
+import sys; sys.path[:] = filter(None, sys.path); import json
+def reply_with_error(kind, error, _):
+    reply = json.dumps({{"failure": kind.__name__ + ": " + str(error)}})
+    print("\\n{REPLY_MARK.decode()}" + reply, flush=True)
+sys.excepthook = reply_with_error
+path, own_folder = json.loads(sys.stdin.buffer.readline())
+sys.path[:] = [*(path or sys.path), own_folder]
+from tcprov.child import main; main()
+"""
+_OWN_FOLDER = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 LOOKUP_SECONDS = 10  # for a look into the cache
 START_SECONDS = 300  # for the start of a check, which then limits each of its own steps
 _CLEAN_UP_SECONDS = 5
@@ -59,10 +67,10 @@ def for_interpreter(python: str) -> Client:
         if env.get("TRITON_PTXAS_PATH", "").endswith("/torch/bin/ptxas"):
             del env["TRITON_PTXAS_PATH"]  # Inductor set it, not the user
         # This program's PYTHONPATH is not meant for another environment's Python.
-        is_own = os.path.dirname(python) == os.path.dirname(sys.executable)
+        is_own = os.path.dirname(python) == os.path.dirname(own_interpreter())
         reply = exchange(
             [python] if is_own else [python, "-E"],
-            {"client_request": request, "python": sys.executable},
+            {"client_request": request, "python": own_interpreter()},
             env=env,
             is_lookup=request["only_recall"],
         )
@@ -91,13 +99,15 @@ def exchange(
     }
     # A sitecustomize that calls activate() would otherwise start a child of the child, without end.
     env["TCPROV_DISABLE"] = "1"
-    text = f"{json.dumps(sys_path)}\n{json.dumps(message)}\n"
+    text = f"{json.dumps([sys_path, _OWN_FOLDER])}\n{json.dumps(message)}\n"
     try:
         child = subprocess.Popen(
             [*interpreter, "-c", _START_CHILD],
             env=env,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
+            # The child writes only a progress bar there, and this process's own may be closed.
+            stderr=None if os.isatty(2) else subprocess.DEVNULL,
             # Ctrl-C and its like reach only the program, whose own handlers decide what follows.
             start_new_session=True,
             creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
@@ -107,7 +117,7 @@ def exchange(
             raise
         raise ChildFailed(f"{interpreter[0]} cannot be started ({error.strerror})") from None
 
-    # In an application that embeds Python, the "interpreter" may be a program that never answers.
+    # The child may never answer, as when its files lie on a network share that has stalled.
     timer = threading.Timer(LOOKUP_SECONDS if is_lookup else START_SECONDS, _kill, [child])
     timer.daemon = True
     try:
@@ -123,8 +133,16 @@ def exchange(
         timer.cancel()
         _end(child)
     if reply is None:
-        raise ChildFailed(f"tcprov's child process ended with status {child.returncode}")
+        raise ChildFailed(f"tcprov's child process {_how_it_ended(child.returncode)}")
+    if "failure" in reply:
+        raise ChildFailed(f"tcprov's child process failed with {reply['failure']}")
     return reply
+
+
+def _how_it_ended(status: int | None) -> str:
+    if status is None:
+        return "did not answer in time"
+    return f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
 
 
 def _send(child: subprocess.Popen[bytes], text: str) -> None:

@@ -7,15 +7,44 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 
-# These start the names of the folders that tcprov puts first on LD_LIBRARY_PATH.
+# These start the names of the folders in tcprov's cache that hold a libcuda. The last two kinds go
+# first on LD_LIBRARY_PATH: a forward-compatibility driver, and links to a driver that is hidden.
 LINKS_PREFIX = "libcuda-"
 COMPAT_PREFIX = "libcuda-compat-"
+UNHIDDEN_PREFIX = "libcuda-unhidden-"
 
 
 def wanted_folder(search_path: str | None) -> str | None:
     folder = (search_path or "").split(":")[0]
     return folder if os.path.basename(folder).startswith(LINKS_PREFIX) else None
+
+
+def is_any_cached() -> bool:
+    """Return whether a cache of tcprov's may hold a libcuda that has to be loaded before torch.
+
+    The hook asks this in every program that imports torch, so it must start no process.
+    """
+    for cache in caches() if sys.platform == "linux" else ():
+        with contextlib.suppress(OSError):
+            tools = os.listdir(f"{cache}/tcprov-v1/tools")
+            if any(name.startswith((COMPAT_PREFIX, UNHIDDEN_PREFIX)) for name in tools):
+                return True
+    return False
+
+
+def caches() -> list[str]:
+    """Return each folder that `cache/location.py`, which this package cannot import, may choose."""
+    environ = os.environ
+    named = environ.get("TCPROV_CACHE_DIR", "").strip().strip("\"'").strip()
+    homes = [environ.get("XDG_CACHE_HOME", "").strip(), os.path.expanduser("~/.cache")]
+    spares = [*map(environ.get, ("TMPDIR", "TEMP", "TMP")), "/tmp", "/var/tmp", "/dev/shm"]
+    return [
+        *([os.path.expanduser(named)] if named else []),
+        *(f"{home}/tcprov" for home in homes if home),
+        *(f"{spare}/tcprov-{getattr(os, 'getuid', int)()}" for spare in spares if spare),
+    ]
 
 
 def loaded() -> str | None:

@@ -11,6 +11,8 @@ from typing import Any, ContextManager, Iterator
 
 import torch
 
+from . import launched_as_one_of_several
+
 
 def copy_of(module: Any) -> Any:
     """Copy a graph, since Inductor changes the one it is given.
@@ -135,5 +137,4 @@ def has_several_ranks() -> bool:
     distributed = torch.distributed
     if distributed.is_available() and distributed.is_initialized():
         return bool(distributed.get_world_size() > 1)
-    size = os.environ.get("WORLD_SIZE", "").strip()
-    return size.isdecimal() and int(size) > 1
+    return launched_as_one_of_several(os.environ)

@@ -21,7 +21,7 @@ class Watcher:
     @staticmethod
     def find_spec(name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         search = (_thread.get_ident(), name)
-        if (name not in _waiting and name not in _before) or search in _searching:
+        if (not _waiting.get(name) and name not in _before) or search in _searching:
             return None
         _searching.add(search)
         try:
@@ -38,11 +38,20 @@ class Watcher:
                 if module.__name__ in _before:
                     _before.pop(module.__name__)()
                 execute(module)
-                for callback in _waiting.pop(module.__name__, []):
-                    _call(callback, module)
+                _call_waiting(module.__name__, module)
 
             loader.exec_module = exec_module
         return spec
+
+
+def _call_waiting(name: str, module: Any) -> None:
+    callbacks = _waiting.get(name, [])
+    while True:
+        try:
+            callback = callbacks.pop(0)  # another thread may be taking them too
+        except IndexError:
+            return
+        _call(callback, module)
 
 
 def _call(callback: Callable[[Any], None], module: Any) -> None:
@@ -58,10 +67,36 @@ def _call(callback: Callable[[Any], None], module: Any) -> None:
 
 def after(name: str, callback: Callable[[Any], None]) -> None:
     """Call back after the module is imported, or at once if it has been. Call `watch` first."""
-    if name in sys.modules:
-        _call(callback, sys.modules[name])
-    else:
-        _waiting.setdefault(name, []).append(callback)
+    _waiting.setdefault(name, []).append(callback)
+    module = sys.modules.get(name)
+    if module is None:
+        return
+    if _is_being_imported(module):
+        _call_when_import_ends(name, module)
+    if not _is_being_imported(module):  # another thread may have finished it since the line above
+        _call_waiting(name, module)
+
+
+def _is_being_imported(module: ModuleType) -> bool:
+    return getattr(getattr(module, "__spec__", None), "_initializing", False)
+
+
+def _call_when_import_ends(name: str, module: Any) -> None:
+    """Run the callbacks at the end of an import that began before the Watcher could see it.
+
+    Waiting for that import could deadlock, since the importing thread may itself be waiting for
+    tcprov's lock. So the callbacks run in that thread, when Python clears the spec's flag.
+    """
+    plain: Any = type(module.__spec__)
+
+    def set_attribute(spec: Any, attribute: str, value: object) -> None:
+        if attribute == "_initializing" and not value:
+            object.__setattr__(spec, "__class__", plain)
+            if name in sys.modules:  # otherwise the import has failed
+                _call_waiting(name, module)
+        plain.__setattr__(spec, attribute, value)
+
+    module.__spec__.__class__ = type(plain.__name__, (plain,), {"__setattr__": set_attribute})
 
 
 def before(name: str, callback: Callable[[], None]) -> None:

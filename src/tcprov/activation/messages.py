@@ -16,6 +16,15 @@ CUDAGRAPHS_RETIRED = (
 _said: set[str] = set()
 
 
+def unchecked(has_workarounds: bool, has_repairs: bool) -> str:
+    """Say what is in force, and what is not, after a check that did not finish."""
+    repairs = "Only the repairs named above are" if has_repairs else "No new repair is"
+    return (
+        f"The toolchain is unchecked, so your program will simply try to compile. {repairs} in "
+        f"force. The workarounds for bugs in ptxas are {'on' if has_workarounds else 'off'}."
+    )
+
+
 def to_stderr(message: str) -> None:
     line = f"tcprov: {message}\n"
     with suppress(Exception):

@@ -1,19 +1,12 @@
-"""Apply the patches and the guard that the variables name. The sitecustomize shim calls this."""
+"""Apply the patches and the guard that a parent's variables name. `startup.py` calls this."""
 
 from __future__ import annotations
 
 import os
 import sys
 
-from . import (
-    GUARD_FORMAT,
-    GUARD_VARIABLE,
-    WORKAROUNDS_VARIABLE,
-    InForce,
-    imports,
-    is_switched_on,
-    patch_on_import,
-)
+from . import GUARD_FORMAT, GUARD_VARIABLE, WORKAROUNDS_VARIABLE, InForce, imports, patch_on_import
+from .startup import is_switched_on
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,6 +16,8 @@ if TYPE_CHECKING:
 
 
 def start() -> None:
+    if getattr(sys.modules.get("tcprov.activation"), "has_run", False):
+        return  # the program has called `activate()`, whose plan is newer than the variables
     variables = set(os.environ)
     if is_switched_on(os.environ.get("TCPROV_NO_WORKAROUNDS")):
         variables.discard(WORKAROUNDS_VARIABLE)  # the user has turned it off since it was exported
@@ -47,8 +42,6 @@ def _guard(torch: Any) -> None:
 
     guard_config = read_guard_config()
     if not guard_config or not guard_config["torch"] or guard.is_installed(torch):
-        return
-    if getattr(sys.modules.get("tcprov.activation"), "has_run", False):
         return
     parent = os.path.dirname(os.path.dirname(getattr(torch, "__file__", None) or "/"))
     if os.path.realpath(parent) != os.path.realpath(guard_config["torch"]):

@@ -7,24 +7,27 @@ from __future__ import annotations
 
 import importlib
 import inspect
+import json
 import os
 import sys
 from contextlib import suppress
 from typing import Any
 
 from . import (
+    CHOICES_VARIABLE,
+    WORKAROUNDS_VARIABLE,
     apply,
     check_aot_inductor_models,
     client,
     driver,
     errors,
     imports,
-    is_switched_on,
     lock,
     messages,
 )
 from .patching import wrap_once
 from .protocol import ClientRequest, Response
+from .startup import is_switched_on
 
 # These libraries look for a CUDA toolkit and for their cache when they are imported or soon after,
 # and never look again.
@@ -42,6 +45,9 @@ def arm(config: dict[str, Any]) -> None:
     if "compile_worker" in "".join(getattr(sys, "argv", [])[:1]):
         return
     _config.update(config)
+    imports.watch()
+    imports.before("torch", _apply_cached_driver)
+    imports.before("torch._dynamo", _make_inductors_folder)
     imports.after("torch", _arm_torch)
     imports.after("triton.runtime.jit", _arm_launches)
     imports.after("triton.backends", _arm_backend)
@@ -59,26 +65,22 @@ def arm(config: dict[str, Any]) -> None:
 
 
 def _is_chosen(switch: str) -> bool:
-    """Return whether a switch is on, by its variable or else by the hook's stored options."""
+    """Return whether a switch is on, by a parent's choice, its variable or the hook's options."""
+    with suppress(ValueError, TypeError, LookupError):
+        return is_switched_on(json.loads(os.environ[CHOICES_VARIABLE])[switch][0])
     stored = _config["options"].get(switch)
     return is_switched_on(os.environ.get(f"TCPROV_{switch.upper()}") or stored)
 
 
 def find_spec(name: str, path: Any, target: Any) -> Any:
-    if name == "torch":
-        _apply_cached_driver()
-    if name == "torch._dynamo":
-        _make_inductors_folder()
+    """Find a module for a hook that release 0.4.0 or an earlier one has installed."""
     return imports.Watcher.find_spec(name, path, target)
 
 
 def _apply_cached_driver() -> None:
     """Apply a cached plan now if it names another libcuda, since importing torch loads libcuda."""
-    may_have_driver = os.path.exists("/proc/driver/nvidia") or "LD_LIBRARY_PATH" in os.environ
-    if not may_have_driver or not _config or _config.get("has_looked_in_cache") or _has_activated():
+    if _has_activated() or not driver.is_any_cached():
         return
-
-    _config["has_looked_in_cache"] = True
     with suppress(Exception), lock():
         response = _send({**client.new_request({}), "only_recall": True})
         if driver.wanted_folder(response["report"]["env"].get("LD_LIBRARY_PATH")):
@@ -158,9 +160,13 @@ def _fire(variables: dict[str, str]) -> None:
             if not _has_activated():
                 _activate(variables)
         except Exception as error:
+            has_workarounds = not _is_chosen("no_workarounds")
+            if has_workarounds:
+                apply({WORKAROUNDS_VARIABLE: "1"}, None, _send, in_compile=True)
             if errors.is_for_program(error):
                 raise
-            messages.to_stderr(f"the hook changed nothing: {error}")
+            problem = f"warning: The hook could not check this machine: {error}."
+            messages.warn(f"{problem}\n{messages.unchecked(has_workarounds, has_repairs=False)}")
         finally:
             for owner, name, trigger, original in _patches:
                 if vars(owner).get(name) is trigger:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from tcprov.activation.driver import LINKS_PREFIX
+from tcprov.activation.driver import LINKS_PREFIX, UNHIDDEN_PREFIX
 from tcprov.detect.facts import Triton
 from tcprov.detect.gpus import SONAME, lasting_name
 from tcprov.download.errors import DownloadError
@@ -84,9 +84,10 @@ def _link(context: Context, library: str, fault: str) -> CheckResult:
         (folder / "bin/ldconfig").write_text(_LDCONFIG)
 
     problem = f"The driver's library is {target}, but {fault}"
+    prefix = UNHIDDEN_PREFIX if context.machine.driver.loader_fault else LINKS_PREFIX
     try:
         folder = context.downloader.store.build(
-            f"{LINKS_PREFIX}{short_hash(target, *map(str, companions))}", fill
+            f"{prefix}{short_hash(target, *map(str, companions))}", fill
         )
     except DownloadError as failure:
         return broken_by(error("libcuda-not-found", f"{problem}, and {failure}."), "triton")

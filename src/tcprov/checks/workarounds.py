@@ -1,4 +1,4 @@
-"""Turn on the workarounds for the faults of ptxas, on the GPUs that have those faults.
+"""Report the workarounds for the faults of ptxas as a repair, on the GPUs that have those faults.
 
 This check comes last. Its variable changes no tool, so the others must not take it for a repair
 that calls for the full smoke test. `activation/patches/workarounds.py` lists the faults.

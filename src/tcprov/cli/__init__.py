@@ -66,8 +66,9 @@ def main() -> None:
 
     \b
     Start here:
+      tcprov ensure                    repairs this environment for every program
       tcprov doctor                    shows what works and what does not
-      tcprov run -- python train.py    runs your program with the repairs
+      tcprov run -- python train.py    gives the repairs to one program
     """
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A path may hold bytes that are not valid text, or letters that a Windows code page lacks.

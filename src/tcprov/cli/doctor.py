@@ -12,20 +12,31 @@ from typing import Any
 import click
 
 from tcprov import planner, wording
+from tcprov.activation import driver
 from tcprov.cache import plans
 from tcprov.engine.checklist import Line
 from tcprov.engine.diagnosis import Diagnosis, diagnose, without_checks
 from tcprov.log import logger
 from tcprov.model import Request
 from tcprov.options import is_disabled
-from tcprov.report import Report, __version__
+from tcprov.report import Report, __version__, error
 
-from . import flags
+from . import flags, persist
 
-_COLOURS = {"ok": "green", "fix": "yellow", "warn": "yellow", "fail": "red", "note": "cyan"}
+_COLOURS = {
+    "ok": "green",
+    "hook": "green",
+    "fix": "yellow",
+    "warn": "yellow",
+    "fail": "red",
+    "note": "cyan",
+}
 _INDENT = " " * 9
 _ALWAYS_LISTED = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
 _ONLY_VERBOSE = ("advisory", "known-fault")
+# The hook makes these repairs too, even if it does not keep the flag that `doctor` was given.
+_CHANGE_NO_REPAIR = {"arch", "driver_cuda", "no_system", "strict", "require_gpu", "offline"}
+_USE_REPAIRS = "Next, run `tcprov hook install`, or start with `tcprov run -- python train.py`."
 _FOLLOW_HINTS = "Next, follow the hints above, and run `tcprov doctor` again."
 
 
@@ -36,21 +47,22 @@ _FOLLOW_HINTS = "Next, follow the hints above, and run `tcprov doctor` again."
 def doctor(as_json: bool, smoke: bool, **chosen: Any) -> None:
     """Show what works here and what does not, changing nothing.
 
-    Each thing that was checked gets one line. [fix] marks a problem that tcprov can repair, and
-    [fail] one that it cannot. -v adds the known bugs of ptxas, every ptxas here, and every
-    command that was run.
+    Each thing that was checked gets one line. [hook] marks a problem that the installed hook
+    repairs, [fix] one that tcprov can repair, and [fail] one that it cannot. -v adds the known bugs
+    of ptxas, every ptxas here, and every command that was run.
 
     \b
     Example:
       tcprov doctor --smoke
     """
     request = flags.read_request({**chosen, "dry_run": True}, inherits=True)
+    request, hook_fault = _with_hook(request, chosen)
     request = replace(request, runs_kernels=smoke or request.options.require_gpu)
     if not as_json:
         click.echo(f"tcprov {__version__} on {platform.system()} {platform.machine()}")
         reason = f", {request.python_reason}" if request.python_reason else ""
         click.echo(f"Checking {request.interpreter}{reason}.")
-    diagnosis = _diagnosis(request)
+    diagnosis = _diagnosis(request, hook_fault)
     if as_json:
         flags.print_json({**diagnosis.report.to_dict(), **diagnosis.details()})
     else:
@@ -58,12 +70,39 @@ def doctor(as_json: bool, smoke: bool, **chosen: Any) -> None:
     sys.exit(int(diagnosis.has_something_to_repair))
 
 
-def _diagnosis(request: Request) -> Diagnosis:
+def _with_hook(request: Request, chosen: dict[str, Any]) -> tuple[Request, str | None]:
+    """Return the request as the installed hook would make it, and that hook's fault, if any."""
+    installed = None if is_disabled() else persist.installed_hook(request)
+    fault = installed and installed.fault()
+    if not installed or fault:
+        return request, fault or None
+    request = flags.with_hooks_options(request, chosen, installed.options)
+    lost = persist.not_kept(persist.options_to_store(request, chosen), installed.options)
+    return replace(request, is_for_hook=set(lost) <= _CHANGE_NO_REPAIR), None
+
+
+def _diagnosis(request: Request, hook_fault: str | None) -> Diagnosis:
+    def add_findings(report: Report) -> Report:
+        if hook_fault:
+            message = f"The hook does not work: {hook_fault}."
+            broken = error("hook-broken", message, persist.HOW_TO_RENEW)
+            report = report.replace(findings=(*report.findings, broken))
+        return flags.noting_what_hides_triton(report)
+
     if is_disabled():
-        return without_checks(flags.noting_what_hides_triton(planner.disabled_report()))
+        return without_checks(add_findings(planner.disabled_report()))
     if reason := planner.reason_not_to_check(request):
-        return without_checks(flags.noting_what_hides_triton(planner.unchecked_report(reason)))
-    return diagnose(request, flags.noting_what_hides_triton)
+        return without_checks(add_findings(planner.unchecked_report(reason)))
+    diagnosis = diagnose(request, add_findings)
+    if request.is_for_hook and _needs_another_libcuda(diagnosis.report) and not plans.load(request):
+        # The hook can load another libcuda only if a cached plan names it beforehand.
+        return diagnose(replace(request, is_for_hook=False), add_findings)
+    return diagnosis
+
+
+def _needs_another_libcuda(report: Report) -> bool:
+    is_planned = any(finding.code == "compat-driver" for finding in report.findings)
+    return is_planned or bool(driver.wanted_folder(report.env.get("LD_LIBRARY_PATH")))
 
 
 def _show(diagnosis: Diagnosis, request: Request) -> None:
@@ -111,17 +150,30 @@ def _verdict(report: Report, lines: Sequence[Line], request: Request) -> tuple[s
     if report.status == "unusable":
         return "Nothing can be compiled here, and there is no fallback.", _FOLLOW_HINTS
     if report.status == "fallback":
+        # Where torch.compile itself raises, it does so before the hook has acted.
+        is_in_time = all(finding.code != "python-too-new" for finding in report.findings)
+        way = "the hook" if request.is_for_hook and is_in_time else "`tcprov run`"
         verdict = (
-            "torch.compile cannot generate code here. Under `tcprov run`, your program will run "
+            f"torch.compile cannot generate code here. Under {way}, your program will run "
             f"on {report.backend} instead, which is slower."
         )
         return verdict, _FOLLOW_HINTS
+    if "hook" in marks:
+        if is_left:
+            return "The hook repairs what is marked [hook], but not the rest.", _FOLLOW_HINTS
+        verdict = "Your programs should work: the hook repairs what is marked [hook]."
+        if plans.load(request):
+            return verdict, "Next, run your program as usual."
+        return (
+            verdict,
+            f"Next, `{request.ensure_command}` tests those repairs before you need them.",
+        )
     if "fix" in marks or report.status == "repaired":
         what = "what is marked [fix], but not the rest" if is_left else "this"
         if not _has_cached_repairs(lines, request):
             return f"tcprov can repair {what}.", f"Next, run `{request.ensure_command}`."
         verdict = f"tcprov has repaired {what} for the programs that use it."
-        return verdict, "Next, start your program with `tcprov run -- python train.py`."
+        return verdict, _USE_REPAIRS
     if is_left:
         return "Compiling should work, apart from what is marked [warn] or [fail].", _FOLLOW_HINTS
     if not request.runs_kernels:

@@ -14,16 +14,13 @@ from tcprov import log, undo_record, wording
 from tcprov.activation.driver import COMPAT_PREFIX
 from tcprov.engine.planning import get_plan
 from tcprov.interpreters import package_folders
-from tcprov.options import OPERATOR, is_disabled
-from tcprov.planner import disabled_report
+from tcprov.options import OPERATOR, declines_hook, is_disabled
+from tcprov.planner import disabled_report, tell_of_python_path
+from tcprov.report import OptionError
 from tcprov.system import native
 
 from . import flags, shells, starting
 
-_HOW_TO_USE = (
-    "To use it{where}, start your program with `tcprov run -- python train.py`, or call "
-    "tcprov.activate() in it, or run `tcprov hook install` once for all programs."
-)
 _THIS_NODE_ALONE = (
     "warning: these variables are for this node alone. They name a forward-compatibility driver, "
     "which breaks CUDA on a node with a newer one. In a job, use `tcprov run -- ...` there."
@@ -33,20 +30,23 @@ _THIS_NODE_ALONE = (
 @click.command()
 @flags.toolchain
 @click.option("--dry-run", is_flag=True, help="Show what would be repaired, and change nothing.")
-@click.option("--persist", is_flag=True, help="Also run `tcprov hook install`, with these options.")
+@click.option("--persist", is_flag=True, help="Install the hook with the options of this call.")
+@click.option("--no-persist", is_flag=True, help="Do not install the hook.")
 @flags.as_json
-def ensure(as_json: bool, persist: bool, **chosen: Any) -> None:
+def ensure(as_json: bool, persist: bool, no_persist: bool, **chosen: Any) -> None:
     """Check that torch.compile works here, and repair it if not.
 
-    This downloads what is missing, tests the result with a real compile, and caches it. Use it in a
-    setup script or an image build. A program gets the repairs through `tcprov run`,
-    tcprov.activate() or `tcprov hook install`.
+    This downloads what is missing, tests the result with a real compile, and caches it. It then
+    installs the hook, which gives the repairs to every program in this environment. Use it in a
+    setup script or an image build.
 
     \b
     Examples:
       tcprov ensure
       tcprov ensure --arch H100 --driver-cuda 12.4
     """
+    if persist and no_persist:
+        raise OptionError("--persist and --no-persist contradict each other: give one of them")
     if is_disabled():
         report = disabled_report()
         return (
@@ -54,8 +54,16 @@ def ensure(as_json: bool, persist: bool, **chosen: Any) -> None:
             if as_json
             else click.echo(report.findings[0].message)
         )
+    from . import persist as persisting  # `run` and `env` start sooner without it
+
+    is_declined = no_persist or (not persist and declines_hook())
     request = flags.read_request(chosen, inherits=True)
     flags.say_which(request)
+    installed = None if persist else persisting.installed_hook(request)
+    if installed:
+        # A hook that is offline relies on this command to download for it.
+        stored = {name: text for name, text in installed.options.items() if name != "offline"}
+        request = flags.with_hooks_options(request, chosen, stored)
     plan = get_plan(request)
     report = flags.noting_what_hides_triton(plan.report)
     plan = replace(plan, report=report)
@@ -65,14 +73,19 @@ def ensure(as_json: bool, persist: bool, **chosen: Any) -> None:
         click.echo(wording.summary(plan, request.options.fallback, request.dry_run))
     if starting.fails(plan, request):
         sys.exit(1)
-    if persist and not request.dry_run:
-        from .hook import install_and_say
+    if request.dry_run:
+        return
+    if persist:
+        from .hook import install_with_options
 
-        install_and_say(request, flags.given(chosen), to_stderr=as_json)
-    elif report.status in ("repaired", "fallback") and not as_json and not request.dry_run:
-        click.echo(
-            _HOW_TO_USE.format(where=" on the GPU's machine" if request.options.arch else "")
-        )
+        news = install_with_options(request, chosen)
+    elif is_declined or native.unserved_name():
+        news = persisting.left_alone(installed, report.status in ("repaired", "fallback"))
+    else:
+        options = persisting.options_to_store(request, chosen)
+        news = persisting.by_default(request, installed, options)
+    if news:
+        click.echo(news, err=as_json)
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -155,6 +168,7 @@ def env(shell: str | None, undo: bool, if_needed: bool, **chosen: Any) -> None:
             log.to_stderr(_THIS_NODE_ALONE)
         if starting.fails(plan, request):
             sys.exit(1)
+        tell_of_python_path(plan, request)
         changes = dict(plan.report.env)
     shell = shell or native.default_shell(os.environ)
     for name, value in changes.items():

@@ -10,12 +10,12 @@ import shutil
 from collections.abc import Iterator, Sequence
 
 from tcprov import interpreters, system
+from tcprov.activation.interpreter import PYTHON_NAME
 from tcprov.interpreters import Served
 from tcprov.system import native
 
-_PYTHON = re.compile(r"python[\d.]*t?w?(\.exe)?", re.I)
-# This matches Python's own options, one on each line, up to -I, -E or -S. -W and -X take a value.
-_ISOLATING_OPTION = re.compile(r"(-[bBdiOPqsuvx]*([WX]\n?.+)?\n)*-[bBdiOPqsuvx]*[IES]")
+# This matches Python's own options, one on each line, up to the program. -W and -X take a value.
+_PYTHONS_OPTIONS = re.compile(r"(-[bBdiOPqsuvxIES]*([WX]\n?.+)?\n)*(-[bBdiOPqsuvxIES]*)?")
 _WRAPPERS = (
     *("env", "nice", "nohup", "time", "timeout", "stdbuf", "taskset", "numactl"),
     *("srun", "mpirun", "mpiexec"),
@@ -42,15 +42,24 @@ def for_command(command: Sequence[str]) -> Served | None:
     return interpreters.default_interpreter()
 
 
-def ignores_pythonpath(command: Sequence[str], interpreter: str) -> bool:
-    """Return whether the command passes -I, -E or -S to Python, or the interpreter is embedded."""
-    if glob.glob(os.path.join(glob.escape(os.path.dirname(interpreter)), "python*._pth")):
-        return True
+def names_python(command: Sequence[str]) -> bool:
+    """Return whether tcprov can tell which Python the command runs."""
+    return any(_named_by(command))
+
+
+def isolating_options(command: Sequence[str]) -> list[str]:
+    """Return which of -I, -E and -S the command passes to Python."""
     for position, word in enumerate(command):
-        if _PYTHON.fullmatch(os.path.basename(word)):
-            options = "".join(f"{option}\n" for option in command[position + 1 :])
-            return bool(_ISOLATING_OPTION.match(options))
-    return False
+        if PYTHON_NAME.fullmatch(os.path.basename(word)):
+            own = _PYTHONS_OPTIONS.match("".join(f"{w}\n" for w in command[position + 1 :]))
+            letters = re.sub(r"[WX]\n?.+", "", own[0] if own else "")
+            return [f"-{letter}" for letter in "IES" if letter in letters]
+    return []
+
+
+def is_embedded(interpreter: str) -> bool:
+    """Return whether this is Windows's embedded Python, which ignores PYTHONPATH."""
+    return bool(glob.glob(os.path.join(glob.escape(os.path.dirname(interpreter)), "python*._pth")))
 
 
 def has_torch_or_triton(python: str) -> bool:
@@ -68,7 +77,7 @@ def _named_by(command: Sequence[str]) -> Iterator[Served]:
         rest = command[position + 1 :]
         if os.path.basename(program).lower() == "uv" + native.EXE and "run" in rest:
             yield from _of_uv_run(rest)
-        elif _PYTHON.fullmatch(os.path.basename(program)):
+        elif PYTHON_NAME.fullmatch(os.path.basename(program)):
             yield from ((path, "which the command names") for path in _behind_shims(program))
         else:
             yield from ((python, f"which runs {word}") for python in _of_script(program))
@@ -106,7 +115,7 @@ def _of_script(path: str) -> list[str]:
         words = shlex.split(relaunch[1]) if relaunch else text[2:].partition("\n")[0].split()
     except ValueError:
         return []
-    names = [word for word in words if _PYTHON.fullmatch(os.path.basename(word))]
+    names = [word for word in words if PYTHON_NAME.fullmatch(os.path.basename(word))]
     # The script of a relocatable environment runs the interpreter beside it.
     if relaunch and "$(" in relaunch[1]:
         names = [os.path.join(os.path.dirname(os.path.realpath(path)), "python")]

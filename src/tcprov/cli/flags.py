@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import logging
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -109,7 +109,7 @@ def toolchain(command: F) -> F:
     return command
 
 
-def given(options: dict[str, Any]) -> dict[str, Any]:
+def given(options: Mapping[str, Any]) -> dict[str, Any]:
     """Drop the flags that were not given, so that their variables apply."""
     return {name: value for name, value in options.items() if value not in (None, False, ())}
 
@@ -141,10 +141,21 @@ def read_request(
         python_reason=reason if other else None,
         accepts_quick_test=chooser == OPERATOR,
         is_for_another_program=chooser == OPERATOR,
+        only_reports=chooser != OPERATOR,
     )
     return (
         replace(request, ensure_command=_ensure_command(arguments, request)) if dry_run else request
     )
+
+
+def with_hooks_options(
+    request: Request, flags: Mapping[str, Any], stored: Mapping[str, str]
+) -> Request:
+    """Return the request with the options that are stored in the hook, unless a flag differs.
+
+    The hook's programs get those options, and the answer must be true of those programs.
+    """
+    return replace(request, options=resolve_options(given(flags), hook_options=stored))
 
 
 def _ensure_command(arguments: dict[str, Any], request: Request) -> str:

@@ -19,22 +19,7 @@ from tcprov.model import Request
 from tcprov.options import is_disabled, resolve_options
 from tcprov.report import OptionError
 
-from . import environments, flags
-
-_STORED = (
-    "arch",
-    "driver_cuda",
-    "ptxas",
-    "no_system",
-    "fallback",
-    "strict",
-    "offline",
-    "nvcc",
-    "compat",
-    "require_gpu",
-    "no_workarounds",
-    "kernel_cache",
-)
+from . import environments, flags, persist
 
 
 def _refuse_or_warn_of_empty(request: Request) -> None:
@@ -49,22 +34,10 @@ def _refuse_or_warn_of_empty(request: Request) -> None:
     log.to_stderr(f"warning: {problem}. The hook acts once one is; --python names another.")
 
 
-def install_and_say(request: Request, chosen: dict[str, Any], to_stderr: bool = False) -> None:
-    chosen = {
-        **chosen,
-        "arch": " ".join(chosen.get("arch", ())),
-        "ptxas": "ptxas" in chosen and request.options.ptxas,
-        "kernel_cache": "kernel_cache" in chosen and request.options.kernel_cache,
-        "fallback": "fallback" in chosen and request.options.fallback,
-    }
-    stored = {name: str(chosen[name]) for name in _STORED if chosen.get(name)}
+def install_with_options(request: Request, chosen: dict[str, Any]) -> str:
+    """Install the hook with a command's flags, and return the line that says so."""
     _refuse_or_warn_of_empty(request)
-    written = ", ".join(map(str, files.install(request.interpreter, stored)))
-    click.echo(f"Wrote {written}.", err=to_stderr)
-    undo = "`tcprov hook remove` undoes that."
-    click.echo(
-        f"Programs in this environment now activate tcprov when they compile; {undo}", err=to_stderr
-    )
+    return persist.install(request, persist.options_to_store(request, chosen))
 
 
 def _read(chosen: dict[str, Any]) -> Request:
@@ -78,7 +51,7 @@ def hook() -> None:
     """Give the repairs to every program in this environment.
 
     The hook is a small start-up file in the environment's site-packages. With it, your programs
-    need no change and no `tcprov run`.
+    need no change and no `tcprov run`. `tcprov ensure` installs it too.
 
     \b
     Example:
@@ -97,7 +70,7 @@ def install(**chosen: Any) -> None:
     Example:
       tcprov hook install
     """
-    install_and_say(_read(chosen), flags.given(chosen))
+    click.echo(install_with_options(_read(chosen), chosen))
 
 
 @hook.command()
@@ -109,7 +82,7 @@ def remove(**chosen: Any) -> None:
     Example:
       tcprov hook remove
     """
-    removed = ", ".join(map(str, files.remove(_read(chosen).interpreter)))
+    removed = ", ".join(map(str, files.remove(persist.environment_of(_read(chosen)))))
     click.echo(f"Removed {removed}." if removed else "The hook is not installed.")
 
 
@@ -122,14 +95,13 @@ def status(**chosen: Any) -> None:
     Example:
       tcprov hook status
     """
-    python = _read(chosen).interpreter
-    found = files.installed(python)
-    if len(found) < 2:
+    installed = persist.installed_hook(_read(chosen))
+    if not installed:
         return click.echo("The hook is not installed.")
-    click.echo(f"The hook is installed: {found[0]}")
-    fault = files.fault(python)
+    click.echo(f"The hook is installed in {installed.environment.site}.")
+    fault = installed.fault()
     if fault:
-        click.echo(f"It does not work: {fault}. `tcprov hook install` repairs it.")
+        click.echo(f"It does not work: {fault}. {persist.HOW_TO_RENEW}")
         sys.exit(1)
     click.echo("It works, but TCPROV_DISABLE turns it off here." if is_disabled() else "It works.")
 

@@ -8,18 +8,29 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from tcprov import log, undo_record, wording
-from tcprov.activation import TARGETS_VARIABLE, WORKAROUNDS_VARIABLE
+from tcprov import log, planner, undo_record, wording
+from tcprov.activation import (
+    SHIM_FOLDER,
+    TARGETS_VARIABLE,
+    UNAFFECTED_VARIABLE,
+    WORKAROUNDS_VARIABLE,
+)
+from tcprov.activation.startup import SHIM_VARIABLES
+from tcprov.cache import notices
 from tcprov.engine.planning import get_plan
+from tcprov.environment import start_up
 from tcprov.model import Plan, Request
 from tcprov.options import OPERATOR, is_disabled
 
 from . import environments, flags
 
-_IGNORES_PYTHONPATH = (
-    "warning: this Python ignores PYTHONPATH, as `python -I`, -E, -S and embedded builds do. The "
-    "program will lack tcprov's {}.\n"
-    "hint: call tcprov.activate() in the program, or, except under -S, run `tcprov hook install`."
+_LOADS_NO_START_UP = (
+    "warning: {} runs no start-up file of tcprov's and ignores PYTHONPATH. The program will lack "
+    "tcprov's {}.\nhint: call tcprov.activate() in the program{}."
+)
+_COVERS_ONE_ENVIRONMENT = (
+    "The fallback and the workarounds reach the programs that {} runs. If {} switches to another "
+    "environment, run `tcprov ensure` there too."
 )
 
 
@@ -37,14 +48,32 @@ def plan_and_tell(request: Request) -> Plan:
     return plan
 
 
-def _warn_if_shim_is_ignored(command: Sequence[str], plan: Plan, request: Request) -> None:
-    falls_back = plan.report.status == "fallback" and request.options.fallback != "none"
-    patches_triton = any(
-        plan.report.env.get(name) for name in (TARGETS_VARIABLE, WORKAROUNDS_VARIABLE)
-    )
-    lost = "fallback" if falls_back else "changes to Triton" if patches_triton else None
-    if lost and environments.ignores_pythonpath(command, request.interpreter):
-        log.to_stderr(_IGNORES_PYTHONPATH.format(lost))
+def _tell_what_is_covered(command: Sequence[str], plan: Plan, request: Request) -> None:
+    """Say so if the guard and the patches may not reach the command's program."""
+    options = environments.isolating_options(command)
+    is_embedded = environments.is_embedded(request.interpreter)
+    if options or is_embedded:
+        lost = _needs_start_up_for(plan, request)
+        if lost and not start_up.runs_in(request.interpreter, *options):
+            python = " ".join([request.interpreter, *options])
+            by_hook = "" if "-S" in options else ", or run `tcprov hook install`"
+            log.to_stderr(_LOADS_NO_START_UP.format(python, lost, by_hook))
+    elif plan.relies_on_python_path:
+        planner.tell_of_python_path(plan, request)
+    elif not plan.report.env.get("PYTHONPATH") and not environments.names_python(command):
+        launcher = os.path.basename(command[0])
+        if any(map(plan.report.env.get, SHIM_VARIABLES)):
+            message = _COVERS_ONE_ENVIRONMENT.format(request.interpreter, launcher)
+            notices.announce_once(message, request)
+
+
+def _needs_start_up_for(plan: Plan, request: Request) -> str | None:
+    """Name what this machine needs that variables alone cannot bring."""
+    env = plan.report.env
+    if plan.report.status == "fallback" and request.options.fallback != "none":
+        return "fallback"
+    needs_workarounds = env.get(WORKAROUNDS_VARIABLE) and not env.get(UNAFFECTED_VARIABLE)
+    return "changes to Triton" if needs_workarounds or env.get(TARGETS_VARIABLE) else None
 
 
 def prepare(command: Sequence[str], chosen: dict[str, Any]) -> tuple[dict[str, str], Plan | None]:
@@ -58,8 +87,18 @@ def prepare(command: Sequence[str], chosen: dict[str, Any]) -> tuple[dict[str, s
     plan = plan_and_tell(flags.as_seen_from(_program_folder(command), request))
     if plan.is_refused_by(request.options):
         sys.exit(1)
-    _warn_if_shim_is_ignored(command, plan, request)
+    _tell_what_is_covered(command, plan, request)
     return undo_record.overlay(os.environ, plan.report.env), plan
+
+
+def with_way_in(
+    environ: dict[str, str], command: Sequence[str], chosen: dict[str, Any]
+) -> dict[str, str]:
+    """Return variables under which the command loads tcprov, even if no repair has asked for it."""
+    if SHIM_FOLDER in environ.get("PYTHONPATH", ""):
+        return environ
+    python = flags.read_request(chosen, OPERATOR, command).python
+    return {**environ, **start_up.python_path(environ, start_up.runs_in(python))}
 
 
 def _program_folder(command: Sequence[str]) -> str:

@@ -14,9 +14,10 @@ from tcprov.environment import program_folders
 from tcprov.report import Finding, Repair, Report
 from tcprov.versions import dotted
 
-# "fix" marks a problem that tcprov can repair, and "fail" one that it cannot.
-Mark = Literal["ok", "skip", "note", "fix", "warn", "fail"]
-_WORST_FIRST: tuple[Mark, ...] = ("fail", "fix", "warn", "note")
+# "fix" marks a problem that tcprov can repair, "hook" one that the installed hook repairs, and
+# "fail" one that tcprov cannot repair.
+Mark = Literal["ok", "skip", "note", "hook", "fix", "warn", "fail"]
+_WORST_FIRST: tuple[Mark, ...] = ("fail", "fix", "warn", "hook", "note")
 _MARKS: Mapping[str, Mark] = {"error": "fail", "warning": "warn", "info": "note", "fixed": "fix"}
 # A finding takes its check's topic, except these. Most are added after the checks have run.
 _OWN_TOPICS = {
@@ -26,6 +27,7 @@ _OWN_TOPICS = {
     "known-fault": "Miscompiles",
     "driver-too-late": "Driver",
     "gpu-required": "GPU",
+    "hook-broken": "Hook",
     "kernel-cache-unusable": "Folders",
     "nvcc-needed": "nvcc",
     "triton-hidden": "Triton",
@@ -60,6 +62,8 @@ def lines(context: Context | None, report: Report, slots: Sequence[Slot] = ()) -
     marked: dict[str, list[tuple[Mark, Finding]]] = {}
     for finding in report.findings:
         mark = "fix" if (finding.code, finding.message) in repairs else _MARKS[finding.severity]
+        if mark == "fix" and context and context.request.is_for_hook:
+            mark = "hook"
         marked.setdefault(topics.get(finding.code, _OTHER), []).append((mark, finding))
     checked = dict(context.so_far.by_topic) if context else {}
     result = []

@@ -32,7 +32,7 @@ class Diagnosis:
     notes: list[str] = field(default_factory=list)
     candidates: list[dict[str, object]] = field(default_factory=list)
     caches: list[dict[str, Any]] = field(default_factory=list)
-    needs_warning: bool = False
+    has_problem: bool = False
     slots: list[Slot] = field(default_factory=list)
     lines: list[checklist.Line] = field(default_factory=list)
 
@@ -43,7 +43,9 @@ class Diagnosis:
     @property
     def has_something_to_repair(self) -> bool:
         has_errors = any(finding.severity == "error" for finding in self.report.findings)
-        return has_errors or self.report.status == "repaired" or self.needs_warning
+        is_up_to_hook = any(mark == "hook" for line in self.lines for mark, _ in line.findings)
+        lacks_repairs = self.report.status == "repaired" and not is_up_to_hook
+        return has_errors or lacks_repairs or self.has_problem
 
 
 def without_checks(report: Report) -> Diagnosis:
@@ -70,7 +72,7 @@ def diagnose(request: Request, add_findings: Callable[[Report], Report]) -> Diag
         report = add_findings(diagnosis.report)
         lines = checklist.lines(context, report, diagnosis.slots)
         described.append(
-            replace(diagnosis, report=report, lines=lines, needs_warning=result.needs_warning)
+            replace(diagnosis, report=report, lines=lines, has_problem=result.has_problem)
         )
         return plan
 

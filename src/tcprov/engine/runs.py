@@ -52,7 +52,8 @@ def extras(request: Request, runner: Runner, driver: Driver, main_plan: Plan) ->
     context = replace(context, so_far=conclusion.as_check_result(main_plan))
     plan = conclusion.plan_of(_with_retry(partial(loop.run, check_list.EXTRAS), context))
     downloaded = main_plan.report.downloaded_bytes + plan.report.downloaded_bytes
-    return replace(plan, report=plan.report.replace(downloaded_bytes=downloaded))
+    report = plan.report.replace(downloaded_bytes=downloaded)
+    return replace(plan, report=report, rejects_workarounds=main_plan.rejects_workarounds)
 
 
 def everything(request: Request, runner: Runner, driver: Driver) -> Context:

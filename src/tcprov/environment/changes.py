@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+import sys
 from dataclasses import replace
 
 from tcprov import activation, capabilities, undo_record
-from tcprov.activation import driver
+from tcprov.activation import CHOICES_VARIABLE, UNAFFECTED_VARIABLE, WORKAROUNDS_VARIABLE, driver
+from tcprov.activation.interpreter import own_interpreter
+from tcprov.activation.patches import gpus
 from tcprov.activation.protocol import Fault, GuardConfig
+from tcprov.activation.startup import SHIM_VARIABLES, VERIFY_VARIABLE
 from tcprov.cache import plans
 from tcprov.capabilities import BrokenCapability
-from tcprov.interpreters import own_interpreter
 from tcprov.model import Options, Plan, Request
-from tcprov.options import CHOICES_VARIABLE
 from tcprov.report import Finding, FrozenDict, error, for_report, info
+from tcprov.system import native
 
-from . import kernel_cache, program_folders
+from . import kernel_cache, program_folders, start_up
 
 _HANDLED_BY_GUARD = ("dynamo", "triton", "inductor-gpu", "inductor-cpu", "own-target")
 _FROM_CACHE = info(
@@ -47,19 +49,44 @@ def for_process(plan: Plan, request: Request) -> Plan:
     )
     if needs_guard and "torch" in plan.packages:
         wanted[activation.GUARD_VARIABLE] = undo_record.compact_json(config)
-    if any(name in wanted for name in activation.SHIM_VARIABLES):
-        wanted.update(undo_record.first_on_python_path(request.environ, activation.SHIM_FOLDER))
     wanted.update(_exported_choices(request.options, activation.GUARD_VARIABLE in wanted))
-
-    env = FrozenDict(undo_record.changes_for(os.environ, wanted))
-    return replace(plan, report=plan.report.replace(env=env), guard_config=config)
+    return _with_variables(replace(plan, guard_config=config), request, wanted)
 
 
-def only_choices(options: Options) -> Mapping[str, str | None]:
-    """Return the changes that export the choices, and leave every earlier repair in place."""
-    choices = _exported_choices(options, has_guard=False)
+def without_check(plan: Plan, request: Request) -> Plan:
+    """Fit a plan that no check has made. It gets the workarounds, and keeps earlier repairs."""
+    if native.unserved_name():
+        return plan
     kept = {name: os.environ.get(name) for name in undo_record.former_values(os.environ)}
-    return FrozenDict(undo_record.changes_for(os.environ, {**kept, **choices}) if choices else {})
+    choices = _exported_choices(request.options, has_guard=False)
+    return _with_variables(plan, request, {**kept, **choices})
+
+
+def _with_variables(plan: Plan, request: Request, wanted: dict[str, str | None]) -> Plan:
+    """Put the wanted variables into the report, with the workarounds and a way to the program."""
+    wanted = {**wanted, **_workarounds(plan, request)}
+    needs_way_in = VERIFY_VARIABLE in os.environ or any(map(wanted.get, SHIM_VARIABLES))
+    if needs_way_in and not getattr(sys, "frozen", False):
+        has_start_up = start_up.runs_in(request.python)
+        wanted.update(start_up.python_path(request.environ, has_start_up))
+        plan = replace(plan, relies_on_python_path=not has_start_up)
+    env = FrozenDict(undo_record.changes_for(os.environ, wanted))
+    return replace(plan, report=plan.report.replace(env=env))
+
+
+def _workarounds(plan: Plan, request: Request) -> dict[str, str | None]:
+    """Return the variables of the workarounds, which are on even if no GPU here needs them.
+
+    The program may run on another node, as it does when `srun` or `sbatch` starts it.
+    """
+    if request.options.no_workarounds or plan.rejects_workarounds:
+        return {WORKAROUNDS_VARIABLE: None} if WORKAROUNDS_VARIABLE in request.environ else {}
+    if WORKAROUNDS_VARIABLE in plan.report.env or plan.report.status == "unchecked":
+        return {WORKAROUNDS_VARIABLE: "1"}
+    if request.only_reports and (plan.serves_gpu or "triton" not in plan.packages):
+        return {}  # a report is about the GPUs that were checked, and none of them needs a change
+    environ = undo_record.overlay(request.environ, plan.report.env)
+    return {WORKAROUNDS_VARIABLE: "1", UNAFFECTED_VARIABLE: gpus.fingerprint(environ)}
 
 
 def _with_findings(plan: Plan, *findings: Finding) -> Plan:

@@ -18,10 +18,12 @@ def is_needed() -> bool:
     return any((folder / "CACHEDIR.TAG").exists() for folder in Path(sys.prefix).resolve().parents)
 
 
-def make(parent: Path) -> tuple[str, str]:
-    """Copy tcprov's own environment. Return the copy's interpreter, and tcprov's folder in it."""
-    site, final = Path(sysconfig.get_path("purelib")), parent / NAME
-    inner = site.relative_to(sys.prefix)
+def make(parent: Path, site: Path) -> tuple[str, str]:
+    """Copy the folder that holds tcprov and its dependencies into a new venv under `parent`.
+
+    Return that venv's interpreter, and tcprov's folder in it.
+    """
+    final, inner = parent / NAME, Path(sysconfig.get_path("purelib")).relative_to(sys.prefix)
     with tempfile.TemporaryDirectory(prefix=".tcprov-", dir=parent) as staging:
         draft = Path(staging, NAME)
         venv.create(draft, symlinks=not native.EXE)

@@ -6,6 +6,7 @@ import glob
 import os
 import re
 import shutil
+import sys
 import tempfile
 import time
 import zlib
@@ -19,7 +20,7 @@ from tcprov.model import Request
 from tcprov.report import error
 from tcprov.system import native
 
-from .children import Runner
+from .children import PROBES, Runner
 
 # Each of these variables would let a test pass without using the toolchain, or write outside the
 # scratch folder.
@@ -115,3 +116,16 @@ def runner_for(request: Request) -> Iterator[Runner]:
         finally:
             for child in runner.started:
                 child.cancel()
+            if request.python:
+                _remove_foreign_bytecode()
+
+
+def _remove_foreign_bytecode() -> None:
+    """Remove what another version of Python has compiled in tcprov's folder while it ran probes.
+
+    pip would not remove it, and the folder that it then leaves behind could still be imported.
+    """
+    for path in PROBES.parent.glob("**/__pycache__/*.pyc"):
+        if not path.name.endswith(f".{sys.implementation.cache_tag}.pyc"):
+            with suppress(OSError):
+                path.unlink()

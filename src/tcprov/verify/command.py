@@ -15,19 +15,19 @@ from typing import Any
 
 import click
 
-from tcprov import log, undo_record
+from tcprov import log
+from tcprov.activation.interpreter import own_interpreter
+from tcprov.activation.startup import VERIFY_VARIABLE
 from tcprov.cache import location
 from tcprov.cli import flags, starting
-from tcprov.interpreters import own_interpreter
 from tcprov.model import Request
 from tcprov.options import resolve_options
 
-from . import SETTINGS_VARIABLE, program, results
+from . import program, results
 from .in_program.records import COMPLETE_MARK, RECORDS_FOLDER, Settings
 from .results import Result
 from .summary import summary
 
-_SHIM_FOLDER = os.path.join(os.path.dirname(__file__), "shim")
 _NO_GPU = (
     "Triton has no NVIDIA GPU to run on here, so the program was not started.\n"
     "hint: run `tcprov verify` on the GPU's own machine. If this is that machine, `tcprov doctor` "
@@ -81,6 +81,7 @@ def verify(
         if plan and plan.report.status != "unchecked" and not plan.serves_gpu:
             result = Result(problems=[_NO_GPU])
         else:
+            environ = starting.with_way_in(environ, command, chosen)
             result = _run(command, environ, _new_folder(save_dir), kernels)
         log.to_stderr(summary(result))
         print(json.dumps(result.to_dict(), indent=2), file=json_file)
@@ -102,12 +103,11 @@ def _run(
     records = folder / RECORDS_FOLDER
     records.mkdir()
     (records / COMPLETE_MARK).touch()
-    changes = undo_record.first_on_python_path(environ, _SHIM_FOLDER)
     settings = Settings(str(folder), limit, own_interpreter())
-    changes[SETTINGS_VARIABLE] = json.dumps(settings._asdict())
+    environ = {**environ, VERIFY_VARIABLE: json.dumps(settings._asdict())}
     try:
         with starting.exiting_if_not_runnable(command):
-            exit_code = program.run(command, {**environ, **changes})
+            exit_code = program.run(command, environ)
         return results.read(records, exit_code)
     finally:
         shutil.rmtree(records, ignore_errors=True)

@@ -16,7 +16,7 @@ _WHAT_AGREEMENT_MEANS = (
 )
 _NO_KERNEL = (
     "hint: the program must launch Triton kernels on an NVIDIA GPU, through torch.compile or "
-    "directly. Its Python must also read PYTHONPATH, which `python -I` and `python -E` do not."
+    "directly. Its Python must also have tcprov or the hook installed, or else read PYTHONPATH."
 )
 _CURES = {
     "workarounds": "It agrees once tcprov's workarounds are on. Start your program with "

@@ -1,24 +1,30 @@
-"""The shim that brings tcprov's patches and guard to a program started with its variables.
+"""Run tcprov's start-up module from PYTHONPATH, for an environment with no start-up file.
 
-Any Python may find this file on PYTHONPATH, so it keeps to syntax that even Python 2 reads.
+Any Python may find this file, so it keeps to syntax that even Python 2 reads.
 """
 
 import os
 import sys
 
 folder = os.path.dirname(os.path.abspath(__file__))
-switch = os.environ.get("TCPROV_DISABLE", "").strip().lower()
-# tcprov's own probes run with TCPROV_DISABLE set, but still need the patch for another target.
-is_on = switch in ("", "0", "false", "no", "off", "n") or "TCPROV_PROBE_CHANNEL" in os.environ
-if is_on and sys.hexversion >= 0x03080000 and "_tcprov_carried" not in sys.modules:
+package = os.path.dirname(os.path.dirname(folder))
+if sys.hexversion >= 0x03080000:
     try:
-        # The package is loaded under a private name, since this interpreter may have another
-        # tcprov, or none.
-        package = sys.modules["_tcprov_carried"] = type(sys)("_tcprov_carried")
-        package.__path__ = [os.path.dirname(os.path.dirname(folder))]
-        __import__("_tcprov_carried.activation.shim").activation.shim.start()
+        path, startup = os.path.join(package, "activation", "startup.py"), {"__name__": __name__}
+        with open(path, "rb") as file:
+            exec(compile(file.read(), path, "exec"), startup)
+        startup["start"](package)  # type: ignore[operator]
     except Exception:
         pass  # tcprov is damaged; the program goes on without it
+
+# Python has just compiled this file. pip would not remove the bytecode of another Python than
+# tcprov's own, and the folder that it then leaves behind could still be imported.
+tag = getattr(getattr(sys, "implementation", None), "cache_tag", "")
+if sys.flags.optimize or not os.path.exists(package + "/__pycache__/__init__." + tag + ".pyc"):
+    try:
+        os.remove(globals()["__spec__"].cached)
+    except Exception:
+        pass
 
 # Run the sitecustomize that this one hides.
 this_module = sys.modules.pop("sitecustomize")

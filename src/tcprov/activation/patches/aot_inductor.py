@@ -14,7 +14,7 @@ from typing import Any, Callable
 
 from .. import messages
 from ..patching import wrap_once
-from . import triton_backend, workarounds
+from . import gpus, triton_backend, workarounds
 
 _MARK = "TCPROV_WORKAROUNDS"
 _LACKS_WORKAROUNDS = (
@@ -31,7 +31,7 @@ def mark_new_models(codecache: Any) -> None:
 
 
 def _compile_with_mark(original: Any, /, *arguments: Any, **named: Any) -> Any:
-    tag, config = triton_backend.tag_of_new_kernels(), sys.modules["torch._inductor.config"]
+    tag, config = triton_backend.tag_of_new_graphs(), sys.modules["torch._inductor.config"]
     if not tag or named.get("device_type") == "cpu":
         return original(*arguments, **named)
     with config.patch({"aot_inductor.metadata": {**config.aot_inductor.metadata, _MARK: tag}}):
@@ -78,12 +78,5 @@ def check(read_device_and_mark: Callable[[], tuple[str, str | None]]) -> None:
     # The model has loaded, and no failure of this check may take it from the program.
     with suppress(Exception):
         device, mark = read_device_and_mark()
-        if device.startswith("cuda") and mark != workarounds.TAG and _is_affected():
+        if device.startswith("cuda") and mark != workarounds.TAG and gpus.are_affected():
             messages.warn_once(_LACKS_WORKAROUNDS)
-
-
-def _is_affected() -> bool:
-    """Return whether a visible GPU needs workarounds. Loading the model has initialised CUDA."""
-    torch = sys.modules["torch"]
-    gpus = map(torch.cuda.get_device_capability, range(torch.cuda.device_count()))
-    return not torch.version.hip and any(workarounds.for_gpu(10 * a + b) for a, b in gpus)

@@ -17,7 +17,8 @@ from . import triton_backend
 
 def extend_inductors_key(codecache: Any) -> None:
     """Add the repairs to `get_system`, which the graph cache and the autograd cache both hash."""
-    wrap_once(codecache.CacheBase, "get_system", _factors_with_repairs)
+    if hasattr(getattr(codecache, "CacheBase", None), "get_system"):  # torch 2.0 caches no graph
+        wrap_once(codecache.CacheBase, "get_system", _factors_with_repairs)
 
 
 def extend_vllms_key(envs: Any) -> None:
@@ -33,13 +34,14 @@ def extend_dynamos_key(package: Any) -> None:
 
 
 def _repairs() -> str:
-    tags = [os.environ.get(PTXAS_TAG_VARIABLE), triton_backend.tag_of_new_kernels()]
+    tags = [os.environ.get(PTXAS_TAG_VARIABLE), triton_backend.tag_of_new_graphs()]
     return " ".join(filter(None, tags))
 
 
 def _factors_with_repairs(original: Any) -> Any:
+    factors = original()  # Inductor initialises CUDA in here, after which the GPUs are certain
     repairs = _repairs()
-    return {**original(), "tcprov": repairs} if repairs else original()
+    return {**factors, "tcprov": repairs} if repairs else factors
 
 
 def _source_id_with_repairs(original: Any, *arguments: Any, **named: Any) -> Any:

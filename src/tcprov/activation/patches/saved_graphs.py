@@ -34,22 +34,22 @@ def mark_new_graphs(output_code: Any) -> None:
     # `aot_compile` can also save a graph that AOTInductor has compiled.
     if hasattr(output_code.CompiledAOTI, "__post_init__"):
         wrap_once(output_code.CompiledAOTI, "__init__", _create_and_mark)
-        wrap_once(output_code.CompiledAOTI, "post_compile", _load_library_and_check)
+        wrap_once(output_code.CompiledAOTI, "post_compile", _load_model_and_check)
 
 
 def check_loaded_graphs(codecache: Any) -> None:
     """Check each graph that Inductor loads. `codecache` is its module of caches."""
     # Before torch 2.8, a loaded graph looks each kernel up by Triton's key, which is safe.
-    if hasattr(codecache.FxGraphCache, "cache_hit_post_compile"):
+    if hasattr(getattr(codecache, "FxGraphCache", None), "cache_hit_post_compile"):
         wrap_once(codecache.FxGraphCache, "cache_hit_post_compile", _load_with_workarounds)
 
 
 def _create_and_mark(original: Any, graph: Any, /, *arguments: Any, **named: Any) -> None:
     original(graph, *arguments, **named)
-    setattr(graph, _MARK, triton_backend.tag_of_new_kernels())
+    setattr(graph, _MARK, triton_backend.tag_of_new_graphs())
 
 
-def _load_library_and_check(original: Any, graph: Any, /, *arguments: Any, **named: Any) -> Any:
+def _load_model_and_check(original: Any, graph: Any, /, *arguments: Any, **named: Any) -> Any:
     result = original(graph, *arguments, **named)
     aot_inductor.check(lambda: (graph.device_type, getattr(graph, _MARK, None)))
     return result
@@ -57,12 +57,11 @@ def _load_library_and_check(original: Any, graph: Any, /, *arguments: Any, **nam
 
 def _lacks_workarounds(graph: Any) -> bool:
     """Return whether the graph has Triton kernels that need workarounds which it was not given."""
-    tag = triton_backend.tag_of_new_kernels()
-    if not tag or getattr(graph, _MARK, None) == tag:
-        return False
     # Inductor writes the GPU into each kernel's source, so CUDA need not be asked.
     gpus = re.findall(r"DeviceProperties\(type='cuda'[^)]*\bcc=(\d+)", graph.source_code)
-    return any(workarounds.for_gpu(int(gpu)) for gpu in gpus)
+    if not any(workarounds.for_gpu(int(gpu)) for gpu in gpus):
+        return False
+    return triton_backend.tag_of_new_kernels() not in ("", getattr(graph, _MARK, None))
 
 
 def _load_with_workarounds(original: Any, graph: Any, *arguments: Any, **named: Any) -> Any:

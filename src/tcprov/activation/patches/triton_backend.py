@@ -12,9 +12,10 @@ import pkgutil
 import sys
 from typing import Any
 
-from .. import WORKAROUNDS_VARIABLE, is_switched_on, messages, refresh
+from .. import WORKAROUNDS_VARIABLE, messages, refresh
 from ..patching import wrap_once
-from . import workarounds
+from ..startup import is_switched_on
+from . import gpus, workarounds
 
 # If the workarounds change a kernel, its metadata keeps Triton's own PTX under this name.
 ORIGINAL_PTX = "tcprov_original_ptx"
@@ -31,7 +32,7 @@ _TOO_LATE = (
 _WORKERS_LACK_PATCH = (
     "Inductor's workers did not load tcprov's workarounds for bugs in ptxas, so kernels are "
     "compiled in this process instead, which is slower.\n"
-    "hint: leave tcprov's folder in sys.path and PYTHONPATH, ahead of any other sitecustomize."
+    "hint: run `tcprov hook install`, and leave the TCPROV_* variables in the environment."
 )
 _OVERRIDE_LACKS_WORKAROUNDS = (
     "TRITON_KERNEL_OVERRIDE names PTX that lacks tcprov's workarounds for bugs in ptxas. tcprov "
@@ -50,7 +51,7 @@ def install(backends: Any) -> None:
     wrap_once(nvidia.compiler, "add_stages", _add_stages_with_workarounds)
     wrap_once(nvidia.compiler, "hash", _hash_with_workarounds)
     setattr(backends, _INSTALLED, tag)
-    if _has_compiled_kernels(nvidia.compiler):
+    if _has_compiled_kernels(nvidia.compiler) and gpus.may_be_affected():
         refresh.forget_kernels()
         # Inductor keeps compiled kernels in memory by their source, and would put them into new
         # graphs, which it then caches under the new key.
@@ -77,6 +78,11 @@ def tag_of_new_kernels() -> str:
     """
     tag = installed_tag()
     return _OVERRIDDEN.format(tag) if tag and _is_overriding() else tag
+
+
+def tag_of_new_graphs() -> str:
+    """Return the tag for Inductor's graphs, which is "" if no visible GPU needs the workarounds."""
+    return tag_of_new_kernels() if gpus.may_be_affected() else ""
 
 
 def _is_overriding() -> bool:
@@ -151,8 +157,9 @@ def check_workers(async_compile: Any) -> None:
 
 
 def _use_pool_with_workarounds(original: Any, compiler: Any) -> bool:
-    is_ready, tag = bool(original(compiler)), installed_tag()
-    if not is_ready or not tag:
+    is_ready = bool(original(compiler))
+    tag = installed_tag() if is_ready and gpus.may_be_affected() else ""
+    if not tag:
         return is_ready
     pool = compiler.process_pool()
     if not hasattr(pool, _INSTALLED):

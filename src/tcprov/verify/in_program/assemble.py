@@ -12,8 +12,9 @@ import sys
 from pathlib import Path
 from typing import Any, Iterator, NamedTuple
 
+from ...activation.interpreter import own_interpreter
 from ...activation.patches import workarounds
-from .. import SETTINGS_VARIABLE
+from ...activation.startup import VERIFY_VARIABLE
 from . import records
 from .kernel import Kernel, Skip
 
@@ -120,8 +121,8 @@ def alternatives(kernel: Kernel) -> Iterator[tuple[dict[str, str], Assembly]]:
 @functools.lru_cache(maxsize=None)
 def _fitting_ptxas() -> dict[str, str]:
     """Return the path of each release of ptxas on this machine that tcprov could select."""
-    unwanted = ("TCPROV_DISABLE", SETTINGS_VARIABLE)
+    unwanted = ("TCPROV_DISABLE", VERIFY_VARIABLE)
     env = {name: value for name, value in os.environ.items() if name not in unwanted}
     doctor = [records.settings().python, "-m", "tcprov", "doctor", "--json"]
-    found = json.loads(_run([*doctor, "--python", sys.executable], env).stdout)["candidates"]
+    found = json.loads(_run([*doctor, "--python", own_interpreter()], env).stdout)["candidates"]
     return {ptxas["version"]: ptxas["path"] for ptxas in reversed(found) if ptxas["fits"]}

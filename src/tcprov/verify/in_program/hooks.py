@@ -35,7 +35,8 @@ def hook_triton(triton: Any) -> None:
         )
     # Triton 3.3 keeps its backend's modules out of sys.modules.
     nvidia = sys.modules["triton.backends"].backends["nvidia"]
-    launcher = nvidia.driver.__init__.__globals__["CudaLauncher"]
+    # The hook wraps this function, and its wrapper has other globals.
+    launcher = inspect.unwrap(nvidia.driver.__init__).__globals__["CudaLauncher"]
     if list(inspect.signature(launcher.__call__).parameters)[:6] != _LAUNCHER_PARAMETERS:
         raise CannotHook(
             f"The kernels of Triton {triton.__version__} cannot be checked, since it launches "

@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from ...activation import host_name, messages
-from .. import SETTINGS_VARIABLE
+from ...activation.startup import VERIFY_VARIABLE
 
 RECORDS_FOLDER = "records"
 # A process that cannot write a record deletes this file from that folder, which needs no space.
@@ -26,7 +26,7 @@ class Settings(NamedTuple):
 
 
 # This is read at import, since the program may change its variables later.
-_SETTINGS_JSON = os.environ.get(SETTINGS_VARIABLE, "")
+_SETTINGS_JSON = os.environ.get(VERIFY_VARIABLE, "")
 
 
 def settings() -> Settings:

@@ -1,1 +1,0 @@
-"""The folder that `tcprov verify` puts on PYTHONPATH."""
