@@ -140,14 +140,13 @@ def test_python_h_is_borrowed_from_an_installation_of_the_same_version(host, mou
     assert not cured(host, "python-headers-missing", "Python.h: No such file")["downloaded_bytes"]
 
 
-def test_python_h_is_fetched_from_debian_with_no_root(host, mounts):
+def test_debians_python_gets_conda_forges_headers_from_the_named_source_alone(host, mounts):
     host.use_debians_python()
     hide_headers(host, host.python)
-    host.prefix += ["unshare", "--map-user=4242", "--map-group=4242"]
-    host.env.update(
-        {name: value for name, value in lab.MACHINE_ENV.items() if "proxy" in name.lower()}
-    )
-    assert (
-        str(host.cache)
-        in cured(host, "python-headers-missing", "Python.h: No such")["env"]["CPATH"]
-    )
+    apt = script(host.folder / "bin/apt-get", f"touch {host.folder}/apt-has-run")
+    host.env.update(PATH=f"{apt.parent}:/usr/bin", TCPROV_INDEX_URL=None, TCPROV_FIND_LINKS="tools")
+    assert host.ensure()["status"] == "unusable"
+    download = ("download", "--dest", "tools", f"python-headers=={lab.OWN_PYTHON}")
+    host.tcprov(*download, env={"TCPROV_CONDA_CHANNEL": host.index.channel})
+    report = cured(host, "python-headers-missing", "Python.h: No such")
+    assert str(host.cache) in report["env"]["CPATH"] and not (host.folder / "apt-has-run").exists()

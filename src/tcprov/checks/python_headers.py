@@ -1,4 +1,4 @@
-"""Provide Python.h: the interpreter's own, another on this machine, Debian's or conda-forge's."""
+"""Provide Python.h: the interpreter's own, another on this machine, or conda-forge's."""
 
 from __future__ import annotations
 
@@ -58,9 +58,7 @@ def check(context: Context) -> CheckResult:
         recipe,
         test,
         in_use=own,
-        on_machine=_other_copies(
-            context, any(context.downloader.find(recipe, r) for r in releases)
-        ),
+        on_machine=_other_copies(context),
         releases=releases,
         may_download=not context.is_blocked,
     )
@@ -105,15 +103,13 @@ def _serve(context: Context, folders: list[str]) -> bool:
     return not compilers.Build(context.runner, compiler, *flags, source=source, env=env).fault()
 
 
-def _other_copies(context: Context, has_conda_package: bool) -> Iterator[str]:
-    """Yield the machine's copies, then Debian's package, which is a sixth of conda-forge's size."""
+def _other_copies(context: Context) -> Iterator[str]:
+    """Yield the machine's copies, and Debian's package if an earlier release has downloaded it."""
     python = context.machine.python
     for folder in host.header_folders(python, context.env, context.options.no_system):
         yield f"{folder}/Python.h"
-    if not has_conda_package:
-        package = f"libpython{python.abi}-dev"
-        name = f"python-headers-{python.abi}-{context.machine.kind}-{short_hash(package)}"
-        may_download = not context.is_blocked and host.distribution_family() == "debian"
-        entry = context.downloader.debian_headers(context.runner, package, name, may_download)
-        if entry:
-            yield f"{entry}/include/python{python.abi}/Python.h"
+    package = short_hash(f"libpython{python.abi}-dev")
+    name = f"python-headers-{python.abi}-{context.machine.kind}-{package}"
+    entry = context.downloader.store.find(name)
+    if entry:
+        yield f"{entry}/include/python{python.abi}/Python.h"

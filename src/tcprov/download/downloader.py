@@ -12,15 +12,13 @@ from typing import TYPE_CHECKING
 
 from tcprov import system
 from tcprov.cache import location
-from tcprov.log import announce, logger
+from tcprov.log import announce
 from tcprov.manifest import Artifact, Tool
 from tcprov.model import Request
-from tcprov.process.children import Runner
 from tcprov.system import native
 from tcprov.versions import dotted
 from tcprov.wording import megabytes
 
-from . import debian
 from .errors import DownloadError, combined
 from .recipe import Recipe
 from .store import Store, file_hash, short_hash
@@ -37,7 +35,6 @@ def entry_name(tool: Tool) -> str:
 class Downloader:
     def __init__(self, request: Request, store: Store, prefix: str) -> None:
         self.request, self.store, self.prefix = request, store, prefix
-        self._other_bytes = 0
 
     @cached_property
     def sources(self) -> Sources:
@@ -48,7 +45,7 @@ class Downloader:
     @property
     def downloaded_bytes(self) -> int:
         has_begun = "sources" in vars(self)
-        return self._other_bytes + (self.sources.received_bytes if has_begun else 0)
+        return self.sources.received_bytes if has_begun else 0
 
     def close(self) -> None:
         if "sources" in vars(self):
@@ -102,23 +99,6 @@ class Downloader:
         entry = self._store_for(recipe).build(entry_name(tool), fill, task, [recipe.program])
         return entry / recipe.program
 
-    def debian_headers(
-        self, runner: Runner, package: str, name: str, may_download: bool
-    ) -> Path | None:
-        """Return the entry with the headers of one of Debian's packages, if they can be had."""
-
-        def fill(folder: Path) -> None:
-            announce(f"Downloading Python's headers ({package}) with apt-get.")
-            self._other_bytes += debian.fetch(runner, package, "include", folder)
-
-        if not may_download or self.sources.offline or self.request.options.conda_channel:
-            return self.store.find(name)
-        try:
-            return self.store.build(name, fill, "fetching Python's headers")
-        except DownloadError as error:
-            logger.debug("%s was not fetched: %s", package, error)
-            return None
-
     def _fill(self, recipe: Recipe, tool: Tool, folder: Path) -> None:
         from .transfer import fetch_into
 
@@ -141,7 +121,7 @@ class Downloader:
 
         def fetch(source: Location, artifact: Artifact) -> None:
             path = destination / artifact.filename
-            if not (path.is_file() and file_hash(path) == artifact.sha256):
+            if not path.exists():
                 with tempfile.TemporaryDirectory(prefix=".part-", dir=destination) as staging:
                     fetch_file(
                         self.sources.client_for(artifact, source),
@@ -151,6 +131,14 @@ class Downloader:
                     )
                     os.replace(Path(staging, "file"), path)
 
+        for artifact in (part for option in tool.options_to_try for part in option):
+            path = destination / artifact.filename
+            is_pinned_file = path.is_file() and file_hash(path) == artifact.sha256
+            if os.path.lexists(path) and not is_pinned_file:
+                raise DownloadError(
+                    f"{path} is not the file that tcprov would download, so it is left as it is; "
+                    "remove it, or name another folder"
+                )
         size = sum(part.size for part in tool.options_to_try[0])
         option = self._from_any_option(recipe, tool, size, fetch, lambda: None)
         return [destination / artifact.filename for artifact in option]
