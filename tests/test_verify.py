@@ -192,3 +192,24 @@ def test_the_users_own_sitecustomize_still_runs(unrepaired):
 def test_bad_input_is_refused_before_the_program_starts(unrepaired, arguments, code, words):
     run = unrepaired.tcprov("verify", *arguments, code=code)
     assert words in run.stderr and not run.stdout
+
+
+@pytest.mark.essential
+def test_json_replaces_only_an_earlier_result_or_an_empty_file(unrepaired):
+    path = unrepaired.folder / "result.json"
+    path.touch()
+    for _ in range(2):
+        assert verify(unrepaired, "true")[0]["exit_code"] == 0
+    for text in ("#!/bin/sh\npython train.py\n", '{"schema": 1}', path.read_text() + "my notes"):
+        path.write_text(text)
+        run = unrepaired.tcprov("verify", "--json", "./result.json", "echo", "started", code=2)
+        assert "left as it is" in run.stderr and not run.stdout and path.read_text() == text
+    assert "names no file" in unrepaired.tcprov("verify", "--json", "--", "true", code=2).stderr
+
+
+@pytest.mark.essential
+def test_json_may_go_to_a_pipe_and_keeps_the_log_behind_stdout(unrepaired):
+    command = f"{unrepaired.python} -m tcprov verify --json /dev/stdout true"
+    assert json.loads(unrepaired.run("sh", "-c", command, code=1).stdout)["exit_code"] == 0
+    log = unrepaired.run("sh", "-c", f"echo earlier > log; {command} >> log; cat log").stdout
+    assert log.startswith("earlier\n{")

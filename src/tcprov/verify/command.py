@@ -25,6 +25,7 @@ from tcprov.options import resolve_options
 
 from . import program, results
 from .in_program.records import COMPLETE_MARK, RECORDS_FOLDER, Settings
+from .json_file import open_for_result
 from .results import Result
 from .summary import summary
 
@@ -47,7 +48,7 @@ _NO_GPU = (
     "json_path",
     type=click.Path(dir_okay=False, writable=True),
     metavar="FILE",
-    help="Also write the result to FILE as JSON.",
+    help="Also write the result to FILE as JSON. It may replace only an earlier result.",
 )
 @click.option(
     "--save-dir",
@@ -76,7 +77,7 @@ def verify(
       tcprov verify -- python train.py
     """
     # The file is opened first, so that a wrong path does not cost a whole run.
-    with open(json_path or os.devnull, "w") as json_file:
+    with open_for_result(json_path) as json_file:
         environ, plan = starting.prepare(command, chosen)
         if plan and plan.report.status != "unchecked" and not plan.serves_gpu:
             result = Result(problems=[_NO_GPU])
