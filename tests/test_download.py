@@ -193,6 +193,64 @@ def test_netrc_is_used(machine):
     assert can_download(machine)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "machine mirror.example  # our default mirror\nlogin ada\npassword s3cr@t\n",
+        "machine mirror.example\n\n# the default\nlogin ada\npassword s3cr@t\n",
+        "machine mirror.example\n\n# default\nlogin ada\npassword s3cr@t\n",
+        "machine 127.0.0.1 login ada password s3cr@t\nmachine b password my s3cr@t\n",
+        "# Jos\xe9\nmachine mirror.example login ada password s3cr@t\n",
+    ],
+    ids=["comment", "after a gap", "only default", "bad word", "Latin-1"],
+)
+def test_no_login_from_netrc_goes_to_another_host_or_is_printed(machine, text):
+    (machine.home / ".netrc").write_bytes(text.encode("latin-1"))
+    said = machine.tcprov("install", "-v", "ninja").stderr
+    assert not any("Authorization" in headers for _, headers in machine.index.requests)
+    assert "s3cr" not in said and (".netrc cannot be parsed" in said or "our default" in text)
+    assert "at line 2," in said or "my s3cr" not in text
+
+
+@pytest.mark.parametrize("variable", ["TCPROV_INDEX_URL", "PIP_INDEX_URL", "UV_DEFAULT_INDEX"])
+def test_a_quoted_url_works_like_a_plain_one(machine, variable):
+    machine.index.login = LOGIN
+    url = machine.index.url.replace("//", "//ada:s3cr%40t@")
+    machine.tcprov("install", "ninja", env={**UNNAMED, variable: f'"{url}"'})
+
+
+def test_a_login_in_a_malformed_url_is_neither_printed_nor_stored(spark):
+    urls = (
+        "ada:s3cr3t@{}/simple",
+        "http:/ada:s3cr3t@{}",
+        "http//s3cr3t@{}",
+        "{}/simple?key=s3cr3t",
+    )
+    urls += ("htp://ada:s3cr3t@{}", "http://ada:1/s3cr3t@{}/no", "http://ada:s3cr3t@[{}")
+    names = ("TCPROV_INDEX_URL", "TCPROV_FIND_LINKS", "PIP_INDEX_URL")
+    spark.index.page_faults = [404] * 99
+    for number, url in enumerate(urls):
+        env = {**UNNAMED, names[number % 3]: url.format(spark.index.origin.partition("//")[2])}
+        run = spark.tcprov("ensure", "--json", "--refresh", "-v", env=env, code=None)
+        stored = [path.read_text() for path in spark.cache.glob("*/receipts/*")]
+        assert "ptxas-unavailable" in run.stdout, url
+        assert "s3cr3t" not in run.stdout + run.stderr + "".join(stored), url
+
+
+def test_a_conda_channel_that_lacks_its_scheme_is_sent_to_no_other_host(machine):
+    env = {**UNNAMED, "CONDA_CHANNELS": "ada:s3cr3t@mirror.example/conda-forge"}
+    env["CONDA_CHANNEL_ALIAS"] = machine.index.channel.rpartition("/")[0]
+    said = machine.tcprov("install", "-v", "library-headers", env=env, code=None).stderr
+    assert "s3cr3t" not in said + str(machine.index.requests)
+
+
+def test_download_replaces_no_file_of_the_users(machine):
+    [name] = machine.tcprov("download", "--dest", "tools", "ninja").stdout.splitlines()
+    (machine.folder / name).write_text("my own build")
+    assert "left as it is" in machine.tcprov("download", "--dest", "tools", "ninja", code=1).stderr
+    assert (machine.folder / name).read_text() == "my own build"
+
+
 @pytest.mark.parametrize("password", ["s3cr%40t", "s3cr-wrong"])
 def test_a_password_reaches_no_output_cached_plan_or_other_host(spark, password):
     spark.index.login = LOGIN

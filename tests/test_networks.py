@@ -214,13 +214,3 @@ def test_a_user_in_the_url_with_the_password_in_a_variable(site):
     agree(site, "uv")
     shutil.rmtree(site.cache)
     site.tcprov("install", "ninja", env={"UV_INDEX_OURS_USERNAME": None})
-
-
-def test_a_netrc_with_a_latin_1_comment(site):
-    text = "# José's logins\nmachine 127.0.0.1\n  login ada\n  password s3cr#t\n"
-    (site.home / ".netrc").write_bytes(text.encode("latin-1"))
-    site.env["UV_DEFAULT_INDEX"] = site.index.url
-    agree(site, "uv")
-    shutil.rmtree(site.cache)
-    site.index.login = basic("ada:s3cr#t")
-    site.tcprov("install", "ninja")

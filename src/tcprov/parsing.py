@@ -31,8 +31,13 @@ _FAMILIES = {
 def _text(value: object) -> str:
     text = str(value).strip()
     if len(text) > MAX_OPTION_LENGTH:
-        raise OptionError(f"{text[:20]!r}... is longer than {MAX_OPTION_LENGTH} characters")
-    return text.strip("\"'").strip()
+        raise OptionError(f"the value is longer than {MAX_OPTION_LENGTH} characters")
+    return without_quotes(text)
+
+
+def without_quotes(text: str) -> str:
+    """Remove the quotes that a Docker env file, for one, keeps around a value."""
+    return text.strip().strip("\"'").strip()
 
 
 def archs(value: object) -> tuple[int, ...]:
@@ -146,7 +151,7 @@ def folder(value: object) -> str:
 
 
 def url_or_path(value: object) -> str:
-    text = str(value).strip()
+    text = _text(value)
     return text if "://" in text else absolute_path(text)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tcprov.activation import WORKAROUNDS_VARIABLE, messages
+from tcprov.activation import WORKAROUNDS_VARIABLE, messages, passwords
 from tcprov.capabilities import is_broken
 from tcprov.model import Plan
 
@@ -24,7 +24,8 @@ def megabytes(count: int) -> str:
 
 def crashed(subject: str, error: Exception) -> Finding:
     logger.debug("the check of %s crashed", subject, exc_info=error)
-    message = f"tcprov's own check of {subject} crashed ({type(error).__name__}: {error})."
+    cause = passwords.hidden(f"{type(error).__name__}: {error}")
+    message = f"tcprov's own check of {subject} crashed ({cause})."
     return warning("check-crashed", message, "report this, with the output of `tcprov doctor -v`.")
 
 

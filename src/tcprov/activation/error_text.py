@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 
-from . import signatures
+from . import passwords, signatures
 
 GAP = " ... "
 _KEPT_START, _KEPT_END = 100, 200
+_LONGEST_SECRET = 4096
 # Messages leave the scratch folder out, since it is gone by the time the user reads them.
 _SCRATCH_FOLDER = re.compile(r"(?<![\w/.-])/\S*/tcprov-scratch-\S*/")
 # These lines only say that something has failed. The cause is on another.
@@ -33,7 +34,7 @@ _TOOLS_OUTPUT = re.compile(r"^(?:`ptxas` stderr:|Output:)\s*\n\s*(\S[^\n]*)", re
 
 def shortened(text: str) -> str:
     """Return the text on one line. A long one keeps both ends, since the cause often comes last."""
-    line = " ".join(text.split()).rstrip(". ")
+    line = passwords.hidden(" ".join(text.split())).rstrip(". ")
     if len(line) <= _KEPT_START + _KEPT_END:
         return line
     return line[:_KEPT_START] + GAP + line[-_KEPT_END:]
@@ -42,9 +43,12 @@ def shortened(text: str) -> str:
 def line_around(match: re.Match[str]) -> str:
     """Return the line that holds the match, or the part of a very long line that is near it."""
     text = match.string
-    before = text[max(0, match.start() - _KEPT_END) : match.start()].rpartition("\n")[2]
-    after = text[match.end() : match.end() + _KEPT_END].partition("\n")[0]
-    return " ".join((before + match[0] + after).split())
+    before = text[max(0, match.start() - _LONGEST_SECRET) : match.start()].rpartition("\n")[2]
+    after = text[match.end() : match.end() + _LONGEST_SECRET].partition("\n")[0]
+    # Secrets are hidden before the line is cut, since half of one could not be recognised.
+    line = passwords.hidden(before + match[0] + after)
+    start = len(passwords.hidden(before))
+    return " ".join(line[max(0, start - _KEPT_END) : start + len(match[0]) + _KEPT_END].split())
 
 
 def cause(text: str, otherwise: str) -> str:

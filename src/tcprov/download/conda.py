@@ -16,6 +16,7 @@ from ruamel.yaml.error import YAMLError
 
 from tcprov import system
 from tcprov.log import warn
+from tcprov.parsing import without_quotes
 
 from .errors import public
 from .installers import InstallerConfig
@@ -139,7 +140,7 @@ class CondaConfig:
         if key:
             value = value.get(key) if isinstance(value, dict) else None
         items = value if isinstance(value, list) else [value]
-        texts = (str(item).strip() for item in items if item is not None)
+        texts = (without_quotes(str(item)) for item in items if item is not None)
         return [string.Template(text).safe_substitute(self.environ) for text in texts if text]
 
     @property
@@ -157,7 +158,8 @@ class CondaConfig:
 
     def _address(self, channel: str) -> str:
         channel = _PLATFORM.sub("", channel.rstrip("/"))
-        if "://" in channel or channel.startswith(("/", ".", "~")):
+        # A name with a login is a URL that lacks its scheme, and must not be sent to another host.
+        if "://" in channel or "@" in channel or channel.startswith(("/", ".", "~")):
             return channel
         parents = self._texts("custom_channels", channel)
         parents += self._texts("custom_channels", channel.partition("/")[0])

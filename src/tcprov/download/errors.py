@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 
+_AT_HOST = re.compile(r"@[\w-]+[.:][\w.:-]+(/|$)")
+
 
 def split_login(url: str) -> tuple[str | None, str]:
     """Return a URL's `user:password` and the URL without it. An @ in the path stays there."""
@@ -12,8 +14,10 @@ def split_login(url: str) -> tuple[str | None, str]:
         return None, url
     scheme, authority, rest = match.groups()
     login, at, host = authority.rpartition("@")
-    if re.search(r":(?!\d*$)[^]]*$", host) and "@" in rest:
-        # What follows the colon is no port, so the password holds a slash that was not escaped.
+    has_no_port = re.search(r":(?!\d*$)[^]]*$", host)
+    precedes_real_host = not re.search(r"[.\[]|^$|^localhost", host) and _AT_HOST.search(rest)
+    if "@" in rest and (has_no_port or precedes_real_host):
+        # What looks like the host is part of a password, which holds a slash that was not escaped.
         tail, at, place = rest.partition("@")
         return authority + tail, scheme + place
     return login if at else None, scheme + host + rest
@@ -22,6 +26,8 @@ def split_login(url: str) -> tuple[str | None, str]:
 def public(url: str) -> str:
     """Return the URL without its login, its query (which may be a signed token) or its fragment."""
     url = split_login(url)[1]
+    if not re.match(r"\w+://", url) and "@" in url:
+        url = "...@" + url.rpartition("@")[2]  # in a malformed URL, any of this may be a login
     # conda channels carry a token in this part of the path.
     url = re.sub(r"/t/[^/]+/", "/t/.../", url)
     return re.sub(r"[?#].*", "", url, flags=re.S)

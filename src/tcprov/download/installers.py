@@ -11,6 +11,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from tcprov.log import warn
+from tcprov.parsing import without_quotes
 from tcprov.system import native
 
 from . import uv_files
@@ -117,7 +118,8 @@ def _add_uv(config: InstallerConfig, environ: Mapping[str, str]) -> None:
 
     def named(variable: str) -> list[str]:
         entries = (
-            re.fullmatch(r"(?:([\w.-]+)=)?(.+)", e) for e in environ.get(variable, "").split()
+            re.fullmatch(r"(?:([\w.-]+)=)?(.+)", without_quotes(e))
+            for e in environ.get(variable, "").split()
         )
         return [_with_uv_login(entry[2], entry[1], environ) for entry in entries if entry]
 

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import netrc
 import os
-import shlex
+import re
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from tcprov import system
-from tcprov.log import warn
+from tcprov.log import warn_once
 
 from .errors import split_login
 
-Login = tuple[str, str]
+Login = tuple[str | bytes, str | bytes]
 MAX_NETRC_BYTES = 1 << 20
+_DEFAULT_ENTRY = re.compile(rb"^[^#\n]*(?<!\S)default(?!\S)", re.M)
 
 
 def _origin(url: str) -> tuple[str, str]:
@@ -58,26 +60,26 @@ class Logins:
 
     @cached_property
     def _netrc(self) -> dict[str, Login]:
-        """The logins in .netrc.
-
-        Python's netrc module would refuse the file for one Latin-1 letter.
-        """
+        """The logins in .netrc by host, or none at all if the file cannot be parsed."""
         home = system.home(self._environ)
         names = [self._environ.get("NETRC") or f"{home}/.netrc", f"{home}/_netrc"]
         path = next(filter(os.path.isfile, map(os.path.expanduser, names)), None)
-        entries: dict[str, dict[str, str]] = {}
+        if not path:
+            return {}
         try:
-            content = Path(path).read_bytes()[:MAX_NETRC_BYTES] if path else b""
-            lines = content.decode("latin-1").splitlines()
-            lexer = shlex.shlex("\n".join(x for x in lines if x.lstrip()[:1] != "#"), posix=True)
-            lexer.whitespace_split, lexer.commenters, lexer.quotes = True, "", '"'
-            words, entry = iter(lexer), dict[str, str]()
-            for word in words:
-                if word in ("machine", "default"):
-                    name = next(words, "").lower() if word == "machine" else word
-                    entry = entries.setdefault(name, {})
-                elif word in ("login", "password", "account"):
-                    entry.setdefault(word, next(words, ""))
-        except (OSError, ValueError):
-            warn(f"{path} cannot be read to its end.")
-        return {name: (e.get("login", ""), e.get("password", "")) for name, e in entries.items()}
+            if os.path.getsize(path) > MAX_NETRC_BYTES:
+                raise ValueError
+            entries = netrc.netrc(path).hosts
+            # After an empty line, the library takes a comment's words for entries. If one of them
+            # is "default", the login that follows it would go to every host.
+            if "default" in entries and not _DEFAULT_ENTRY.search(Path(path).read_bytes()):
+                raise ValueError
+        except (netrc.NetrcParseError, OSError, ValueError) as error:
+            # The error's own text is left out, since it can quote a password.
+            line = f" at line {error.lineno}" if isinstance(error, netrc.NetrcParseError) else ""
+            warn_once(f"{path} cannot be parsed{line}, so no login from it is sent.")
+            return {}
+        return {
+            host.lower(): ((login or account or "").encode(), (password or "").encode())
+            for host, (login, account, password) in entries.items()
+        }

@@ -8,6 +8,7 @@ the user's mirror of it.
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +17,7 @@ from urllib.request import url2pathname
 
 from tcprov.manifest import Artifact
 from tcprov.model import Request
+from tcprov.parsing import without_quotes
 
 from . import index_pages, installers
 from .errors import DownloadError, public
@@ -31,7 +33,11 @@ Location = str | Path  # a URL, or a file on this machine
 def _location(text: str) -> Location:
     if text.startswith("file:"):
         return Path(url2pathname(urlsplit(text).path))
-    return text if "://" in text else Path(os.path.expanduser(text))
+    if re.match(r"\w+://", text):
+        return text
+    # This may be a URL that lacks its scheme. Messages name the folder, and must hide its login.
+    path = os.path.expanduser(text)
+    return Path(path if os.path.exists(path) else public(path))
 
 
 def _join(base: Location, path: str) -> Location:
@@ -65,7 +71,8 @@ class Sources:
         )
 
     def _usable(self, client: Client, texts: list[str]) -> list[Location]:
-        places = (_location(client.logins.take_from(text)) for text in dict.fromkeys(texts))
+        unquoted = dict.fromkeys(map(without_quotes, texts))
+        places = (_location(client.logins.take_from(text)) for text in unquoted)
         return [place for place in places if isinstance(place, Path) or not self.offline]
 
     @cached_property
@@ -148,7 +155,8 @@ class Sources:
                 return index_pages.links(index.absolute().as_uri(), index.read_bytes(), "text/html")
             if os.path.isdir(page):
                 return {}
-            raise DownloadError(f"the folder {page} does not exist", is_absent=True)
+            slip = " (a URL must start with https://)" if "@" in str(page) else ""
+            raise DownloadError(f"the folder {page} does not exist{slip}", is_absent=True)
         response = self.client.get(page, {"Accept": f"{index_pages.JSON_TYPE}, text/html;q=0.1"})
         content = bytearray()
         for chunk in self.client.body(response):

@@ -10,6 +10,7 @@ from tcprov import capabilities
 from tcprov.cache import plans
 from tcprov.checks.context import CheckResult, Context, Lifetime, file_signatures
 from tcprov.detect import toolkits
+from tcprov.download.errors import public
 from tcprov.interpreters import lasting_interpreter, package_folders
 from tcprov.model import FileSignature, Plan, Request, Scope
 from tcprov.report import Backend, Finding, FrozenDict, Report, Status, for_report
@@ -137,8 +138,11 @@ def _installs(context: Context) -> list[FileSignature]:
 
 def _places_of_cures(context: Context) -> tuple[FileSignature, ...]:
     """Record where the user may put what was missing, since that ends a cached failure."""
+    links = context.options.find_links or ""
     return file_signatures(
-        context.options.find_links,
+        links
+        if public(links) == links or os.path.exists(links)
+        else None,  # a URL's login is secret
         *(f"{root}/tools" for root in context.downloader.store.roots),
         *(folder for folder, _ in toolkits.system_folders(context.request.environ)),
         *toolkits.USUAL_PARENTS,

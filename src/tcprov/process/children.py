@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import logging
 import os
 import shlex
 import signal
@@ -16,7 +17,7 @@ from pathlib import Path
 from typing import IO, Any, Literal
 
 from tcprov import system
-from tcprov.activation import signatures
+from tcprov.activation import passwords, signatures
 from tcprov.log import logger
 from tcprov.system import native
 from tcprov.undo_record import overlay
@@ -63,7 +64,9 @@ class Result:
     @property
     def last_words(self) -> str:
         lines = self.output.strip().splitlines()
-        return lines[-1].strip()[:300] if lines and not self.stopped else f"it {self.ending}"
+        if not lines or self.stopped:
+            return f"it {self.ending}"
+        return passwords.hidden(lines[-1].strip())[:300]
 
 
 class Child:
@@ -162,7 +165,10 @@ class Child:
         output = self._output.decode(errors="replace").replace("\r\n", "\n")
         result = Result(code, output, self._events(), self._stopped)
         details = "\n".join([output[-4000:].strip(), *map(json.dumps, result.events)]).strip()
-        logger.debug("$ %s\n%s\n[%s]", shlex.join(self._argv), details, result.ending)
+        if logger.isEnabledFor(logging.DEBUG):
+            logger.debug(
+                passwords.hidden(f"$ {shlex.join(self._argv)}\n{details}\n[{result.ending}]")
+            )
         return result
 
 
