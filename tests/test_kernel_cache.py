@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import stat
+from pathlib import Path
 
 import lab
 import pytest
@@ -16,6 +17,7 @@ from tcprov.model import Options, Request
 VARIABLES = {
     *("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "CUDA_CACHE_PATH", "VLLM_CACHE_ROOT"),
     *("FLASHINFER_WORKSPACE_BASE", "DG_JIT_CACHE_DIR", "TILELANG_CACHE_DIR"),
+    *("SGLANG_CACHE_DIR", "SGLANG_JIT_CACHE_DIR", "CUDA_TILE_CACHE_DIR", "CUTE_DSL_CACHE_DIR"),
 }
 COMPILE = "import witness; witness.compile_kernel(witness.total, 80)"
 TRAIN = """
@@ -51,6 +53,10 @@ def new_container(machine, name):
     machine.env.update(own, USER=name, TCPROV_CACHE_DIR=None)
     rename = f'echo {name} > /proc/sys/kernel/hostname; exec "$@"'
     machine.prefix = [lab.program("unshare"), "-ru", "/bin/sh", "-c", rename, "sh"]
+
+
+def is_cold(machine, *options, **named):
+    return "Testing the compiler" in machine.tcprov("run", *options, "true", **named).stderr
 
 
 def builds_under(folder):
@@ -125,24 +131,27 @@ def test_a_second_container_compiles_no_kernel_though_it_needs_repairs(machine, 
 def test_a_second_container_takes_the_result_of_the_first_ones_test(ampere, volume, mounts):
     def is_cold_in(name):
         new_container(ampere, name)
-        return ampere.ensure()["is_cold"]
+        return is_cold(ampere)
 
     assert is_cold_in("first") and not is_cold_in("second")
-    ampere.program(f"import tcprov; tcprov.activate(strict=True)\n{COMPILE}")
-    assert not files_under(ampere.folder / "second")
+    ampere.program(f"import tcprov; tcprov.activate()\n{COMPILE}")
+    assert all(path.suffix == ".said" for path in files_under(ampere.folder / "second"))
+    assert is_cold(ampere, "--strict")
+    new_container(ampere, "for-ensure")
+    assert ampere.ensure()["is_cold"]
 
     (ampere.folder / "third/home/.local/lib/python3.11/site-packages/triton").mkdir(parents=True)
     assert is_cold_in("third")
-    (volume / "tcprov").chmod(0o777)  # now anyone may have written that result
+    (volume / "tcprov.files").chmod(0o777)  # now anyone may have written that result
     assert is_cold_in("fourth")
 
 
 def test_a_second_container_takes_no_tool_from_another_cache(spark, volume, mounts):
     for name in ("first", "second"):
         new_container(spark, name)
-        assert spark.ensure()["env"]["TRITON_PTXAS_PATH"].startswith(f"{spark.folder}/{name}/")
+        assert f"TRITON_PTXAS_PATH={spark.folder}/{name}/" in spark.tcprov("run", "env").stdout
     new_container(spark, "third")
-    assert not spark.ensure(env={"XDG_CACHE_HOME": spark.folder / "second/home/.cache"})["is_cold"]
+    assert not is_cold(spark, env={"XDG_CACHE_HOME": spark.folder / "second/home/.cache"})
 
 
 def test_a_failure_removes_the_shared_result_and_reaches_no_other_container(ampere, volume, mounts):
@@ -154,8 +163,7 @@ def test_a_failure_removes_the_shared_result_and_reaches_no_other_container(ampe
     assert ampere.ensure("--refresh")["status"] == "unusable"
     broken.unlink()
     new_container(ampere, "second")
-    report = ampere.ensure()
-    assert (report["status"], report["is_cold"]) == ("repaired", True)
+    assert is_cold(ampere) and ampere.ensure()["status"] == "repaired"
 
 
 def test_a_cxx_that_the_user_has_wrapped_does_not_lead_back_to_itself(volume):
@@ -170,7 +178,7 @@ def test_a_cxx_that_the_user_has_wrapped_does_not_lead_back_to_itself(volume):
 def test_a_lax_umask_does_not_move_the_next_containers_caches(ampere, volume):
     ampere.program("")
     ampere.tcprov("run", "--", ampere.python, "-c", COMPILE, umask=0)
-    assert ampere.ensure()["env"]["TRITON_CACHE_DIR"] == f"{volume}/triton"
+    assert ampere.ensure()["env"]["TRITON_CACHE_DIR"].startswith(f"{volume}/triton.")
 
 
 def test_several_containers_use_it_at_once(ampere, volume):
@@ -219,7 +227,7 @@ def test_a_volume_that_everyone_can_write_to_gets_a_private_folder(ampere, volum
         os.chown(private, 4321, 4321)
         assert is_refused()
         os.chown(private, 0, 0)
-        os.chown(private / "triton", 4321, 4321)
+        os.chown(next(private.glob("triton.*")), 4321, 4321)
         assert is_refused()
         (volume / "theirs").mkdir()
         os.chown(volume / "theirs", 4321, 4321)
@@ -242,9 +250,10 @@ def test_without_file_locks_the_caches_that_would_leave_lock_files_stay_out(ampe
 def test_doctor_lists_each_cache_with_its_size_and_makes_none(ampere, volume):
     ampere.tcprov("doctor")
     assert not volume.exists()
-    script(volume / "triton/entry/kernel", "#" * 2_000_000)
+    tritons = Path(ampere.ensure()["env"]["TRITON_CACHE_DIR"])
+    script(tritons / "entry/kernel", "#" * 2_000_000)
     script(ampere.home / ".cache/vllm/graph", "")
-    assert f"2.0 MB  {volume}/triton" in ampere.tcprov("doctor").stdout
+    assert f"2.0 MB  {tritons}" in ampere.tcprov("doctor").stdout
     run = ampere.tcprov("doctor", "--json", env={"TCPROV_KERNEL_CACHE": None})
     caches = {cache["variable"]: cache for cache in json.loads(run.stdout)["caches"]}
     assert set(caches) == VARIABLES
@@ -256,4 +265,4 @@ def test_vllm_reads_its_variable(ampere, volume):
     envs = lab.layer("vllm==0.35.0") / "vllm/envs.py"
     ask = f"import runpy; envs = runpy.run_path('{envs}'); "
     ask += "print(envs['environment_variables']['VLLM_CACHE_ROOT']())"
-    assert ampere.tcprov("run", ampere.python, "-c", ask).stdout == f"{volume}/vllm\n"
+    assert ampere.tcprov("run", ampere.python, "-c", ask).stdout.startswith(f"{volume}/vllm.")

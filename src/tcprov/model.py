@@ -176,6 +176,7 @@ class FolderNeeds:
     damaged: Collection[Sequence[Any]] = ()  # each damaged file's path, state and variable
     only_plain: bool = False  # this Triton misreads a variable whose path is not plain ASCII
     builds_cpp: bool = False  # Inductor will name its folders, unquoted, to a C++ compiler
+    packages: str = ""  # the Python and the torch that compiled libraries are built for
     longest: int | None = None  # the longest folder whose files stay within the limit on paths
 
 

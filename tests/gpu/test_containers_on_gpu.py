@@ -1,8 +1,10 @@
 """A fresh container's start, and the next one's."""
 
+import os
+
 import pytest
 from gpu_lab import PROGRAMS, build_image, compiled_files
-from machine import codes
+from machine import codes, files_under, hide_headers
 
 pytestmark = pytest.mark.gpu
 
@@ -40,3 +42,35 @@ def test_a_second_container_compiles_nothing(gpu):
         assert ("Testing the compiler toolchain" in said) == (name == "first")
         results.append((pytest.approx(values, rel=1e-2), compiled_files(volume)))
     assert values == results[0][0] and results[0][1] == results[1][1] != {}
+
+
+def test_a_later_container_survives_files_that_are_cut_short(gpu):
+    volume = gpu.folder / "volume"
+    expected, _ = step(gpu, "--kernel-cache", volume)
+    damaged = [path for path in files_under(volume) if path.suffix in (".so", ".cubin")]
+    assert {path.suffix for path in damaged} == {".so", ".cubin"}
+    for path in damaged:
+        os.truncate(path, path.stat().st_size // 3)
+    values, said = step(gpu, "--kernel-cache", volume, env={"TCPROV_CACHE_DIR": gpu.folder / "new"})
+    assert values == pytest.approx(expected, rel=1e-2) and "Testing the compiler" not in said
+
+
+def test_a_graph_with_no_cpu_code_is_shared_with_another_cpu(gpu):
+    source = f"""
+        import runpy, torch
+        runpy.run_path({str(PROGRAMS / "first_step.py")!r}, run_name="__main__")
+        print(torch._dynamo.utils.counters["inductor"]["fxgraph_cache_miss"])
+    """
+    gpu.env["TORCHINDUCTOR_CACHE_DIR"] = gpu.folder / "shared"
+    gpu.tcprov("hook", "install")
+    runs = [gpu.program(source, env={"ATEN_CPU_CAPABILITY": cpu}) for cpu in ("avx2", "default")]
+    assert [run.stdout.split()[-1] == "0" for run in runs] == [False, True]
+
+
+def test_conda_forges_headers_serve_this_python(gpu, mounts):
+    expected = healthy(gpu)
+    gpu.env["TCPROV_CONDA_CHANNEL"] = gpu.index.channel
+    hide_headers(gpu, gpu.python)
+    assert "Python.h" in gpu.run(gpu.python, PROGRAMS / "first_step.py", code=1).stderr
+    values, said = step(gpu)
+    assert values == expected and "Downloading the headers of Python" in said

@@ -33,6 +33,8 @@ PTXAS_TAG_VARIABLE = "TCPROV_PTXAS_TAG"
 # If a check saw no GPU that needs the workarounds, this holds the fingerprint of where it looked.
 UNAFFECTED_VARIABLE = "TCPROV_NO_AFFECTED_GPU"
 CHOICES_VARIABLE = "TCPROV_CHOICES"
+# This is part of the name of each library's folder on a `--kernel-cache` volume.
+VOLUME_MARK = ".tcprov-"
 SHIM_FOLDER = os.path.join(os.path.dirname(__file__), "carrier")
 
 _RANK_COUNTS = ("WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
@@ -157,10 +159,15 @@ def patch_on_import(variables: Collection[str]) -> None:
         _patch_after("torch._inductor.codecache", "saved_graphs", "check_loaded_graphs")
         _patch_after("torch._inductor.codecache", "aot_inductor", "mark_new_models")
         check_aot_inductor_models()
-    if WORKAROUNDS_VARIABLE in variables or PTXAS_TAG_VARIABLE in variables:
-        _patch_after("torch._inductor.codecache", "cache_keys", "extend_inductors_key")
-        _patch_after("vllm.envs", "cache_keys", "extend_vllms_key")
-        _patch_after("torch._dynamo.package", "cache_keys", "extend_dynamos_key")
+    # These change nothing unless a repair is in force or a cache may be shared.
+    _patch_after("torch._inductor.codecache", "cache_keys", "extend_inductors_key")
+    _patch_after("vllm.envs", "cache_keys", "extend_vllms_key")
+    _patch_after("torch._dynamo.package", "cache_keys", "extend_dynamos_key")
+    _patch_after("torch._inductor.codecache", "cpu_keys", "extend_keys")
+    _patch_after("torch._inductor.output_code", "cpu_keys", "mark_new_graphs")
+    if VOLUME_MARK in os.environ.get("TRITON_CACHE_DIR", ""):
+        _patch_after("triton.runtime.cache", "triton_cache", "check_entries")
+        _patch_after("torch._inductor.triton_bundler", "triton_cache", "check_bundles")
 
 
 def check_aot_inductor_models() -> None:

@@ -161,8 +161,8 @@ def _fire(variables: dict[str, str]) -> None:
                 _activate(variables)
         except Exception as error:
             has_workarounds = not _is_chosen("no_workarounds")
-            if has_workarounds:
-                apply({WORKAROUNDS_VARIABLE: "1"}, None, _send, in_compile=True)
+            wanted = {WORKAROUNDS_VARIABLE: "1"} if has_workarounds else {}
+            apply(wanted, None, _send, in_compile=True)
             if errors.is_for_program(error):
                 raise
             problem = f"warning: The hook could not check this machine: {error}."

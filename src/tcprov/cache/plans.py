@@ -48,7 +48,10 @@ def matching(request: Request, key: str) -> Iterator[tuple[str, Plan]]:
     # The writable cache comes last in that list, and what it holds is newer than a read-only one.
     for root in reversed(roots):
         yield from _matching_in(root, request, key)
-    shared = volume.own_files(request)
+    # Another image may lack what no key shows, such as the C++ headers. So its result only spares a
+    # start the smoke test, and never answers a caller that asks for proof.
+    may_share = request.accepts_quick_test and not request.options.strict
+    shared = volume.own_files(request) if may_share else None
     for file, plan in _matching_in(shared, request, key) if shared else ():
         # Another container's tools may be in sight, but this one has no reason to trust them.
         if all(path.startswith(tuple(root + os.sep for root in roots)) for path in tools_of(plan)):

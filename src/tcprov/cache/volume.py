@@ -10,7 +10,9 @@ from tcprov import system
 from tcprov.model import Request
 from tcprov.system import native
 
-OWN_FILES = "tcprov"  # the subfolder for tcprov's files, beside those of the libraries
+# The subfolder for tcprov's files, beside those of the libraries. Every name on the volume has a
+# dot, so that Python cannot import it if the volume is also the program's folder.
+OWN_FILES = "tcprov.files"
 
 
 class Unusable(Exception):

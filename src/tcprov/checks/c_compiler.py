@@ -156,7 +156,8 @@ def _on_machine(context: Context) -> Iterator[str]:
 
 def _zig_variables(context: Context) -> dict[str, str]:
     """Have zig keep its libc stubs in the program's cache, though probes run with empty caches."""
-    environ = {**program_folders.with_kernel_cache(context.request), **context.probe_env}
+    placed = program_folders.with_kernel_cache(context.folders, context.request)
+    environ = {**placed, **context.probe_env}
     kernels = default_folders.folder_of(default_folders.TRITON, environ, context.folders)
     return {
         "TCPROV_ZIG_CACHE": f"{context.downloader.lasting_or(kernels, context.runner.scratch)}/zig"

@@ -169,7 +169,9 @@ class Context:
 
     @property
     def folders(self) -> FolderNeeds:
-        return self.so_far.folders or FolderNeeds()
+        torch = self.machine.torch
+        packages = ascii((self.machine.python.abi, torch and (torch.version, torch.cuda)))
+        return replace(self.so_far.folders or FolderNeeds(), packages=packages)
 
     @property
     def probe_env(self) -> dict[str, str]:

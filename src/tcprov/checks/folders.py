@@ -25,7 +25,8 @@ INDUCTORS_PATHS, TRITONS_PATHS = 110, 195
 
 
 def check(context: Context) -> CheckResult:
-    torch, environ = context.machine.torch, program_folders.with_kernel_cache(context.request)
+    torch = context.machine.torch
+    environ = program_folders.with_kernel_cache(context.folders, context.request)
     needs = program_folders.also_using(context.folders, TEMPORARY, environ)
     if torch:
         needs = program_folders.also_using(needs, INDUCTOR, environ)
@@ -77,7 +78,8 @@ def leave_damaged_caches(context: Context) -> CheckResult:
 
     This check runs late, since the earlier ones decide which folders the program will use.
     """
-    needs, environ = context.folders, program_folders.with_kernel_cache(context.request)
+    needs = context.folders
+    environ = program_folders.with_kernel_cache(needs, context.request)
     for variable in (name for name in (TRITON, INDUCTOR) if name in needs.used):
         for _move in range(MAX_MOVES):  # a clean folder of an earlier move may be damaged by now
             moved, _ = program_folders.repair(needs, context.request)

@@ -6,10 +6,11 @@ import itertools
 import json
 import os
 import re
-import struct
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+
+from tcprov.activation.damage import is_whole_elf
 
 QUICK_SECONDS = 1  # a cache on NFS may hold millions of files
 REFRESH_SECONDS = 10  # the limit when the user asks for a new check
@@ -23,18 +24,6 @@ INDUCTORS_FILES = re.compile(
     r"[a-z2-7]{2}(?:/[a-z0-9]{51,64}\.[\w.]+)?|fxgraph|aotautograd|locks"
     rf"|triton(?:/\d+(?:/{TRITONS_FILES.pattern})?)?"
 )
-_ELF_HEADER = struct.Struct("<4s28xQQ6xHHHH")
-
-
-def _is_whole_elf(path: str, size: int) -> bool:
-    """Return whether the file still has the tables of segments and sections that lie at its end."""
-    with open(path, "rb") as file:
-        header = file.read(_ELF_HEADER.size).ljust(_ELF_HEADER.size)
-    magic, segments, sections, segment_size, segment_count, section_size, section_count = (
-        _ELF_HEADER.unpack(header)
-    )
-    end = max(segments + segment_size * segment_count, sections + section_size * section_count)
-    return bool(magic == b"\x7fELF" and end <= size)
 
 
 def _is_readable_text(path: str, is_suspect: bool) -> bool:
@@ -61,7 +50,7 @@ def is_damaged(path: str, is_suspect: bool = False) -> bool:
         if is_suspect and path.endswith(".so"):
             return True  # it did not load, so it is badly linked or built for another environment
         if path.endswith((".so", ".cubin")):
-            return not _is_whole_elf(path, size) and not _is_being_written(path)
+            return not is_whole_elf(path) and not _is_being_written(path)
         if path.endswith((".json", ".best_config", ".py")) and size < _MAX_TEXT_BYTES:
             return not _is_readable_text(path, is_suspect) or _lacks_its_cubin(path)
     return False

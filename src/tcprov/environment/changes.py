@@ -19,6 +19,7 @@ from tcprov.report import Finding, FrozenDict, error, for_report, info
 from tcprov.system import native
 
 from . import kernel_cache, program_folders, start_up
+from .default_folders import INDUCTOR
 
 _HANDLED_BY_GUARD = ("dynamo", "triton", "inductor-gpu", "inductor-cpu", "own-target")
 _FROM_CACHE = info(
@@ -44,6 +45,8 @@ def for_process(plan: Plan, request: Request) -> Plan:
     passes_guard_on = request.is_for_another_program or activation.GUARD_VARIABLE in os.environ
     needs_guard = (
         wanted
+        # A cache folder that the user has named may be shared, so its keys need tcprov's patch.
+        or (request.is_for_another_program and INDUCTOR in request.environ)
         or (plan.is_quick and passes_guard_on)
         or (may_fall_back and request.options.fallback != "none")
     )
@@ -117,10 +120,11 @@ def _with_usable_folders(plan: Plan, request: Request) -> Plan:
 
 def _with_kernel_cache(plan: Plan, request: Request) -> Plan:
     """Add the variables of `--kernel-cache`. They repair nothing, so the status stays."""
-    placed, findings = kernel_cache.place(request)
+    placed, findings = kernel_cache.place(plan.folders, request)
     env = {**placed, **plan.report.env}
     if not request.dry_run:
         env.update(kernel_cache.stable_paths(request, env, placed))
+        kernel_cache.set_aside_damaged(placed)
     return _with_findings(replace(plan, report=plan.report.replace(env=env)), *findings)
 
 

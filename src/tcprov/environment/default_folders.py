@@ -13,6 +13,7 @@ TEMPORARY = "TMPDIR"
 TRITON = "TRITON_CACHE_DIR"
 INDUCTOR = "TORCHINDUCTOR_CACHE_DIR"
 DRIVER_JIT = "CUDA_CACHE_PATH"
+CUTE_DSL = "CUTE_DSL_CACHE_DIR"
 PRECOMPILE_HEADERS = "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS"
 
 
@@ -36,6 +37,9 @@ def folder_of(variable: str, environ: Mapping[str, str], needs: FolderNeeds) -> 
         for letter in '\\/:*?"<>|':  # torch replaces these too, as in the name DOMAIN\user
             name = name.replace(letter, "_")
         return os.path.join(str(folder_of(TEMPORARY, environ, needs)), f"torchinductor_{name}")
+    if variable == CUTE_DSL:
+        temporary = str(folder_of(TEMPORARY, environ, needs))
+        return os.path.join(temporary, user_name(environ) or "", "cutlass_python_cache")
     home = system.home(environ)
     if variable == TRITON:
         if not needs.ignores_triton_home:

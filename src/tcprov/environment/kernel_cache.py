@@ -8,29 +8,44 @@ from __future__ import annotations
 import os
 import re
 import tempfile
+import time
+import zlib
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
 from tcprov import system
+from tcprov.activation import VOLUME_MARK
+from tcprov.activation.damage import is_cut_short, set_aside_if_damaged
 from tcprov.cache import volume
 from tcprov.model import FolderNeeds, Request
 from tcprov.report import Finding, warning
 from tcprov.system import native
 
-from .default_folders import INDUCTOR, PRECOMPILE_HEADERS, TRITON, folder_of
+from .default_folders import CUTE_DSL, INDUCTOR, PRECOMPILE_HEADERS, TRITON, folder_of
 
 COMPILER = "TCPROV_CXX"
 _STABLE_COMPILER = f'#!/bin/sh\nexec "${{{COMPILER}:-c++}}" "$@"\n'
 
 
 class Cache(NamedTuple):
-    name: str  # also its folder's, in lower case
+    name: str
     variable: str
     default: str = ""  # within the home folder, where `folder_of` does not know it
     inner: str = ""  # the library adds this to the variable's value
     # Where the file system has no locks, this library would use lock files that outlive a job.
     uses_filelock: bool = False
+    # tcprov looks through this cache for damage, since no patch checks its entries as they load.
+    is_searched: bool = False
+
+    def folder_name(self, needs: FolderNeeds) -> str:
+        """Return the name of this library's folder on the volume.
+
+        The libraries' keys leave out some of what their builds are linked against, so each kind of
+        image gets folders of its own.
+        """
+        image = ascii((needs.packages, native.machine(), native.c_library()))
+        return f"{self.name.lower().replace(' ', '-')}{VOLUME_MARK}{zlib.crc32(image.encode()):08x}"
 
 
 CACHES = (
@@ -38,21 +53,39 @@ CACHES = (
     Cache("Inductor", INDUCTOR, uses_filelock=True),
     Cache("CUDA", "CUDA_CACHE_PATH"),
     Cache("vLLM", "VLLM_CACHE_ROOT", ".cache/vllm"),
-    Cache("FlashInfer", "FLASHINFER_WORKSPACE_BASE", ".", ".cache/flashinfer", uses_filelock=True),
-    Cache("DeepGEMM", "DG_JIT_CACHE_DIR", ".dj"),
-    Cache("TileLang", "TILELANG_CACHE_DIR", ".tilelang/cache"),
+    Cache(
+        "FlashInfer",
+        "FLASHINFER_WORKSPACE_BASE",
+        ".",
+        ".cache/flashinfer",
+        uses_filelock=True,
+        is_searched=True,
+    ),
+    Cache("DeepGEMM", "DG_JIT_CACHE_DIR", ".dj", is_searched=True),
+    Cache("TileLang", "TILELANG_CACHE_DIR", ".tilelang/cache", is_searched=True),
+    # SGLang overwrites DeepGEMM's variable with a folder inside this one.
+    Cache("SGLang", "SGLANG_CACHE_DIR", ".cache/sglang", is_searched=True),
+    Cache("SGLang JIT", "SGLANG_JIT_CACHE_DIR", ".cache/sglang/jit", is_searched=True),
+    Cache("cuTile", "CUDA_TILE_CACHE_DIR", ".cache/cutile-python"),
+    Cache("CuTe DSL", CUTE_DSL),
 )
+_SEARCH_SECONDS = 1
+_LINKING_SECONDS = 60  # FlashInfer links in place, so a newer file may not be finished
 
 
-def place(request: Request) -> tuple[dict[str, str], list[Finding]]:
+def place(needs: FolderNeeds, request: Request) -> tuple[dict[str, str], list[Finding]]:
     """Return the variables that move the caches, and a warning for any that must stay."""
     named = request.options.kernel_cache
     if not named:
         return {}, []
+    if not needs.packages:
+        return {}, [_warning(f"{named} is not used, since the packages could not be listed")]
     caches = [cache for cache in CACHES if not _is_chosen_by_user(cache, request.environ)]
     try:
-        root = volume.own_folder(named, [cache.name.lower() for cache in CACHES], request.dry_run)
-        folders = {cache: os.path.join(root, cache.name.lower()) for cache in caches}
+        root = volume.own_folder(
+            named, [cache.folder_name(needs) for cache in CACHES], request.dry_run
+        )
+        folders = {cache: os.path.join(root, cache.folder_name(needs)) for cache in caches}
         if system.refuses_writes(root):
             raise volume.Unusable(f"{root} refuses writes (a quota, perhaps)")
         for folder in filter(os.path.lexists, folders.values()):
@@ -75,6 +108,21 @@ def place(request: Request) -> tuple[dict[str, str], list[Finding]]:
         return env, []
     names = " and ".join(cache.name for cache in left_out)
     return env, [_warning(f"{named} has no file locks, so {names} cannot safely use it")]
+
+
+def set_aside_damaged(placed: Mapping[str, str]) -> None:
+    """Rename each kernel's folder whose library or cubin is cut short, to have it built again."""
+    deadline = time.monotonic() + _SEARCH_SECONDS
+    for cache in (c for c in CACHES if c.is_searched and c.variable in placed):
+        for folder, inner, files in os.walk(placed[cache.variable]):
+            if time.monotonic() > deadline:
+                return
+            inner[:] = [name for name in inner if ".damaged-" not in name]
+            built = (
+                os.path.join(folder, name) for name in files if name.endswith((".so", ".cubin"))
+            )
+            if folder != placed[cache.variable] and any(map(is_cut_short, built)):
+                set_aside_if_damaged(folder, _LINKING_SECONDS)
 
 
 def stable_paths(
@@ -127,8 +175,8 @@ def folder_in_use(cache: Cache, environ: Mapping[str, str], needs: FolderNeeds) 
         return folder_of(cache.variable, environ, needs)
     home = system.home(environ)
     default = home and os.path.join(home, cache.default)
-    if cache.name == "vLLM" and environ.get("XDG_CACHE_HOME"):
-        default = os.path.join(environ["XDG_CACHE_HOME"], "vllm")
+    if cache.name in ("vLLM", "cuTile") and environ.get("XDG_CACHE_HOME"):
+        default = os.path.join(environ["XDG_CACHE_HOME"], os.path.basename(cache.default))
     folder = environ.get(cache.variable) or default
     return folder and os.path.normpath(os.path.join(folder, cache.inner))
 

@@ -122,14 +122,14 @@ def _without_precompiled_headers(needs: FolderNeeds, environ: Mapping[str, str])
     return fixed("path-unquoted", problem, f"{PRECOMPILE_HEADERS}=0")
 
 
-def with_kernel_cache(request: Request) -> Mapping[str, str]:
+def with_kernel_cache(needs: FolderNeeds, request: Request) -> Mapping[str, str]:
     """Return the user's variables, with the folders that `--kernel-cache` gives the libraries."""
-    return {**request.environ, **kernel_cache.place(request)[0]}
+    return {**request.environ, **kernel_cache.place(needs, request)[0]}
 
 
 def repair(needs: FolderNeeds, request: Request) -> tuple[dict[str, str], list[Finding]]:
     """Return the variables that move unusable folders, and the findings that say why."""
-    environ = with_kernel_cache(request)
+    environ = with_kernel_cache(needs, request)
     env: dict[str, str] = {}
     findings = []
     if needs.user_name and not user_name(environ):

@@ -58,6 +58,13 @@ def machine() -> str:
     return "jetson" if os.path.exists("/etc/nv_tegra_release") else os.uname().machine
 
 
+def c_library() -> str:
+    try:
+        return os.confstr("CS_GNU_LIBC_VERSION") or ""
+    except (OSError, ValueError):
+        return "not glibc"
+
+
 def has_gpu_device() -> bool:
     return any(map(os.path.exists, _DEVICE_NODES))
 

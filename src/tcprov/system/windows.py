@@ -57,6 +57,10 @@ def machine() -> str:
     return "windows"
 
 
+def c_library() -> str:
+    return "ucrt"
+
+
 def has_gpu_device() -> bool:
     return bool(_registry(_DRIVERS_DEVICES).get("Count"))
 

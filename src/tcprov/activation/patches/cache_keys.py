@@ -12,7 +12,7 @@ from typing import Any
 
 from .. import PTXAS_TAG_VARIABLE
 from ..patching import wrap_once
-from . import triton_backend
+from . import cpu_keys, triton_backend
 
 
 def extend_inductors_key(codecache: Any) -> None:
@@ -24,7 +24,7 @@ def extend_inductors_key(codecache: Any) -> None:
 def extend_vllms_key(envs: Any) -> None:
     """Add the repairs to vLLM's own key, which leaves `get_system` out when it compiles ahead."""
     if hasattr(envs, "compile_factors"):
-        wrap_once(envs, "compile_factors", _factors_with_repairs)
+        wrap_once(envs, "compile_factors", _factors_with_repairs_and_cpu)
 
 
 def extend_dynamos_key(package: Any) -> None:
@@ -44,6 +44,15 @@ def _factors_with_repairs(original: Any) -> Any:
     return {**factors, "tcprov": repairs} if repairs else factors
 
 
+def _factors_with_repairs_and_cpu(original: Any) -> Any:
+    """Add the CPU too, since vLLM loads a graph by this key alone, whether it holds C++ or not."""
+    factors = _factors_with_repairs(original)
+    if "VLLM_CACHE_ROOT" in os.environ:
+        return {**factors, "tcprov_cpu": cpu_keys.instruction_set()}
+    return factors
+
+
 def _source_id_with_repairs(original: Any, *arguments: Any, **named: Any) -> Any:
-    repairs, source_id = _repairs(), original(*arguments, **named)
+    source_id = original(*arguments, **named)
+    repairs = " ".join(filter(None, [_repairs(), cpu_keys.tag()]))
     return hashlib.sha256(f"{source_id} {repairs}".encode()).hexdigest() if repairs else source_id
