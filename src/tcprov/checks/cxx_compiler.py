@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import os
 import shlex
-from collections.abc import Mapping
 from dataclasses import replace
 
 from tcprov.capabilities import BrokenCapability
@@ -18,7 +17,6 @@ from tcprov.download.errors import DownloadError
 from tcprov.download.store import short_hash
 from tcprov.environment.default_folders import PRECOMPILE_HEADERS
 from tcprov.manifest import Tool
-from tcprov.process.children import Runner
 from tcprov.report import error, fixed, warning
 from tcprov.smoke import variables
 from tcprov.smoke.failure import Failure
@@ -90,35 +88,23 @@ def _building_cpp(context: Context) -> CheckResult:
     return CheckResult(folders=replace(context.folders, builds_cpp=True))
 
 
-def _named_in(environ: Mapping[str, str]) -> list[str]:
+def _in_use(context: Context) -> list[str]:
     """Return the command that CXX names. It may have several words, as in `ccache g++`."""
-    named = environ.get("CXX", "g++")
+    named = context.env.get("CXX", "g++")
     try:
         return [named] if os.path.isfile(named) else shlex.split(named) or [named]
     except ValueError:
         return [named]
 
 
-def _in_use(context: Context) -> list[str]:
-    return _named_in(context.env)
-
-
-def start_test(
-    runner: Runner,
-    torch: Torch,
-    command: list[str] | None = None,
-    env: variables.Changes | None = None,
-) -> compilers.Build:
-    flags = [f"-std={torch.cpp_standard}", "-fopenmp"]
-    command = command or _named_in(runner.environ)
-    return compilers.Build(runner, command, *flags, source=_SOURCE, suffix=".cpp", env=env)
-
-
 def _fault(
     context: Context, torch: Torch, command: list[str], changes: variables.Changes | None = None
 ) -> str | None:
     env = {**context.probe_env, **(changes or {})}
-    return start_test(context.runner, torch, command, env).fault()
+    flags = [f"-std={torch.cpp_standard}", "-fopenmp"]
+    return compilers.Build(
+        context.runner, command, *flags, source=_SOURCE, suffix=".cpp", env=env
+    ).fault()
 
 
 def _problem(context: Context, torch: Torch, fault: str | None) -> str:

@@ -11,7 +11,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from tcprov.process.children import Child, Runner
+from tcprov.process.children import Runner
 from tcprov.system import native
 
 from .facts import Driver, Gpu
@@ -30,14 +30,8 @@ def _library_paths(environ: Mapping[str, str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(os.path.join(folder, SONAME) for folder in folders))
 
 
-def start_asking(
-    runner: Runner, library: str, env: Mapping[str, str | None] | None = None
-) -> Child:
-    return runner.probe("list_gpus", {"library": library}, env, flags=["-S"])
-
-
 def ask(runner: Runner, library: str, env: Mapping[str, str | None] | None = None) -> Driver:
-    result = start_asking(runner, library, env).result()
+    result = runner.probe("list_gpus", {"library": library}, env, flags=["-S"]).result()
     answer = result.event("driver")
     if answer is None:
         return Driver(failure=result.ending, timed_out=result.stopped == "timeout")

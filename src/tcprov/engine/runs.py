@@ -16,7 +16,7 @@ from tcprov.process.children import Runner
 from tcprov.report import OptionError
 from tcprov.smoke.cuda_utils import CudaUtilsBuilds
 
-from . import conclusion, head_start, loop
+from . import conclusion, loop
 
 
 def with_driver(request: Request, work: Callable[[Runner, Driver], Plan]) -> Plan:
@@ -26,7 +26,6 @@ def with_driver(request: Request, work: Callable[[Runner, Driver], Plan]) -> Pla
     """
     try:
         with scratch.runner_for(request) as runner:
-            head_start.take(request, runner)
             return work(runner, find_driver(runner))
     except OptionError:
         raise

@@ -12,7 +12,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any, Literal
 
@@ -201,29 +201,12 @@ class Runner:
     program_folder: str | None = None
     # Every child is kept here, so that all can be ended after an interrupt.
     started: list[Child] = field(default_factory=list)
-    # If this is set, children are started early, and wait in `unclaimed` for a check that asks for
-    # the same command.
-    is_ahead: bool = False
-    unclaimed: dict[object, Child] = field(default_factory=dict)
-
-    def ahead(self) -> Runner:
-        return replace(self, is_ahead=True)
-
-    def cancel_unclaimed(self) -> None:
-        while self.unclaimed:
-            self.unclaimed.popitem()[1].cancel()
 
     def start(
         self, argv: Sequence[str], changes: Mapping[str, str | None] | None, seconds: float
     ) -> Child:
-        env = self._env(changes)
-        key = (*argv, frozenset(item for item in env.items() if item[0] not in _CACHES))
-        child = None if self.is_ahead else self.unclaimed.pop(key, None)
-        if not child:
-            child = Child(argv, env, self.scratch, seconds)
-            self.started.append(child)
-        if self.is_ahead:
-            self.unclaimed[key] = child
+        child = Child(argv, self._env(changes), self.scratch, seconds)
+        self.started.append(child)
         return child
 
     def _env(self, changes: Mapping[str, str | None] | None) -> dict[str, str]:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from tcprov.process.children import Child, Runner
+from tcprov.process.children import Runner
 
 from .failure import Failure, first_failure
 
@@ -31,11 +31,6 @@ class CudaUtilsBuild:
         return _HEADERS.get(known.code) if known else None
 
 
-def start(runner: Runner, env: Mapping[str, str | None], with_driver: bool) -> Child:
-    fresh = {**env, **runner.empty_caches()}
-    return runner.probe("try_cuda_utils", {"with_driver": with_driver}, fresh)
-
-
 class CudaUtilsBuilds:
     """Keeps each build's result, so that on a healthy machine one build serves every check."""
 
@@ -50,7 +45,8 @@ class CudaUtilsBuilds:
         return self._known[key]
 
     def _build(self, env: Mapping[str, str | None], with_driver: bool) -> CudaUtilsBuild:
-        result = start(self._runner, env, with_driver).result()
+        fresh = {**env, **self._runner.empty_caches()}
+        result = self._runner.probe("try_cuda_utils", {"with_driver": with_driver}, fresh).result()
         failure = first_failure(result)
         if not with_driver:
             return CudaUtilsBuild(compiling=failure)

@@ -49,9 +49,6 @@ class KernelTest:
             "launcher": launcher,
             "stand_in": stand_in,
         }
-        if launcher == "libcuda" and gpu.index is not None:
-            # The probe asks the GPU itself, so that it can start before the GPU has been detected.
-            self._request["gpu"] = None
         self._child = self._start()
         self._results: KernelResults | None = None
 

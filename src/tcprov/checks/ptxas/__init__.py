@@ -12,7 +12,6 @@ adapter: the target that Triton is given, the assembler, and the assembler's tar
     explain.py    the findings
 """
 
-from .kernel_tests import start_quick_tests
 from .loop import check, choose_without_torch, rule_out, test_quickly
 from .review import review
 from .search import RECIPE
@@ -25,6 +24,5 @@ __all__ = [
     "choose_without_torch",
     "review",
     "rule_out",
-    "start_quick_tests",
     "test_quickly",
 ]

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tcprov.activation import PTXAS_TAG_VARIABLE
 from tcprov.activation.patches import workarounds
 from tcprov.checks.context import CheckResult, Context
-from tcprov.detect.facts import FIRST_VARIABLE, Gpu
+from tcprov.detect.facts import Gpu
 from tcprov.environment import default_folders
 from tcprov.model import Request
 from tcprov.process.children import Runner
@@ -49,8 +48,6 @@ class Trial:
 
     def __init__(self, search: Search, setup: Setup) -> None:
         context = search.context
-        if not context.so_far.is_quick:
-            context.runner.cancel_unclaimed()  # a child that was started early may hold the GPU
         # A GPU in exclusive mode takes one process at a time.
         takes_turns = any(gpu.is_exclusive for gpu in context.machine.gpus)
         self.inductor = None
@@ -78,18 +75,8 @@ class Trial:
 def start_quick(
     runner: Runner, request: Request, gpu: Gpu, env: Mapping[str, str | None]
 ) -> KernelTest:
-    """Start the kernels without torch. This needs to know neither the GPU's model nor Triton."""
+    """Start the kernels without torch."""
     return KernelTest(runner, gpu, _kernels(request), env, "libcuda")
-
-
-def start_quick_tests(
-    runner: Runner, request: Request, torch_folder: str, env: Mapping[str, str]
-) -> None:
-    """Start the quick tests that the first GPU will want, if `env` holds all of its repairs."""
-    first, torchs = Gpu(0, index=0), f"{torch_folder}/bin/ptxas"
-    start_quick(runner, request, first, env)
-    if os.path.exists(torchs) and FIRST_VARIABLE not in {**request.environ, **env}:
-        start_quick(runner, request, first, {**env, FIRST_VARIABLE: torchs})
 
 
 def workaround_failure(gpu: Gpu, results: KernelResults) -> CheckResult:
