@@ -63,8 +63,9 @@ def test_the_quick_test_imports_no_torch_and_never_serves_ensure(cpu):
 )
 def test_options_and_variables_that_call_for_the_full_test(unusual):
     environ = {"WORLD_SIZE": "1", "TRITON_CACHE_DIR": "/x", "TORCH_HOME": "/y"}
-    plain = Request(Options(), environ, accepts_quick_test=True)
-    assert plain.allows_quick_test and not replace(plain, **unusual).allows_quick_test
+    plain = Request(Options(), environ)
+    assert plain.allowing_quick_test().smoke_test == "quick"
+    assert replace(plain, **unusual).allowing_quick_test().smoke_test == "full"
 
 
 @pytest.mark.parametrize("release", ["2.14.1", "2.8.0"])
@@ -111,25 +112,32 @@ def test_installing_vllm_brings_the_full_test(cpu):
 
 
 # The stand-in for the driver runs no kernel, so the test counts those that compiled as having run.
-KERNELS_RUN = "import tcprov.checks.ptxas.kernel_tests as tests; tests.Trial.proof = 'ran'"
+KERNELS_RUN = """
+    from dataclasses import replace
+    from tcprov.smoke.kernels import KernelTest
+    results = KernelTest.results
+    KernelTest.results = lambda test: replace(results(test), launched=["add", "softmax", "dot"])
+"""
 
 
 @pytest.mark.essential
-def test_the_first_start_of_an_image_with_repairs_only_runs_the_kernels(cpu, mounts):
-    script(lab.site_packages(cpu.python) / "vllm/__init__.py", "")
-    cpu.env.update(CC="/gone/cc", TRITON_PTXAS_PATH=lab.ptxas("11.8"), TCPROV_OFFLINE="1")
+def test_the_first_start_of_an_image_with_repairs_takes_the_quick_test(cpu, mounts):
+    (
+        cpu.install("3.8.0", "2.14.1", breakable=True, name="image") / "backends/nvidia/bin/ptxas"
+    ).unlink()
+    cpu.env.update(CC="/gone/cc")
     built = cpu.ensure("--strict", "--arch", "8.0 9.0", "--driver-cuda", "13.0", code=0)
     assert "compiler-missing" in codes(built, "fixed")
 
     cpu.add_gpus(90, triton=lab.triton("3.8.0")[0] / "triton")
     read_only = 'mount --bind -o ro "$0" "$0" && exec "$@"'
     cpu.prefix = [lab.program("unshare"), "-rm", "sh", "-c", read_only, str(cpu.cache)]
-    cpu.env.update(cpu.patching(KERNELS_RUN), USER="another")
+    cpu.env.update(cpu.patching(KERNELS_RUN), USER="another", TCPROV_OFFLINE="1")
     run = cpu.tcprov("run", "-v", "printenv", "CC", "TRITON_PTXAS_PATH", "TCPROV_GUARD")
     compiler, ptxas, guard = run.stdout.splitlines()
     assert [compiler, ptxas] == [built["env"][name] for name in ("CC", "TRITON_PTXAS_PATH")]
     assert json.loads(guard)["is_quick"] and "try_kernels" in run.stderr
-    assert not [word for word in ("try_torch", "try_cuda_utils", "-shared") if word in run.stderr]
+    assert "try_torch" not in run.stderr
     assert "Testing" not in cpu.tcprov("run", "true").stderr
 
 

@@ -46,7 +46,7 @@ def activate(
     caller, hook_options = _calling_package(), options_of_installed_hook()
     with activation.lock():
         options = resolve_options(arguments, caller, is_lasting=True, hook_options=hook_options)
-        request = Request.for_this_process(options, refresh=refresh, accepts_quick_test=True)
+        request = Request.for_this_process(options, refresh=refresh).allowing_quick_test()
         plan = planner.load_plan(request) or planner.check_in_child_process(request)
         planner.tell_user_or_raise(plan, request)
         planner.tell_of_python_path(plan, request)
@@ -90,7 +90,7 @@ def ensure(
         path=path,
         refresh=refresh,
         dry_run=dry_run,
-        runs_kernels=not dry_run,
+        smoke_test="none" if dry_run else "full",
         only_reports=True,
     )
     if other and getattr(sys, "frozen", False):

@@ -36,12 +36,12 @@ TARGETS = (
         "torch_install.check",
         "PyTorch",
         variables=("PYTHONHOME", "PYTHONUSERBASE", "PYTHONNOUSERSITE"),
-        packages=("torch", "pytorch", "__editable__", "sitecustomize"),
+        packages=("torch", "pytorch", "__editable__", "sitecustomize", "vllm"),
     ),
     Check("old_gpus.check", "GPU"),
 )
 
-# Three stages provide what a compile needs, before the smoke test tries it all together.
+# Two stages provide what a compile needs, before the smoke test tries it all together.
 TRITON = (
     Check("msvc.check_runtime", "Triton", WINDOWS),
     Check("triton_install.check", "Triton", packages=("triton", "setuptools")),
@@ -57,8 +57,7 @@ TRITON = (
     ),
 )
 
-# These do not depend on the GPU, so what an image build has found for them is used again.
-COMPILERS = (
+BUILD_TOOLS = (
     Check(
         "cxx_compiler.check",
         "C++ compiler",
@@ -93,9 +92,6 @@ COMPILERS = (
         variables=("CPATH", "TRITON_CUDACRT_PATH", "TRITON_CUDART_PATH", *_TOOLKIT),
     ),
     Check("c_compiler.test_with_triton", "C compiler", LINUX),
-)
-
-LIBRARIES = (
     Check("libcuda.check", "Driver", LINUX, variables=("LIBRARY_PATH",), programs=("ldconfig",)),
     Check(
         "bundled_tools.check",
@@ -107,19 +103,7 @@ LIBRARIES = (
     Check("libdevice.check", "Triton", variables=("TRITON_LIBDEVICE_PATH",)),
 )
 
-# The smoke test that imports no torch. If one of these ends the run, the full test runs instead.
-QUICK_TEST = (
-    Check("quick_test.check", "PyTorch", packages=("vllm",)),
-    Check("ptxas.test_quickly", "ptxas"),
-)
-
-# The smoke test for a GPU that `ensure --arch` has prepared for. It imports no torch either.
-KERNEL_TEST = (
-    Check("quick_test.after_image_build", "PyTorch"),
-    Check("ptxas.choose_without_torch", "ptxas"),
-    Check("cxx_compiler.after_image_build", "C++ compiler", LINUX),
-)
-
+# These run unless the quick smoke test in engine/quick_test.py has passed.
 FULL_TEST = (
     Check(
         "torch_code.check",
@@ -160,8 +144,7 @@ EXTRAS = (
     Check("windows_limits.refuse_nvcc", "nvcc", WINDOWS),
 )
 
-TOOLS = TRITON + COMPILERS + LIBRARIES
-MAIN = TARGETS + TOOLS + QUICK_TEST + KERNEL_TEST + FULL_TEST + AFTER_TEST
+MAIN = TARGETS + TRITON + BUILD_TOOLS + FULL_TEST + AFTER_TEST
 ALL = MAIN + EXTRAS
 
 

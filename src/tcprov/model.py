@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import os
 import sys
-import zlib
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, Literal, NamedTuple
 
 from . import undo_record
@@ -21,6 +20,7 @@ from .versions import Version
 
 # Each option that someone has chosen, as (its value as text, who chose it). See options.py.
 Choices = Mapping[str, Sequence[str]]
+SmokeTest = Literal["none", "quick", "full"]
 SignatureKind = Literal["file", "packages", "exists"]
 # Who may use a cached plan: every matching request; only those with the same download sources and
 # torch variables ("circumstances"); or only those on this node as well. These words are stored.
@@ -80,8 +80,8 @@ class Request:
     environ: Mapping[str, str] = field(default_factory=undo_record.user_environment)
     refresh: bool = False
     dry_run: bool = False
-    runs_kernels: bool = True  # false in a dry run, unless it is `doctor --smoke`
-    accepts_quick_test: bool = False
+    # The least smoke test that will do. A dry run has none, unless it is `doctor --smoke`.
+    smoke_test: SmokeTest = "full"
     is_for_another_program: bool = False  # which gets the guard only through variables
     only_reports: bool = False  # `ensure` and `doctor` apply the plan to no program
     ensure_command: str = "tcprov ensure"  # what a dry run tells the user to run
@@ -120,30 +120,19 @@ class Request:
         """Which optional checks are wanted. Their plan is cached apart from the main one."""
         return self.options.nvcc, self.needs_cpp
 
-    @property
-    def inductor_settings(self) -> str:
-        """A checksum of the variables that change how Inductor or Triton works, or "" for none."""
-        settings = sorted(
-            (name, value)
-            for name, value in self.environ.items()
-            if name.startswith(_CHANGES_INDUCTOR) and not name.endswith(_HARMLESS_ENDINGS)
-        )
-        return f"{zlib.crc32(ascii(settings).encode()):08x}" if settings else ""
-
-    @property
-    def may_rely_on_image_build(self) -> bool:
-        """Whether the test kernels are enough, if `ensure --arch` has tested the rest."""
-        options, environ = self.options, self.environ
+    def allowing_quick_test(self) -> Request:
+        """Return the request with the quick smoke test, unless a setting calls for the full one."""
+        options = self.options
         wants_certainty = options.strict or options.fallback == "none" or self.refresh
-        has_ranks = launched_as_one_of_several(environ)
-        needs_full_test = wants_certainty or has_ranks or options.arch or options.nvcc
-        return self.accepts_quick_test and native.HAS_RUN_ON_GPUS and not needs_full_test
-
-    @property
-    def allows_quick_test(self) -> bool:
-        """Whether the caller accepts the quick smoke test, and no setting rules it out."""
-        is_special = self.options.ptxas or self.options.compat != "auto" or self.inductor_settings
-        return self.may_rely_on_image_build and not is_special
+        is_special = options.arch or options.nvcc or options.ptxas or options.compat != "auto"
+        changes_inductor = any(
+            name.startswith(_CHANGES_INDUCTOR) and not name.endswith(_HARMLESS_ENDINGS)
+            for name in self.environ
+        )
+        has_ranks = launched_as_one_of_several(self.environ)
+        if wants_certainty or is_special or changes_inductor or has_ranks:
+            return self
+        return replace(self, smoke_test="quick") if native.HAS_RUN_ON_GPUS else self
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Request:
@@ -180,15 +169,6 @@ class FolderNeeds:
     longest: int | None = None  # the longest folder whose files stay within the limit on paths
 
 
-@dataclass(frozen=True)
-class TestedCompilers:
-    """The part of a plan from `ensure --arch` that holds on the real GPU too."""
-
-    key: str  # identifies the environment, whatever its GPU and driver
-    variables: Sequence[str]  # the plan's variables that provide compilers and headers
-    codes: Sequence[str]  # the codes of the findings about those
-
-
 # The cache's format fixed these names before the fields got theirs.
 _STORED_NAMES = {"files": "stamps", "broken": "losses", "scope": "reach"}
 
@@ -204,11 +184,9 @@ class Plan:
     is_quick: bool = False  # the smoke test did not try Inductor itself
     rejects_workarounds: bool = False  # the smoke test could not compile with them
     packages: Mapping[str, str] = field(default_factory=dict)  # where torch and Triton came from
-    tested_compilers: TestedCompilers | None = None
 
     # These decide whether the cached plan can be used again.
     files: tuple[FileSignature, ...] = ()
-    inductor_settings: str = ""  # the request's, since a quick test holds only for the same ones
     scope: Scope = "everywhere"
     made: float | None = None  # None in a plan that release 0.1.0 saved
     expires: float | None = None
@@ -258,8 +236,6 @@ class Plan:
             files=tuple(FileSignature(*signature) for signature in data["stamps"]),
             broken=tuple(_broken_capability(**fault) for fault in data.get("losses", ())),
         )
-        if values.get("tested_compilers"):
-            values["tested_compilers"] = TestedCompilers(**values["tested_compilers"])
         return cls(**values)
 
 

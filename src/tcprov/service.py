@@ -38,11 +38,10 @@ def _as_request(sent: ClientRequest, python: str | None) -> Request:
     # The guard decides for itself when to raise, so no option may refuse its plan.
     overrides = {"fallback": sent["fallback"], "strict": False, "require_gpu": False}
     options = resolve_options(overrides if is_guard else {}, None, hook_options=sent["options"])
-    return Request(
+    request = Request(
         options,
         {**undo_record.user_environment(), **sent["variables"]},
         refresh=sent["refresh"],
-        accepts_quick_test=not is_guard,
         python=find_interpreter(python) if python else None,
         path=sent["path"] or None,
         loaded_libcuda=sent["libcuda"],
@@ -50,3 +49,4 @@ def _as_request(sent: ClientRequest, python: str | None) -> Request:
         suspects=sent["suspects"],
         failed_ptxas=() if options.ptxas else tuple(sent["failed_ptxas"]),
     )
+    return request if is_guard else request.allowing_quick_test()

@@ -23,13 +23,13 @@ def healthy(machine):
     return pytest.approx([float(word) for word in run.stdout.split()], rel=1e-2)
 
 
-def test_an_image_with_repairs_only_runs_the_kernels_at_its_first_start(gpu):
+def test_an_image_with_repairs_takes_the_quick_test_at_its_first_start(gpu):
     expected = healthy(gpu)
-    gpu.env.update(PATH="", TRITON_PTXAS_PATH="/gone/ptxas")
-    assert {"compiler-missing", "ptxas-variable-invalid"} <= set(codes(build_image(gpu), "fixed"))
+    gpu.env.update(PATH="")
+    assert "compiler-missing" in codes(build_image(gpu), "fixed")
     values, said = step(gpu, "--offline")
     assert values == expected and "gave the right values" in said
-    assert "try_torch" not in said and "try_cuda_utils" not in said
+    assert "try_torch" not in said
 
 
 def test_a_second_container_compiles_nothing(gpu):

@@ -102,7 +102,7 @@ class World:
         for name in ("__init__.py", "_dynamo/eval_frame.py"):
             script(self.folder / "site/torch" / name, "")
         script(self.folder / "site/torch/lib/libtorch_python.so", "sm_80 sm_90\0")
-        self.request["accepts_quick_test"] = True
+        self.request["smoke_test"] = "quick"
 
     def context(self):
         options = {"offline": True, "no_system": True, "cache_dir": f"{self.folder}/cache"}

@@ -308,7 +308,7 @@ def test_no_fallback_is_promised_where_the_guard_cannot_work(world, smoke, wante
         )
 
     world.answers["try_torch"] = answer
-    world.options["fallback"], world.request["runs_kernels"] = wanted, smoke
+    world.options["fallback"], world.request["smoke_test"] = wanted, "full" if smoke else "none"
     context = world.context().after(NO_TRITON)
     report = conclusion.plan_of(context.after(fallback.check(context))).report
     assert report.status == status

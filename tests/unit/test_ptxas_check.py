@@ -128,7 +128,7 @@ def test_a_reproduced_advisory_stands_unless_tcprov_works_around_it(world, is_pa
     assert summary(part.check(replace(context, manifest=known)))[1] == broken
 
 
-@pytest.mark.parametrize("fault", [None, "dot", "no launch", "repair"])
+@pytest.mark.parametrize("fault", [None, "dot", "no launch", "another driver"])
 def test_the_full_test_follows_a_quick_one_that_does_not_pass(world, fault):
     launchers = []
 
@@ -143,9 +143,10 @@ def test_the_full_test_follows_a_quick_one_that_does_not_pass(world, fault):
 
     world.answers["try_kernels"] = kernels
     world.allow_quick_test()
-    context = world.context().after(CheckResult(env={"A": "ours"} if fault == "repair" else {}))
-    result = loop.run_main_checks(context).so_far
-    assert (result.proof, result.is_quick) == ("ran", not fault)
+    repairs = {"LD_LIBRARY_PATH": "ours"} if fault == "another driver" else {"CC": "gcc"}
+    context = loop.run_main_checks(world.context().after(CheckResult(env=repairs)))
+    result = context.so_far
+    assert (result.proof, context.took_quick_test) == ("ran", not fault)
     assert (launchers[-1], bool(result.inductor_run)) == (
         ("torch", True) if fault else ("libcuda", False)
     )

@@ -86,8 +86,9 @@ def test_a_failed_test_of_a_workaround_warns_and_keeps_inductor(world, events, e
 def test_the_workarounds_do_not_bring_on_the_full_smoke_test(world):
     world.allow_quick_test()
     del world.answers["try_torch"]
-    found = whole_check(world)
-    assert (summary(found), found.env, found.is_quick) == (FIXED, TURNED_ON, True)
+    context = loop.run_main_checks(world.context())
+    assert (summary(context.so_far), context.so_far.env) == (FIXED, TURNED_ON)
+    assert context.took_quick_test
 
 
 def test_the_manifest_describes_what_is_patched():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import heapq
 import json
 import os
 import tempfile
@@ -23,7 +22,6 @@ from . import hardware, keys, location, search_paths, signatures, volume
 FORMAT = 1
 FAILURE_SECONDS = 300
 _TOUCH_AFTER_SECONDS = 86400
-_MAX_SEARCHED = 50
 
 
 def load(request: Request) -> Plan | None:
@@ -50,7 +48,7 @@ def matching(request: Request, key: str) -> Iterator[tuple[str, Plan]]:
         yield from _matching_in(root, request, key)
     # Another image may lack what no key shows, such as the C++ headers. So its result only spares a
     # start the smoke test, and never answers a caller that asks for proof.
-    may_share = request.accepts_quick_test and not request.options.strict
+    may_share = not request.only_reports and not request.options.strict
     shared = volume.own_files(request) if may_share else None
     for file, plan in _matching_in(shared, request, key) if shared else ():
         # Another container's tools may be in sight, but this one has no reason to trust them.
@@ -64,18 +62,6 @@ def _matching_in(root: str, request: Request, key: str) -> Iterator[tuple[str, P
         found, plan = read(_path(root, wanted)) or (None, None)
         if plan and found == wanted and _still_holds(plan, request):
             yield _path(root, wanted), _with_current_search_paths(plan, request)
-
-
-def newest(request: Request) -> Iterator[Plan]:
-    """Yield the most recent plans in each cache, whatever they were made for."""
-    for root in reversed(list(location.cache_roots(request))):
-        folder = os.path.join(root, "receipts")
-        paths = (os.path.join(folder, name) for name in search_paths.listing(folder))
-        dated = ((signatures.current("file", path) or [0], path) for path in paths)
-        for _, path in heapq.nlargest(_MAX_SEARCHED, dated, key=lambda entry: entry[0][-1]):
-            _, plan = read(path) or (None, None)
-            if plan:
-                yield plan
 
 
 def tools_of(plan: Plan) -> list[str]:
@@ -164,10 +150,8 @@ def _scoped_key(request: Request, key: str, scope: Scope) -> str:
 def _still_holds(plan: Plan, request: Request) -> bool:
     if plan.made is None and not plan.report.works:
         return False  # release 0.1.0 kept failures long after they had passed
-    if plan.is_quick and not request.allows_quick_test:
-        has_same_settings = plan.inductor_settings == request.inductor_settings
-        if not (request.may_rely_on_image_build and has_same_settings):
-            return False
+    if plan.is_quick and request.smoke_test != "quick":
+        return False
     if request.python and request.path:
         # A command knows no sys.path, so the key for a named interpreter does not cover it.
         found = package_folders(request.path)

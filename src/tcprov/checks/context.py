@@ -18,10 +18,8 @@ from tcprov.model import (
     FileSignature,
     FolderNeeds,
     Options,
-    Plan,
     Request,
     SignatureKind,
-    TestedCompilers,
 )
 from tcprov.process.children import Runner
 from tcprov.report import Backend, Finding, Proof, PtxasUse
@@ -57,7 +55,6 @@ class CheckResult:
     # A broken capability that is not certain shortens this to BRIEF.
     lifetime: Lifetime = Lifetime.LASTING
     is_checked: bool = True
-    is_quick: bool = False  # the smoke test did not try Inductor itself
     ends_run: bool = False  # no later check needs to run
     # These warnings become errors if a smoke test fails and no check explains why.
     suspects: tuple[Finding, ...] = ()
@@ -77,7 +74,6 @@ class CheckResult:
     ptxas: tuple[PtxasUse, ...] | None = None
     inductor_run: TorchRun | None = None
     fallback: Backend | None = None
-    tested_compilers: TestedCompilers | None = None
 
     def __add__(self, later: CheckResult) -> CheckResult:
         outdated = [fault.finding for fault in later.cured]
@@ -89,7 +85,6 @@ class CheckResult:
             cured=self.cured + later.cured,
             lifetime=max(self.lifetime, later.lifetime),
             is_checked=self.is_checked and later.is_checked,
-            is_quick=self.is_quick or later.is_quick,
             ends_run=self.ends_run or later.ends_run,
             suspects=self.suspects + later.suspects,
             undone_if_eager_fails=self.undone_if_eager_fails + later.undone_if_eager_fails,
@@ -102,12 +97,7 @@ class CheckResult:
             ptxas=self.ptxas if later.ptxas is None else later.ptxas,
             inductor_run=later.inductor_run or self.inductor_run,
             fallback=later.fallback or self.fallback,
-            tested_compilers=later.tested_compilers or self.tested_compilers,
         )
-
-
-# A check of the quick smoke test returns this if it cannot vouch for the machine.
-NEEDS_FULL_TEST = CheckResult(ends_run=True)
 
 
 def with_findings(*findings: Finding) -> CheckResult:
@@ -153,7 +143,7 @@ class Context:
     torch_build: TorchBuildProbe
     cuda_utils_builds: CudaUtilsBuilds
     so_far: CheckResult = CheckResult()
-    image_builds: tuple[Plan, ...] = ()  # what `ensure --arch` has found for this environment
+    took_quick_test: bool = False
 
     def after(self, result: CheckResult) -> Context:
         return replace(self, machine=result.machine or self.machine, so_far=self.so_far + result)
@@ -204,7 +194,7 @@ class Context:
     @property
     def can_test(self) -> bool:
         """Whether a smoke test is wanted, and its tools exist."""
-        return self.request.runs_kernels and self.tools_exist
+        return self.request.smoke_test != "none" and self.tools_exist
 
     @property
     def can_launch(self) -> bool:

@@ -266,12 +266,6 @@ def _use(context: Context, torch: Torch, compiler: Candidate, problem: str) -> C
     return result if compiler.is_planned else result + _linking_libcuda(context, compiler.path)
 
 
-def after_image_build(context: Context) -> CheckResult:
-    """Let the build's compiler find libcuda, which was not there yet when the image was built."""
-    compiler = context.so_far.env.get("CXX")
-    return _linking_libcuda(context, compiler) if compiler else CheckResult()
-
-
 def _linking_libcuda(context: Context, compiler: str) -> CheckResult:
     """Let this compiler find libcuda, which AOTInductor links with.
 

@@ -32,7 +32,7 @@ def _tested(context: Context, backend: Backend, is_second: bool = False) -> Chec
     is_hidden = context.machine.hides_triton and not context.machine.triton
     if not context.so_far.is_checked or is_hidden:
         return CheckResult(fallback=backend)
-    if not context.request.runs_kernels:
+    if context.request.smoke_test == "none":
         return CheckResult(fallback=backend) + _without_guard(
             context, context.torch_build.answer().unguardable
         )

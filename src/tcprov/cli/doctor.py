@@ -57,7 +57,8 @@ def doctor(as_json: bool, smoke: bool, **chosen: Any) -> None:
     """
     request = flags.read_request({**chosen, "dry_run": True}, inherits=True)
     request, hook_fault = _with_hook(request, chosen)
-    request = replace(request, runs_kernels=smoke or request.options.require_gpu)
+    if smoke or request.options.require_gpu:
+        request = replace(request, smoke_test="full")
     if not as_json:
         click.echo(f"tcprov {__version__} on {platform.system()} {platform.machine()}")
         reason = f", {request.python_reason}" if request.python_reason else ""
@@ -176,7 +177,7 @@ def _verdict(report: Report, lines: Sequence[Line], request: Request) -> tuple[s
         return verdict, _USE_REPAIRS
     if is_left:
         return "Compiling should work, apart from what is marked [warn] or [fail].", _FOLLOW_HINTS
-    if not request.runs_kernels:
+    if request.smoke_test == "none":
         return "No problem was found.", "Next, add --smoke to compile and run test kernels."
     if report.ran_on_gpu:
         next_step = "Next, `tcprov verify -- python train.py` can check your own kernels."

@@ -162,7 +162,7 @@ def env(shell: str | None, undo: bool, if_needed: bool, **chosen: Any) -> None:
             # any node, where a compatibility driver could break CUDA. The full test spares a sound
             # machine's shell the guard's variables.
             options = replace(request.options, compat="off")
-            request = replace(request, options=options, accepts_quick_test=False)
+            request = replace(request, options=options, smoke_test="full")
         plan = starting.plan_and_tell(request)
         if f"/{COMPAT_PREFIX}" in (plan.report.env.get("LD_LIBRARY_PATH") or ""):
             log.to_stderr(_THIS_NODE_ALONE)

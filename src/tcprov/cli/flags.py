@@ -136,16 +136,15 @@ def read_request(
         options,
         refresh="refresh" in arguments,
         dry_run=dry_run,
-        runs_kernels=not dry_run,
+        smoke_test="none" if dry_run else "full",
         python=other,
         python_reason=reason if other else None,
-        accepts_quick_test=chooser == OPERATOR,
         is_for_another_program=chooser == OPERATOR,
         only_reports=chooser != OPERATOR,
     )
-    return (
-        replace(request, ensure_command=_ensure_command(arguments, request)) if dry_run else request
-    )
+    if dry_run:
+        return replace(request, ensure_command=_ensure_command(arguments, request))
+    return request.allowing_quick_test() if chooser == OPERATOR else request
 
 
 def with_hooks_options(

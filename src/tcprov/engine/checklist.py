@@ -165,7 +165,9 @@ def _test_compile(context: Context) -> str | None:
         return "gave the right values"
     if context.so_far.proof == "compiled":
         return "compiled, but was not run on a GPU"
-    return "did not pass" if context.request.runs_kernels and context.is_blocked else _NOT_RUN
+    return (
+        "did not pass" if context.request.smoke_test != "none" and context.is_blocked else _NOT_RUN
+    )
 
 
 def _fallback(context: Context) -> str | None:

@@ -46,10 +46,8 @@ def plan_of(context: Context) -> Plan:
         folders=context.folders,
         files=tuple({signature[:2]: signature for signature in depends_on}.values()),
         serves_gpu=bool(machine.gpus),
-        is_quick=found.is_quick,
+        is_quick=context.took_quick_test,
         rejects_workarounds=any(not f.wrong_values for f in found.workaround_failures.values()),
-        inductor_settings=context.request.inductor_settings,
-        tested_compilers=found.tested_compilers,
         packages={name: os.path.dirname(p.folder) for name, p in packages.items() if p},
     )
 

@@ -47,7 +47,7 @@ def _checked(request: Request) -> Plan:
         work = partial(runs.toolchain, request)
         if any(request.extras):
             options = replace(request.options, nvcc=False)
-            main = replace(request, options=options, needs_cpp=False, accepts_quick_test=False)
+            main = replace(request, options=options, needs_cpp=False, smoke_test="full")
             work = partial(runs.extras, request, main_plan=_checked(main))
 
         def once_for_each_model(runner: Runner, driver: Driver) -> Plan:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+from dataclasses import replace
 from types import ModuleType
 
 from tcprov import check_list, manifest, wording
@@ -20,14 +21,13 @@ from tcprov.process.children import ProcessAborted, Runner
 from tcprov.smoke.cuda_utils import CudaUtilsBuilds
 from tcprov.smoke.torch_runs import TorchBuildProbe
 
-from . import image_build
+from .quick_test import QuickTest
 
 
 def first_context(request: Request, runner: Runner, driver: Driver) -> Context:
     known = manifest.load(request.options.manifest_path)
     torch_build = TorchBuildProbe(runner, {})
-    builds = image_build.find(request)
-    if not request.allows_quick_test and not builds:
+    if request.smoke_test != "quick":
         torch_build.start()
     variables = {FIRST_VARIABLE, *(rules.second.variable for rules in known.triton if rules.second)}
     machine = find_machine(
@@ -35,7 +35,7 @@ def first_context(request: Request, runner: Runner, driver: Driver) -> Context:
     )
     downloader = Downloader(request, Store.of(request), machine.python.prefix)
     probes = torch_build, CudaUtilsBuilds(runner)
-    return Context(request, known, runner, downloader, machine, *probes, image_builds=builds)
+    return Context(request, known, runner, downloader, machine, *probes)
 
 
 def result_of_crash(subject: str, error: Exception) -> CheckResult:
@@ -60,33 +60,16 @@ def run(checks: tuple[Check, ...], context: Context) -> Context:
 
 
 def run_main_checks(context: Context) -> Context:
-    """Run every check but the extras, with the shortest smoke test that is allowed and passes."""
+    """Run every check but the extras, with the quick smoke test if that is allowed and passes."""
     context = run(check_list.TARGETS + check_list.TRITON, context)
-    return run(check_list.AFTER_TEST, _after_image_build(context) or _tested_afresh(context))
-
-
-def _after_image_build(context: Context) -> Context | None:
-    compilers = image_build.compilers_for(context)
-    if not compilers:
-        return None
-    return _if_passes(check_list.LIBRARIES + check_list.KERNEL_TEST, context.after(compilers))
-
-
-def _tested_afresh(before: Context) -> Context:
-    context = run(check_list.COMPILERS, before)
-    context = run(
-        check_list.LIBRARIES, context.after(image_build.marking_compilers(before, context))
-    )
-    quick = (
-        _if_passes(check_list.QUICK_TEST, context) if context.request.allows_quick_test else None
-    )
-    return quick or run(check_list.FULL_TEST, context)
-
-
-def _if_passes(checks: tuple[Check, ...], context: Context) -> Context | None:
-    """Run a smoke test that leaves torch out. Return None if it cannot vouch for the machine."""
-    context = run(checks, context.after(CheckResult(is_quick=True)))
-    return context if context.so_far.is_checked and not context.so_far.ends_run else None
+    quick_test = QuickTest(context) if context.request.smoke_test == "quick" else None
+    context = run(check_list.BUILD_TOOLS, context)
+    passed = quick_test and quick_test.result(context)
+    if passed:
+        context = replace(context.after(passed), took_quick_test=True)
+    else:
+        context = run(check_list.FULL_TEST, context)
+    return run(check_list.AFTER_TEST, context)
 
 
 def recipes() -> dict[str, Recipe]:

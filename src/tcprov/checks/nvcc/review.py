@@ -55,7 +55,7 @@ def _fault(context: Context, needs: Needs, toolkit: Toolkit) -> str | None:
         return f"{nvcc} lacks the headers of its own release"
     if not compilers.on_path((environ.get("CXX", "").split() or ["c++"])[0], environ):
         return "there is no C++ compiler"
-    if context.request.runs_kernels:
+    if context.request.smoke_test != "none":
         return smoke_test.attempt(context, toolkit.home, toolkit.version, environ.get("CC")).fault
     return None
 

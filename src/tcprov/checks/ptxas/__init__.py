@@ -9,20 +9,21 @@ adapter: the target that Triton is given, the assembler, and the assembler's tar
     adapter.py    the adapter's routes as candidates; `routes` lists them
     find.py       the requirements, and every ptxas on the machine
     fit.py        whether one ptxas meets a requirement; `choose` picks the best, with no I/O
+    without_torch.py  the part of the quick smoke test
     explain.py    the findings
 """
 
-from .loop import check, choose_without_torch, rule_out, test_quickly
+from .loop import check, rule_out
 from .review import review
 from .search import RECIPE
+from .without_torch import KernelsWithoutTorch
 
 RECIPES = (RECIPE,)
 
 __all__ = [
     "RECIPES",
+    "KernelsWithoutTorch",
     "check",
-    "choose_without_torch",
     "review",
     "rule_out",
-    "test_quickly",
 ]

@@ -25,7 +25,7 @@ def requirements(context: Context, triton: Triton) -> list[Requirement]:
             context.manifest.advisories,
             pin=request.options.ptxas,
             for_elsewhere=bool(request.options.arch),
-            can_compile=request.runs_kernels,
+            can_compile=request.smoke_test != "none",
             tests={**machine.ptxas_tests.get(slot.variable, {}), **failed},
         )
         for slot in detect.find_slots(context.runner, machine, triton, rules)

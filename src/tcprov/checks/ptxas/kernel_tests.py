@@ -11,7 +11,6 @@ from tcprov.checks.context import CheckResult, Context
 from tcprov.detect.facts import Gpu
 from tcprov.environment import default_folders
 from tcprov.model import Request
-from tcprov.process.children import Runner
 from tcprov.report import Proof
 from tcprov.smoke.kernels import REQUIRED, KernelResults, KernelTest
 from tcprov.smoke.torch_runs import TorchTest
@@ -30,17 +29,18 @@ class Setup:
     kernels: Sequence[tuple[Gpu, Mapping[str, str]]]  # one run of the test kernels for each
 
 
-def _kernels(request: Request) -> list[str]:
+def names(request: Request) -> list[str]:
     """Return the test kernels. Those of the workarounds come last, since they patch Triton."""
     return [*REQUIRED, "dot", *(() if request.options.no_workarounds else workarounds.KERNELS)]
 
 
 def start(search: Search, gpu: Gpu, env: Mapping[str, str | None]) -> KernelTest:
-    context, kernels = search.context, _kernels(search.context.request)
+    context, kernels = search.context, names(search.context.request)
     if not context.can_launch or gpu.index is None:
         return KernelTest(context.runner, gpu, kernels, env)
-    uses_torch = context.machine.torch_gpus and not context.so_far.is_quick
-    return KernelTest(context.runner, gpu, kernels, env, "torch" if uses_torch else "libcuda")
+    return KernelTest(
+        context.runner, gpu, kernels, env, "torch" if context.machine.torch_gpus else "libcuda"
+    )
 
 
 class Trial:
@@ -72,13 +72,6 @@ class Trial:
             self.inductor.cancel()
 
 
-def start_quick(
-    runner: Runner, request: Request, gpu: Gpu, env: Mapping[str, str | None]
-) -> KernelTest:
-    """Start the kernels without torch."""
-    return KernelTest(runner, gpu, _kernels(request), env, "libcuda")
-
-
 def workaround_failure(gpu: Gpu, results: KernelResults) -> CheckResult:
     """Pass a failure of the kernels of the workarounds on to the check that reports it."""
     failures = [results.failures[name] for name in workarounds.KERNELS if name in results.failures]
@@ -87,7 +80,7 @@ def workaround_failure(gpu: Gpu, results: KernelResults) -> CheckResult:
 
 def wants_inductor(context: Context) -> bool:
     torch = context.machine.torch
-    return bool(torch and torch.cuda) and not context.is_blocked and not context.so_far.is_quick
+    return bool(torch and torch.cuda) and not context.is_blocked
 
 
 def separate_caches(search: Search, tag: str) -> CheckResult:

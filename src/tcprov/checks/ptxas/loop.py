@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Protocol
 
 from tcprov.checks.context import (
-    NEEDS_FULL_TEST,
     CheckResult,
     Context,
     Lifetime,
@@ -36,31 +35,13 @@ class Candidates(Protocol):
 def rule_out(context: Context) -> CheckResult:
     """Find out early if no ptxas can serve, so that no compiler is downloaded in vain."""
     triton = context.machine.serves_triton
-    if not triton or not context.request.runs_kernels:
+    if not triton or context.request.smoke_test == "none":
         return CheckResult()
     search = Search(context, triton)
     if search.propose() or adapter.might_serve(search):
         return CheckResult()
     result = RealPtxas(search).conclusion()
     return result + CheckResult(machine=replace(result.machine or context.machine, has_ptxas=False))
-
-
-def test_quickly(context: Context) -> CheckResult:
-    """Run the test kernels without torch. Anything short of a clean pass needs the full test."""
-    triton = context.machine.serves_triton
-    if not triton:
-        return CheckResult()
-    real = RealPtxas(Search(context, triton))
-    return (
-        CheckResult(proof="ran") + real.conclusion() if real.passes_as_it_is() else NEEDS_FULL_TEST
-    )
-
-
-def choose_without_torch(context: Context) -> CheckResult:
-    """Choose a ptxas by the test kernels alone. Unless they run and pass, the full test follows."""
-    result = check(context)
-    has_fault = any(fault.capability != "own-target" for fault in result.broken)
-    return result if result.proof == "ran" and not has_fault else NEEDS_FULL_TEST
 
 
 def check(context: Context) -> CheckResult:

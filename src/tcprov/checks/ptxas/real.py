@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from tcprov.checks import failures
@@ -59,16 +58,10 @@ class RealPtxas:
         self.tested += CheckResult(inductor_run=run)
         return True
 
-    def passes_as_it_is(self) -> bool:
-        """Return whether each ptxas in use fits, and runs every test kernel without torch."""
-        search, context = self._search, self._search.context
-        setup = all(map(search.can_keep, search.requirements)) and self.propose()
-        if not setup:
-            return False
-        start = partial(kernel_tests.start_quick, context.runner, context.request)
-        tests = [start(gpu, env) for gpu, env in setup.kernels]
-        for (variable, ptxas, gpu), test in zip(_pairs(search), tests, strict=True):
-            results = test.results()
+    def accepts(self, kernels: list[KernelResults]) -> bool:
+        """Return whether the proposed releases ran every test kernel, and gave the right values."""
+        search = self._search
+        for (variable, ptxas, gpu), results in zip(_pairs(search), kernels, strict=True):
             if results.failures or not {*REQUIRED, "dot"} <= set(results.launched):
                 return False
             _judge(search, variable, ptxas, gpu, results)
@@ -77,7 +70,7 @@ class RealPtxas:
     def untested(self) -> CheckResult:
         """Return what can be shown where no kernel was compiled with the final choice."""
         search, context = self._search, self._search.context
-        if context.request.runs_kernels and not context.tools_exist:
+        if context.request.smoke_test != "none" and not context.tools_exist:
             message = (
                 "No kernel was tried, since that needs repairs which only `tcprov ensure` makes."
             )
