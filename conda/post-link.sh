@@ -26,7 +26,7 @@ import glob, os, subprocess, sys
 later = "It will check again when this environment is activated."
 sites = glob.escape(sys.prefix) + "/lib/python*/site-packages/"
 if not glob.glob(sites + "torch") + glob.glob(sites + "triton"):
-    from tcprov.options import declines_hook, is_disabled
+    from tcprov.options.resolve import declines_hook, is_disabled
     if not declines_hook() and not is_disabled():
         install = ["-I", "-m", "tcprov", "hook", "install", "--python", sys.executable]
         said = subprocess.run([sys.executable, *install], capture_output=True, text=True).stdout

@@ -33,17 +33,11 @@ def test_a_child_process_has_the_option_on_a_healthy_machine(machine):
     assert run.stdout == "ready\n" and run.stderr.count("Testing the compiler") == 1
 
 
-def test_an_overruled_choice_gets_a_warning_that_names_who_chose(spark):
-    for package in ("library", "application"):
-        source = "import tcprov\ndef prepare(**options): return tcprov.activate(**options).status"
-        (spark.folder / f"{package}.py").write_text(source)
-    run = spark.program("""
-        import application, library
-        library.prepare(offline=True)
-        print(application.prepare(offline=True), application.prepare(offline=False))
-    """)
-    assert run.stdout == "unusable unusable\n" and run.stderr.count("is ignored") == 1
-    assert "package application is ignored, because the package library chose" in run.stderr
+def test_an_argument_that_a_flag_overrules_gets_one_warning(spark):
+    source = "import tcprov; print(*(tcprov.activate(offline=False).status for _ in range(2)))"
+    run = spark.tcprov("run", "--offline", spark.python, "-c", source)
+    assert run.stdout == "unusable unusable\n"
+    assert run.stderr.count("offline=False is ignored, because `tcprov run`") == 1
 
 
 def test_commands_that_check_nothing_ignore_the_choices_of_a_shell(spark):

@@ -6,8 +6,8 @@ import lab
 import pytest
 from machine import TCPROV, codes, finding, script
 
-from tcprov import parsing
 from tcprov.cache import search_paths
+from tcprov.options import parsing
 from tcprov.report import OptionError
 
 COLD = "Testing the compiler"

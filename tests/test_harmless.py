@@ -15,14 +15,8 @@ CHECKING = "Testing the compiler toolchain"
 CHANGING_INPUTS = lab.ROOT / "tests/programs/changing_inputs.py"
 
 
-@pytest.mark.parametrize(
-    "way", ["activate", *(pytest.param(way, marks=slow) for way in ("hook", "env"))]
-)
-def test_the_retired_cudagraphs_fallback_means_aot_eager(no_cxx, way):
-    no_cxx.env["TCPROV_FALLBACK"] = "CUDA-graphs"
-    run = ways.start(no_cxx, way, CHANGING_INPUTS, "cpu")
-    assert run.stderr.count("now means aot_eager") == 1
-    assert no_cxx.ensure()["backend"] == "aot_eager"
+def test_changing_inputs_give_right_values_on_the_fallback(no_cxx):
+    assert "aot_eager" in ways.start(no_cxx, "activate", CHANGING_INPUTS, "cpu").stderr
 
 
 def test_a_gradient_penalty_trains_under_suppress_errors(no_cxx):

@@ -9,8 +9,9 @@ import pytest
 from machine import script
 
 import tcprov
-from tcprov import manifest, parsing
-from tcprov.options import resolve_options
+from tcprov import manifest
+from tcprov.options import parsing
+from tcprov.options.resolve import resolve_options
 
 pytestmark = pytest.mark.essential
 

@@ -12,7 +12,8 @@ import ways
 from machine import BUILD, codes, files_under, finding, script
 
 from tcprov.environment import kernel_cache
-from tcprov.model import Options, Request
+from tcprov.model import Request
+from tcprov.options.declared import Options
 
 VARIABLES = {
     *("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "CUDA_CACHE_PATH", "VLLM_CACHE_ROOT"),

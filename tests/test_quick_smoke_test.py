@@ -10,7 +10,8 @@ from machine import QUICKER, codes, script
 
 from tcprov.detect.facts import Torch
 from tcprov.detect.torch_binary import archs_in_binary
-from tcprov.model import Options, Request
+from tcprov.model import Request
+from tcprov.options.declared import Options
 
 ACTIVATE = """
 import logging, sys, tcprov

@@ -106,14 +106,14 @@ def test_a_library_keeps_the_ptxas_and_the_nvcc_that_run_chose(with_library):
     assert "nvcc-missing" in codes(with_library.ensure("--nvcc", "--ptxas", "12.9"))
 
 
-def test_only_the_application_changes_what_the_application_chose(with_library):
+def test_an_argument_lasts_until_a_later_call_gives_another(with_library):
     run = with_library.program("""
         import library, tcprov
         tcprov.activate(ptxas="12.9")
         print(library.prepare(), library.prepare(ptxas="bundled"))
-        print(tcprov.activate(ptxas="bundled").ptxas[0].version)
+        print(tcprov.activate().ptxas[0].version)
     """)
-    assert run.stdout.split() == ["12.9.86", "12.9.86", "12.8.93"]
+    assert run.stdout.split() == ["12.9.86", "12.8.93", "12.8.93"]
 
 
 def test_a_library_keeps_the_options_that_are_stored_with_the_hook(with_library):

@@ -9,10 +9,11 @@ from collections.abc import Sequence
 from . import activation, planner, service
 from .interpreters import default_interpreter, find_interpreter, own_path
 from .model import Request
-from .options import (
-    APPLICATION,
+from .options.resolve import (
+    CALL,
     is_disabled,
     keep_for_later_calls,
+    only_lasting,
     options_of_installed_hook,
     resolve_options,
 )
@@ -37,15 +38,34 @@ def activate(
 ) -> Report:
     """Make torch.compile work in this process: apply the repairs, and guard its compiles.
 
-    An option that is left out takes its value from an earlier call, or from its TCPROV_* variable.
-    Raises OptionError for a bad option, and ToolchainError under `strict` or `require_gpu`.
+    An argument that is None takes its value from an earlier call, from its TCPROV_* variable or
+    from the hook, in that order. A flag of `tcprov run` or `tcprov env` overrides it.
+
+    Args:
+        arch: The GPUs to prepare for instead of the visible ones, such as "H100" or "sm_121".
+        driver_cuda: With `arch`, the CUDA version that nvidia-smi shows on that machine.
+        ptxas: The one ptxas to use: a version, a path, or "bundled".
+        no_system: Ignore toolkits, compilers and headers outside the environment and PATH.
+        fallback: What to run on if compiling cannot work: "aot_eager", "eager" or "none". The last
+            never lifts a fallback that is already in force, as the hook's is.
+        strict: Raise unless compiling works with no known risk of wrong numbers.
+        offline: Use no network.
+        nvcc: Also provide a complete CUDA toolkit.
+        compat: When to use NVIDIA's forward-compatibility driver: "auto", "off" or a CUDA version.
+        require_gpu: Raise unless kernels run on a visible GPU.
+        no_workarounds: Turn off the workarounds for the bugs of ptxas that give wrong numbers.
+        kernel_cache: A folder under which to keep all compiled kernels.
+        refresh: Check again, even if a result is cached.
+
+    Raises:
+        OptionError: An argument or a variable cannot be used.
+        ToolchainError: `strict` or `require_gpu` is not met. Its `report` says why.
     """
     arguments = dict(locals())
     if is_disabled():
         return planner.disabled_report()
-    caller, hook_options = _calling_package(), options_of_installed_hook()
     with activation.lock():
-        options = resolve_options(arguments, caller, is_lasting=True, hook_options=hook_options)
+        options = resolve_options(arguments, CALL, hook_options=options_of_installed_hook())
         request = Request.for_this_process(options, refresh=refresh).allowing_quick_test()
         plan = planner.load_plan(request) or planner.check_in_child_process(request)
         planner.tell_user_or_raise(plan, request)
@@ -75,12 +95,18 @@ def ensure(
 ) -> Report:
     """Check that torch.compile works here, and repair it if not, without changing this process.
 
-    The report's `env` holds the variables to set. Options and errors are those of `activate`.
+    The report's `env` holds the variables to set. This never installs the hook. It takes the
+    arguments of `activate`, which here hold for this call alone, and raises the same errors.
+
+    Args:
+        python: The interpreter or the environment to check. The default is the running one, if it
+            has torch or Triton, and otherwise the active environment.
+        dry_run: Only report what would be repaired. Nothing is downloaded, run or cached.
     """
     arguments = dict(locals())
     if is_disabled():
         return planner.disabled_report()
-    options = resolve_options(arguments, hook_options=options_of_installed_hook())
+    options = resolve_options(arguments, hook_options=only_lasting(options_of_installed_hook()))
     python = python or (default_interpreter() or [None])[0]
     other = find_interpreter(str(python)) if python else None
     path = None if other else own_path()
@@ -102,10 +128,3 @@ def ensure(
         plan = planner.load_plan(request) or planner.check_in_child_process(request)
     planner.tell_user_or_raise(plan, request)
     return plan.report
-
-
-def _calling_package() -> str:
-    """Return the top-level package of the code that called `activate`."""
-    frame = sys._getframe(1).f_back  # None where a thread or C code made the call directly
-    module = str(frame and frame.f_globals.get("__name__"))
-    return module.replace("__mp_main__", APPLICATION).partition(".")[0]

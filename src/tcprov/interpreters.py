@@ -9,7 +9,7 @@ from pathlib import Path
 
 from . import system
 from .activation.interpreter import own_interpreter
-from .parsing import absolute_path
+from .options.parsing import absolute_path
 from .report import OptionError
 from .system import native
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
@@ -14,12 +13,10 @@ from .activation.interpreter import own_interpreter
 from .activation.protocol import GuardConfig
 from .capabilities import BrokenCapability, is_broken
 from .interpreters import own_path
-from .report import THE_HOOK, Fallback, Finding, Report
+from .options.declared import Options
+from .report import THE_HOOK, Finding, Report
 from .system import native
-from .versions import Version
 
-# Each option that someone has chosen, as (its value as text, who chose it). See options.py.
-Choices = Mapping[str, Sequence[str]]
 SmokeTest = Literal["none", "quick", "full"]
 SignatureKind = Literal["file", "packages", "exists"]
 # Who may use a cached plan: every matching request; only those with the same download sources and
@@ -31,44 +28,6 @@ _CHANGES_INDUCTOR = (
     "CUDA_FORCE_PTX_JIT",
 )
 _HARMLESS_ENDINGS = ("_CACHE_DIR", "_HOME", "_COMPILE_THREADS")
-
-
-@dataclass(frozen=True, repr=False)  # its URLs may hold passwords
-class Options:
-    """What the user chose. docs/reference.md explains each option."""
-
-    arch: tuple[int, ...] = ()
-    driver_cuda: Version | None = None
-    ptxas: str | None = None
-    no_system: bool = False
-    fallback: Fallback = "aot_eager"
-    strict: bool = False
-    offline: bool = False
-    nvcc: bool = False
-    require_gpu: bool = False
-    no_workarounds: bool = False
-    compat: str = "auto"  # or "off", or a CUDA version
-    timeout: float = 300
-    kernel_cache: str | None = None
-    cache_dir: str | None = None
-    manifest: str | None = None
-    index_url: str | None = None
-    redist_url: str | None = None
-    find_links: str | None = None
-    conda_channel: str | None = None
-
-    arch_brand: str | None = None  # set if `arch` was given as a model's name; see gpu_names.py
-    choices: Choices = field(default_factory=dict)
-    exports_choices: bool = False  # child processes must obey the choices even with no guard
-
-    @property
-    def manifest_path(self) -> str:
-        package = os.path.dirname(__file__)
-        shipped = os.path.join(package, "manifest.json")
-        if self.manifest or os.path.exists(shipped):
-            return self.manifest or shipped
-        # In a source checkout, the manifest lies outside the package.
-        return os.path.normpath(os.path.join(package, "../../manifests/manifest.json"))
 
 
 @dataclass(frozen=True, repr=False)  # its variables may hold passwords

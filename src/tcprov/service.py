@@ -9,7 +9,7 @@ from . import planner, undo_record
 from .activation.protocol import ClientRequest, Response
 from .interpreters import find_interpreter
 from .model import Plan, Request
-from .options import resolve_options
+from .options.resolve import options_of_installed_hook, resolve_options
 from .report import Report, ToolchainError
 
 
@@ -37,7 +37,8 @@ def _as_request(sent: ClientRequest, python: str | None) -> Request:
     is_guard = bool(sent["fallback"])
     # The guard decides for itself when to raise, so no option may refuse its plan.
     overrides = {"fallback": sent["fallback"], "strict": False, "require_gpu": False}
-    options = resolve_options(overrides if is_guard else {}, None, hook_options=sent["options"])
+    stored = sent["options"] or options_of_installed_hook()
+    options = resolve_options(overrides if is_guard else {}, hook_options=stored)
     request = Request(
         options,
         {**undo_record.user_environment(), **sent["variables"]},

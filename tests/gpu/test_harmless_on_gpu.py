@@ -9,7 +9,7 @@ pytestmark = pytest.mark.gpu
 PROGRAMS = lab.ROOT / "tests/programs"
 
 
-@pytest.mark.parametrize("fallback", ["cudagraphs", "aot_eager", "eager"])
+@pytest.mark.parametrize("fallback", ["aot_eager", "eager"])
 def test_changing_inputs_and_a_seed_on_the_fallback(stripped, fallback):
     stripped.env.update(TCPROV_PTXAS="bundled", TCPROV_FALLBACK=fallback)  # or nvJitLink would do
     run = ways.start(stripped, "activate", PROGRAMS / "changing_inputs.py", "cuda")

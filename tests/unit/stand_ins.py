@@ -11,7 +11,8 @@ from tcprov.checks.context import Context
 from tcprov.detect.facts import Driver, Gpu, Machine, Python, Torch, Triton
 from tcprov.download.downloader import Downloader
 from tcprov.download.store import Store
-from tcprov.model import Options, Request
+from tcprov.model import Request
+from tcprov.options.declared import Options
 from tcprov.process.children import Result, Runner
 from tcprov.smoke.cuda_utils import CudaUtilsBuilds
 from tcprov.smoke.torch_runs import TorchBuildProbe

@@ -13,7 +13,8 @@ from stand_ins import KNOWN
 from tcprov import check_list
 from tcprov.cache import keys, search_paths
 from tcprov.engine import loop
-from tcprov.model import Options, Request
+from tcprov.model import Request
+from tcprov.options.declared import Options
 
 SOURCE = lab.ROOT / "src"
 DECLARED = sorted({name for check in check_list.ALL for name in check.variables})

@@ -5,8 +5,9 @@ import re
 
 import lab
 
-from tcprov import cli, parsing
+from tcprov import cli
 from tcprov.activation.signatures import SIGNATURES
+from tcprov.options.declared import OPTIONS
 
 MAKERS = {"error", "warning", "info", "fixed", "RejectionReason", "severity"}
 CODE = re.compile(r"[a-z]+(-[a-z]+)*")
@@ -44,7 +45,7 @@ def test_the_reference_names_every_command_option_and_variable():
     names += [
         o for command in commands for p in command.params for o in p.opts if o.startswith("--")
     ]
-    names += [f"TCPROV_{name.upper()}" for name in parsing.PARSERS]
+    names += [f"TCPROV_{name.upper()}" for name in OPTIONS]
     text = (lab.ROOT / "docs/reference.md").read_text()
     assert [name for name in names if name not in text] == []
 

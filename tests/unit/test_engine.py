@@ -15,7 +15,8 @@ from tcprov.capabilities import BrokenCapability
 from tcprov.check_list import Check
 from tcprov.checks.context import CheckResult, Lifetime, broken_by, unchecked
 from tcprov.engine import conclusion, loop
-from tcprov.model import Options, Plan, Request
+from tcprov.model import Plan, Request
+from tcprov.options.declared import Options
 from tcprov.process.children import ProcessAborted
 from tcprov.report import error, warning
 from tcprov.smoke import variables

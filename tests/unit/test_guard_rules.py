@@ -97,12 +97,11 @@ def test_the_fallback_follows_the_seed_and_leaves_that_setting_as_it_was(program
 
 @pytest.mark.parametrize(
     ("fallback", "trains", "backend"),
-    [("eager", False, "eager"), ("eager", True, "aot_eager"), ("cudagraphs", False, "aot_eager")],
+    [("eager", False, "eager"), ("eager", True, "aot_eager")],
 )
 def test_only_a_safe_backend_is_used(program, caplog, fallback, trains, backend):
     program.activate(fault(is_fatal=True), fallback=fallback)
     assert [program.compile(Graph(trains=trains)) for _ in range(2)] == [backend] * 2
-    assert caplog.text.count("cudagraphs") == (fallback == "cudagraphs")
 
 
 @pytest.mark.parametrize(("device", "attempt"), [("cuda", "with backward"), ("cpu", "plain")])

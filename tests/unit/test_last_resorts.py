@@ -15,7 +15,7 @@ from tcprov.checks.ptxas import routes
 from tcprov.checks.ptxas.routes import ptx_version
 from tcprov.detect.facts import Gpu
 from tcprov.engine import conclusion, loop
-from tcprov.options import resolve_options
+from tcprov.options.resolve import resolve_options
 from tcprov.system import native
 
 
@@ -98,7 +98,7 @@ def test_only_a_driver_that_lists_this_branch_and_brand_is_planned(world, gpu, d
 def test_a_child_process_and_the_hook_still_know_the_gpus_name(monkeypatch):
     monkeypatch.setattr(native, "has_gpu_device", lambda: False)
     assert resolve_options({}, hook_options={"arch": "RTX 4090"}).arch_brand == "geforce"
-    chosen = resolve_options({"arch": ("L40S", "T4")}, is_lasting=True)
+    chosen = resolve_options({"arch": ("L40S", "T4")}, "<call>")
     monkeypatch.setenv("TCPROV_CHOICES", json.dumps(chosen.choices))
     assert (resolve_options({}).arch, resolve_options({}).arch_brand) == ((75, 89), "other")
 

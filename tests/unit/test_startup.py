@@ -7,11 +7,13 @@ import threading
 import lab
 import pytest
 
-from tcprov import activation, parsing
+from tcprov import activation
 from tcprov.activation import driver, imports, interpreter, startup
 from tcprov.cache import location
-from tcprov.model import Options, Request
-from tcprov.options import resolve_options
+from tcprov.model import Request
+from tcprov.options import parsing
+from tcprov.options.declared import Options
+from tcprov.options.resolve import resolve_options
 
 
 def test_the_wheels_start_up_file_lists_every_variable():

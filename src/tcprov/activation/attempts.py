@@ -176,8 +176,6 @@ class GuardedCompile:
         if graphs.dynamo_falls_back():
             _tell(fault, _LEFT_TO_DYNAMO)
             raise _toolchain_error(f"tcprov: Inductor cannot work here. {_explained(fault)}", fault)
-        if InForce.guard_config and InForce.guard_config["backend"] == "cudagraphs":
-            messages.warn_once(messages.CUDAGRAPHS_RETIRED)
         _tell(fault, _FALLS_BACK.format(_backend()))
         if graphs.has_flex_attention(self._graph):
             messages.warn_once(_FLEX_ATTENTION)
@@ -186,9 +184,7 @@ class GuardedCompile:
 
 
 def _backend() -> str:
-    backend = InForce.guard_config["backend"] if InForce.guard_config else "none"
-    # Variables that were saved from release 0.3.0 may still name the retired cudagraphs fallback.
-    return "aot_eager" if backend == "cudagraphs" else backend
+    return InForce.guard_config["backend"] if InForce.guard_config else "none"
 
 
 def _device_of(fault: Fault) -> str:

@@ -9,10 +9,6 @@ from contextlib import suppress
 
 logger = logging.getLogger("tcprov")
 
-CUDAGRAPHS_RETIRED = (
-    "The cudagraphs fallback could give wrong values and gradients, so it now means aot_eager.\n"
-    "hint: leave that setting out, and repeat any run that fell back on it."
-)
 _said: set[str] = set()
 
 

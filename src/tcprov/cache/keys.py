@@ -43,24 +43,15 @@ def key(request: Request, gpus: object) -> str:
     """Return the text that identifies this request's plan. `gpus` is the hardware's fingerprint."""
     options, environ = request.options, request.environ
     variables = {name: environ[name] for name in sorted(environ) if _is_declared(name)}
-    chosen = (
-        options.arch,
-        options.arch_brand,
-        options.driver_cuda,
-        options.ptxas,
-        options.no_system,
-        options.compat,
-        options.no_workarounds,
-        request.failed_ptxas,
-    )
+    chosen = (options.that_change("result"), options.arch_brand, request.failed_ptxas)
     python = lasting_interpreter(request.interpreter)
     packages = None if request.python else package_folders(request.path)
     served = (os.path.dirname(python), os.path.realpath(python), packages, request.program_folder)
     checks = check_list.for_this_system(check_list.ALL if any(request.extras) else check_list.MAIN)
     paths = search_paths.resolved(environ, [name for check in checks for name in check.programs])
     # A new check or workaround outdates the plans of a source checkout too, whose version stays.
-    tcprov = (__version__, len(checks), workarounds.TAG, options.manifest, native.machine())
-    return ascii((tcprov, served, chosen, request.extras, variables, paths, gpus))
+    tcprov = (__version__, len(checks), workarounds.TAG, native.machine())
+    return ascii((tcprov, served, chosen, request.needs_cpp, variables, paths, gpus))
 
 
 def _is_declared(variable: str) -> bool:
@@ -82,12 +73,6 @@ def settings_hash(request: Request) -> str:
         if name.upper().startswith(_NETWORK_SETTINGS) or name.upper().endswith("_PROXY")
     )
     variables = [(name, environ[name]) for name in names if name not in _NOT_HASHED]
-    named = (
-        options.index_url,
-        options.redist_url,
-        options.find_links,
-        options.conda_channel,
-    )
     # The program's own folder is left out, so that a command and the script that it starts get the
     # same hash.
     folders = environ.get("PYTHONPATH", "").split(os.pathsep)
@@ -103,16 +88,7 @@ def settings_hash(request: Request) -> str:
         and not folder.startswith(ignored)
         and (os.path.isfile(folder) or search_paths.listing(folder))
     ]
-    text = ascii(
-        (
-            options.fallback,
-            options.timeout,
-            options.offline,
-            named,
-            variables,
-            path,
-        )
-    )
+    text = ascii((options.that_change("failure"), variables, path))
     return hashlib.sha256(text.encode()).hexdigest()
 
 

@@ -20,8 +20,8 @@ from tcprov.detect.facts import Driver
 from tcprov.download.errors import DownloadError
 from tcprov.download.recipe import Recipe
 from tcprov.download.store import short_hash
-from tcprov.gpu_names import consumer_brand
 from tcprov.manifest import Artifact, Tool
+from tcprov.options.gpu_names import consumer_brand
 from tcprov.report import error, fixed, warning
 from tcprov.smoke.failure import first_failure
 from tcprov.versions import Version, dotted, parse_version

@@ -17,10 +17,10 @@ from tcprov.manifest import Manifest
 from tcprov.model import (
     FileSignature,
     FolderNeeds,
-    Options,
     Request,
     SignatureKind,
 )
+from tcprov.options.declared import Options
 from tcprov.process.children import Runner
 from tcprov.report import Backend, Finding, Proof, PtxasUse
 from tcprov.smoke.cuda_utils import CudaUtilsBuild, CudaUtilsBuilds

@@ -12,7 +12,7 @@ from tcprov import wording
 from tcprov.engine import benchmark
 from tcprov.engine.planning import get_plan
 from tcprov.model import Plan
-from tcprov.options import is_disabled
+from tcprov.options.resolve import is_disabled
 from tcprov.planner import disabled_report
 
 from . import flags
@@ -36,7 +36,7 @@ _COLUMNS = {
     "--backend", multiple=True, help="Time only this backend, beside eager. May be repeated."
 )
 @flags.python
-@flags.offline
+@flags.flag("offline")
 @flags.verbose
 @flags.as_json
 def bench(work: tuple[str, ...], backend: tuple[str, ...], as_json: bool, **chosen: Any) -> None:

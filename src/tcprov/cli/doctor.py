@@ -18,7 +18,7 @@ from tcprov.engine.checklist import Line
 from tcprov.engine.diagnosis import Diagnosis, diagnose, without_checks
 from tcprov.log import logger
 from tcprov.model import Request
-from tcprov.options import is_disabled
+from tcprov.options.resolve import is_disabled
 from tcprov.report import Report, __version__, error
 
 from . import flags, persist

@@ -14,7 +14,7 @@ from tcprov import log, undo_record, wording
 from tcprov.activation.driver import COMPAT_PREFIX
 from tcprov.engine.planning import get_plan
 from tcprov.interpreters import package_folders
-from tcprov.options import OPERATOR, declines_hook, is_disabled
+from tcprov.options.resolve import OPERATOR, declines_hook, is_disabled
 from tcprov.planner import disabled_report, tell_of_python_path
 from tcprov.report import OptionError
 from tcprov.system import native

@@ -15,7 +15,8 @@ from tcprov.cache import plans
 from tcprov.interpreters import default_interpreter, find_interpreter
 from tcprov.log import logger, to_stderr
 from tcprov.model import Request
-from tcprov.options import APPLICATION, OPERATOR, resolve_options
+from tcprov.options.declared import FLAGS, OPTIONS
+from tcprov.options.resolve import OPERATOR, Chooser, only_lasting, resolve_options
 from tcprov.report import Report, warning
 from tcprov.system import native
 
@@ -43,68 +44,29 @@ python = click.option(
     metavar="PATH",
     help="The Python or environment to work on. Default: the active one.",
 )
-offline = click.option("--offline", is_flag=True, help="Use no network.")
-nvcc = click.option(
-    "--nvcc", is_flag=True, help="Also provide a CUDA toolkit, for vLLM or CUDA extensions."
-)
-kernel_cache = click.option(
-    "--kernel-cache",
-    metavar="DIR",
-    help="Keep all compiled kernels under DIR, such as a container's volume.",
-)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-_TOOLCHAIN = (
-    click.option(
-        "--arch",
-        multiple=True,
-        metavar="GPU",
-        help="Prepare for another machine's GPU, such as H100 or sm_121.",
-    ),
-    click.option(
-        "--driver-cuda",
-        metavar="X.Y",
-        help="With --arch: the CUDA version that nvidia-smi shows on that machine.",
-    ),
-    python,
-    click.option(
-        "--ptxas",
-        metavar="WHICH",
-        help="Use this ptxas, NVIDIA's assembler: a version, a path or 'bundled'.",
-    ),
-    click.option(
-        "--no-system", is_flag=True, help="Ignore CUDA toolkits outside the Python environment."
-    ),
-    click.option(
-        "--fallback",
-        metavar="NAME",
-        help="What to run on if compiling cannot work: aot_eager (default), eager or none.",
-    ),
-    click.option(
-        "--strict",
-        is_flag=True,
-        help="Fail unless compiling works, with no known risk of wrong numbers.",
-    ),
-    click.option("--require-gpu", is_flag=True, help="Fail unless kernels run on a visible GPU."),
-    offline,
-    nvcc,
-    click.option(
-        "--compat",
-        metavar="WHEN",
-        help="Bring a newer driver library for an old driver: auto (default), off or a version.",
-    ),
-    click.option(
-        "--no-workarounds",
-        is_flag=True,
-        help="Turn off the workarounds for ptxas bugs that give wrong numbers.",
-    ),
-    kernel_cache,
-    click.option("--refresh", is_flag=True, help="Check again, even if a result is cached."),
-    verbose,
-)
+_refresh = click.option("--refresh", is_flag=True, help="Check again, even if a result is cached.")
+
+
+def flag(name: str) -> Callable[[F], F]:
+    """Return the decorator that gives a command the flag of this option."""
+    option = OPTIONS[name]
+    return click.option(
+        spelling(name),
+        is_flag=not option.metavar,
+        multiple=name == "arch",
+        metavar=option.metavar,
+        help=option.help,
+    )
+
+
+def spelling(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
 
 
 def toolchain(command: F) -> F:
-    for option in reversed(_TOOLCHAIN):
+    """Give a command the flags of all the options, and those that say what and how to check."""
+    for option in reversed([python, *map(flag, FLAGS), _refresh, verbose]):
         command = option(command)
     return command
 
@@ -116,7 +78,7 @@ def given(options: Mapping[str, Any]) -> dict[str, Any]:
 
 def read_request(
     flags: dict[str, Any],
-    chooser: str = APPLICATION,
+    chooser: Chooser | None = None,
     command: Sequence[str] = (),
     inherits: bool = False,
 ) -> Request:
@@ -125,7 +87,7 @@ def read_request(
     `command` is what `tcprov run` starts. With `inherits`, the choices of a parent process apply.
     """
     arguments = given(flags)
-    options = resolve_options(arguments, chooser, is_lasting=chooser == OPERATOR, inherits=inherits)
+    options = resolve_options(arguments, chooser, inherits=inherits)
     python, reason = arguments.get("python"), None
     if python is None:
         served = environments.for_command(command) if command else default_interpreter()
@@ -154,7 +116,9 @@ def with_hooks_options(
 
     The hook's programs get those options, and the answer must be true of those programs.
     """
-    return replace(request, options=resolve_options(given(flags), hook_options=stored))
+    return replace(
+        request, options=resolve_options(given(flags), hook_options=only_lasting(stored))
+    )
 
 
 def _ensure_command(arguments: dict[str, Any], request: Request) -> str:
@@ -163,7 +127,7 @@ def _ensure_command(arguments: dict[str, Any], request: Request) -> str:
     # A cached plan would be used as it is, although it may be older than the fault.
     flags = {**arguments, "dry_run": None, "refresh": plans.load(request) is not None}
     for name, value in given(flags).items():
-        words.append(f"--{name.replace('_', '-')}")
+        words.append(spelling(name))
         if value is not True:
             words.append(native.quoted(" ".join(value) if name == "arch" else value))
     return " ".join(words)

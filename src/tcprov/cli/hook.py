@@ -16,7 +16,7 @@ from tcprov.activation.protocol import ClientRequest
 from tcprov.engine.planning import get_plan
 from tcprov.hook import lasting_copy
 from tcprov.model import Request
-from tcprov.options import is_disabled, resolve_options
+from tcprov.options.resolve import is_disabled, resolve_options
 from tcprov.report import OptionError
 
 from . import environments, flags, persist
@@ -61,8 +61,8 @@ def hook() -> None:
 
 @hook.command()
 @flags.python
-@flags.nvcc
-@flags.kernel_cache
+@flags.flag("nvcc")
+@flags.flag("kernel_cache")
 def install(**chosen: Any) -> None:
     """Add the hook to this environment's site-packages.
 

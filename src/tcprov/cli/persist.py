@@ -9,14 +9,11 @@ from typing import Any
 from tcprov import hook
 from tcprov.interpreters import lasting_interpreter
 from tcprov.model import Request
+from tcprov.options.declared import FLAGS
 from tcprov.system import native
 
 from . import flags
 
-_STORED = (
-    *("arch", "driver_cuda", "ptxas", "no_system", "fallback", "strict", "offline", "nvcc"),
-    *("compat", "require_gpu", "no_workarounds", "kernel_cache"),
-)
 # A hook with no options would download, patch, fall back or choose a ptxas against these flags.
 _AGAINST_PLAIN_HOOK = ("offline", "no_workarounds", "fallback", "ptxas")
 HOW_TO_RENEW = "`tcprov ensure` renews it, and keeps its options."
@@ -44,7 +41,7 @@ def options_to_store(request: Request, chosen: Mapping[str, Any]) -> dict[str, s
         name: getattr(request.options, name) for name in ("ptxas", "kernel_cache", "fallback")
     }
     values = {**given, **parsed, "arch": " ".join(given.get("arch", ()))}
-    return {name: str(values[name]) for name in _STORED if name in given and values[name]}
+    return {name: str(values[name]) for name in FLAGS if name in given and values[name]}
 
 
 def not_kept(options: Mapping[str, str], stored: Mapping[str, str]) -> list[str]:
@@ -116,4 +113,4 @@ def _with_options_not_kept(line: str, options: Mapping[str, str], kept_by: hook.
 
 
 def _as_flags(names: list[str]) -> str:
-    return " and ".join(f"--{name.replace('_', '-')}" for name in names)
+    return " and ".join(map(flags.spelling, names))

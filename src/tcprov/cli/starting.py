@@ -20,7 +20,7 @@ from tcprov.cache import notices
 from tcprov.engine.planning import get_plan
 from tcprov.environment import start_up
 from tcprov.model import Plan, Request
-from tcprov.options import OPERATOR, is_disabled
+from tcprov.options.resolve import OPERATOR, is_disabled
 
 from . import environments, flags
 

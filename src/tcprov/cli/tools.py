@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from tcprov import manifest, parsing
+from tcprov import manifest
 from tcprov.download.downloader import Downloader
 from tcprov.download.errors import DownloadError
 from tcprov.download.recipe import Recipe
@@ -18,6 +18,7 @@ from tcprov.download.store import KEPT, Store
 from tcprov.engine import loop
 from tcprov.manifest import Tool
 from tcprov.model import Request
+from tcprov.options import parsing
 from tcprov.report import OptionError
 from tcprov.system import native
 
@@ -45,7 +46,7 @@ def _downloader(request: Request) -> Iterator[Downloader]:
 
 @click.command()
 @click.argument("specs", metavar="SPEC...", nargs=-1, required=True)
-@flags.offline
+@flags.flag("offline")
 @flags.verbose
 def install(specs: tuple[str, ...], **chosen: Any) -> None:
     """Download a tool into tcprov's cache, and print its path.

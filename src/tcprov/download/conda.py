@@ -16,7 +16,7 @@ from ruamel.yaml.error import YAMLError
 
 from tcprov import system
 from tcprov.log import warn
-from tcprov.parsing import without_quotes
+from tcprov.options.parsing import without_quotes
 
 from .errors import public
 from .installers import InstallerConfig

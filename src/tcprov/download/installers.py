@@ -11,7 +11,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from tcprov.log import warn
-from tcprov.parsing import without_quotes
+from tcprov.options.parsing import without_quotes
 from tcprov.system import native
 
 from . import uv_files

@@ -17,7 +17,7 @@ from urllib.request import url2pathname
 
 from tcprov.manifest import Artifact
 from tcprov.model import Request
-from tcprov.parsing import without_quotes
+from tcprov.options.parsing import without_quotes
 
 from . import index_pages, installers
 from .errors import DownloadError, public

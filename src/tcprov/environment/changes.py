@@ -14,7 +14,8 @@ from tcprov.activation.protocol import Fault, GuardConfig
 from tcprov.activation.startup import SHIM_VARIABLES, VERIFY_VARIABLE
 from tcprov.cache import plans
 from tcprov.capabilities import BrokenCapability
-from tcprov.model import Options, Plan, Request
+from tcprov.model import Plan, Request
+from tcprov.options.declared import Options
 from tcprov.report import Finding, FrozenDict, error, for_report, info
 from tcprov.system import native
 

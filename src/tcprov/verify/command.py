@@ -21,7 +21,7 @@ from tcprov.activation.startup import VERIFY_VARIABLE
 from tcprov.cache import location
 from tcprov.cli import flags, starting
 from tcprov.model import Request
-from tcprov.options import resolve_options
+from tcprov.options.resolve import resolve_options
 
 from . import program, results
 from .in_program.records import COMPLETE_MARK, RECORDS_FOLDER, Settings

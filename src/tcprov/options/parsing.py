@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 
-from tcprov.activation import messages
 from tcprov.activation.startup import is_switched_on
 from tcprov.report import OptionError
 from tcprov.versions import dotted, parse_version
@@ -97,9 +96,6 @@ def ptxas(value: object) -> str:
 
 def fallback(value: object) -> str:
     word = _text(value).lower().replace("-", "_").replace(" ", "_")
-    if word in ("cudagraphs", "cuda_graphs"):
-        messages.warn_once(messages.CUDAGRAPHS_RETIRED)
-        return "aot_eager"
     if word in FALLBACKS:
         return word
     raise OptionError(f"unknown fallback {value!r}: choose one of {', '.join(FALLBACKS)}")
@@ -186,27 +182,3 @@ def machine(value: object) -> str:
             if text.endswith(endings):
                 return name
     raise OptionError(f"unknown platform {value!r}: choose x86_64, aarch64, jetson or windows")
-
-
-# The parser of each option. An option's variable is TCPROV_ followed by its name in capitals.
-PARSERS = {
-    "arch": archs,
-    "driver_cuda": driver_cuda,
-    "ptxas": ptxas,
-    "no_system": switch,
-    "fallback": fallback,
-    "strict": switch,
-    "offline": switch,
-    "nvcc": switch,
-    "require_gpu": switch,
-    "no_workarounds": switch,
-    "compat": compat,
-    "timeout": seconds,
-    "kernel_cache": folder,
-    "cache_dir": absolute_path,
-    "manifest": absolute_path,
-    "index_url": url_or_path,
-    "redist_url": url_or_path,
-    "find_links": url_or_path,
-    "conda_channel": url_or_path,
-}

@@ -1,0 +1,1 @@
+"""The options: what each one is, how its value is parsed, and whose choice of it wins."""
