@@ -22,9 +22,8 @@ RELEASE_0_4 = lab.ROOT / "tests/formats/1-release-0.4"
 
 
 @pytest.mark.essential
-def test_a_cached_plan_an_entry_and_a_manifest_open():
-    _, receipt = plans.read(str(STORED / "receipt.json"))
-    assert receipt.report.ptxas[0].version == "12.9.86" and receipt.folders.used == ["TMPDIR"]
+def test_an_entry_and_a_manifest_open_and_a_cached_plan_is_ignored():
+    assert not any(plans.read(str(STORED / name)) for name in ("receipt.json", "failure.json"))
     assert store.is_whole(STORED / "entry")
     assert manifest.load(str(STORED / "manifest.json")).find("ptxas", "x86_64").size > 10**7
 
@@ -62,10 +61,8 @@ def test_the_released_hook_repairs_with_its_stored_options(machine, is_own):
     assert machine.witness(80) == "12.9.86"
 
 
-def test_the_cache_of_0_3_opens_whole(machine):
+def test_the_tools_of_0_3_open_whole(machine):
     cache = ADDITIONS / "cache/tcprov-v1"
-    reports = [plans.read(str(path))[1].report for path in cache.glob("receipts/*.json")]
-    assert [report.status for report in reports] == ["repaired"] * 3
     assert [store.is_whole(entry) for entry in cache.glob("tools/*")] == [True, True]
     shutil.copytree(ADDITIONS / "cache", machine.cache)
     assert machine.tcprov("cache", "list").stdout.count("adapted-ptxas") == 2
@@ -142,18 +139,3 @@ def test_an_installed_hook_brings_the_workarounds(machine, release):
     program = lab.ROOT / "tests/programs/packed_adds.py"
     run = machine.run(machine.python, program, lab.nvdisasm(), "90")
     assert not json.loads(run.stdout)[0]["is_packed"]
-
-
-@pytest.mark.essential
-def test_the_guard_of_a_job_that_started_under_0_3_is_answered(spark):
-    source = """
-        import json, sys
-        from guard import service
-        question = {**service.question({}), "fallback": "aot_eager", "refresh": True}
-        print(json.dumps(service.asker(sys.executable)(question)))
-    """
-    shutil.copytree(ADDITIONS / "guard", spark.folder / "guard")
-    answer = json.loads(spark.program(source).stdout)
-    assert spark.witness(121, answer["report"]) == "12.9.86"
-    released = {"format", "fallback", "backend", "faults", "tools", "torch", "where", "expires"}
-    assert released <= set(answer["orders"]) and answer["orders"]["format"] == 1

@@ -107,17 +107,6 @@ def test_a_failure_that_follows_from_the_plans_inputs_is_kept_and_says_so(machin
     assert "Testing" not in run.stderr and "is cached" in run.stderr and "--refresh" in run.stderr
 
 
-def test_a_failure_that_the_first_release_stored_is_not_brought_back(healthy):
-    healthy.ensure()
-    [path] = healthy.cache.glob("*/receipts/*")
-    key, _ = plans.read(str(path))
-    _, body = (lab.ROOT / "tests/formats/1/failure.json").read_text().split("\n", 1)
-    body = body.replace('"key": "key"', f'"key": {json.dumps(key)}')
-    path.write_text(plans._header(body) + body)
-    assert plans.read(str(path))[1].report.status == "fallback"
-    assert healthy.ensure()["status"] == "ready"
-
-
 def test_an_nvcc_that_fails_does_not_expire_the_plan_for_the_rest(healthy):
     healthy.env.update(TCPROV_NVCC="1", TCPROV_DRIVER_CUDA="13.0")
     healthy.env["TCPROV_CONDA_CHANNEL"] = healthy.index.channel

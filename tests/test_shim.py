@@ -61,7 +61,9 @@ def test_a_guard_config_that_has_travelled_to_a_healthy_machine_causes_no_fallba
 
 
 @pytest.mark.parametrize("version", ["3.6", "3.8", lab.OWN_PYTHON])
-@pytest.mark.parametrize("guard_config", ["{}", "not JSON", '{"format": 1, "torch": "/elsewhere"}'])
+@pytest.mark.parametrize(
+    "guard_config", ["{}", "not JSON", '{"release": "0.1.0", "torch": "/elsewhere"}']
+)
 def test_any_python_starts_and_runs_the_sitecustomize_that_it_hides(
     tmp_path, version, guard_config
 ):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 from . import undo_record
@@ -20,7 +20,7 @@ from .system import native
 SmokeTest = Literal["none", "quick", "full"]
 SignatureKind = Literal["file", "packages", "exists"]
 # Who may use a cached plan: every matching request; only those with the same download sources and
-# torch variables ("circumstances"); or only those on this node as well. These words are stored.
+# torch variables ("circumstances"); or only those on this node as well.
 Scope = Literal["everywhere", "circumstances", "node"]
 
 _CHANGES_INDUCTOR = (
@@ -128,10 +128,6 @@ class FolderNeeds:
     longest: int | None = None  # the longest folder whose files stay within the limit on paths
 
 
-# The cache's format fixed these names before the fields got theirs.
-_STORED_NAMES = {"files": "stamps", "broken": "losses", "scope": "reach"}
-
-
 @dataclass(frozen=True)
 class Plan:
     """What the checks found, and how to make compiling work."""
@@ -147,7 +143,7 @@ class Plan:
     # These decide whether the cached plan can be used again.
     files: tuple[FileSignature, ...] = ()
     scope: Scope = "everywhere"
-    made: float | None = None  # None in a plan that release 0.1.0 saved
+    made: float | None = None
     expires: float | None = None
     python: str = ""
     seen_from: Sequence[Any] = ()  # tells a deleted interpreter from one on another node or mount
@@ -179,24 +175,18 @@ class Plan:
         return self.has_problem or (self.report.status == "unchecked" and is_served)
 
     def to_dict(self) -> dict[str, Any]:
-        data = {_STORED_NAMES.get(name, name): value for name, value in asdict(self).items()}
-        for fault in data["losses"]:
-            fault["ability"] = fault.pop("capability")
-        return {**data, "report": self.report.to_dict()}
+        return {**asdict(self), "report": self.report.to_dict()}
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Plan:
-        """Rebuild a plan. Fields that an earlier release did not save keep their defaults."""
-        names = {_STORED_NAMES.get(f.name, f.name): f.name for f in fields(cls)}
-        values = {name: data[stored] for stored, name in names.items() if stored in data}
-        values.update(
-            report=Report.from_dict(data["report"]),
-            folders=FolderNeeds(**data["folders"]),
-            files=tuple(FileSignature(*signature) for signature in data["stamps"]),
-            broken=tuple(_broken_capability(**fault) for fault in data.get("losses", ())),
-        )
-        return cls(**values)
-
-
-def _broken_capability(ability: Any, finding: Any, **flags: Any) -> BrokenCapability:
-    return BrokenCapability(ability, Finding(**finding), **flags)
+        """Rebuild a plan from what `to_dict` and JSON made of it."""
+        rebuilt = {
+            "report": Report.from_dict(data["report"]),
+            "folders": FolderNeeds(**data["folders"]),
+            "files": tuple(FileSignature(*signature) for signature in data["files"]),
+            "broken": tuple(
+                BrokenCapability(**{**fault, "finding": Finding(**fault["finding"])})
+                for fault in data["broken"]
+            ),
+        }
+        return cls(**{**data, **rebuilt})

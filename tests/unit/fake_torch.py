@@ -27,7 +27,7 @@ class Graph:
 
 def fault(ability="triton", **changes):
     flags = dict.fromkeys(("is_fatal", "can_be_fetched", "is_told", "is_doubtful"), False)
-    words = {"message": f"{ability} is broken.", "hint": None, "evidence": None}
+    words = {"code": "a-code", "message": f"{ability} is broken.", "hint": None, "evidence": None}
     return {"ability": ability, **words, **flags, **changes}
 
 

@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from .protocol import Client, GuardConfig
 
 GUARD_VARIABLE = "TCPROV_GUARD"
-GUARD_FORMAT = 1
 TARGETS_VARIABLE = "TCPROV_TARGETS"
 # This variable asks for all the workarounds. It is named after the first, and saved output of
 # `tcprov env` holds that name. Kernel caches are keyed by the workarounds that are really

@@ -114,7 +114,7 @@ class GuardedCompile:
     def _reason_to_skip_inductor(self) -> Fault | None:
         """Return a fault by which Inductor would crash, give wrong values or fail too late."""
         for fault in self._own_faults() if self._has_fallback else ():
-            is_unsafe = fault["is_fatal"] or (self._fails_too_late and not fault.get("is_doubtful"))
+            is_unsafe = fault["is_fatal"] or (self._fails_too_late and not fault["is_doubtful"])
             # Nearly every graph compiles for another target, so that fault never skips Inductor.
             if is_unsafe and fault["ability"] != "own-target" and self._every_rank_knows(fault):
                 return fault
@@ -221,9 +221,8 @@ def _fault_of_ptxas(cause: Blame) -> Fault | None:
 
 def _toolchain_error(message: str, fault: Fault) -> Exception:
     """The guard holds no whole report, so the error gets one that names this fault alone."""
-    code = fault.get("code", "inductor-fails")
     finding = {
-        "code": code,
+        "code": fault["code"],
         "severity": "error",
         "message": fault["message"],
         "hint": fault["hint"],

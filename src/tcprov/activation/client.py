@@ -20,6 +20,7 @@ from typing import Any, Callable, Mapping, Sequence
 from . import driver, errors, messages
 from .interpreter import own_interpreter
 from .protocol import REPLY_MARK, Client, ClientRequest, Response
+from .release import OWN_PACKAGE
 
 # `python -c` puts the working folder on the path, where a json.py of the user's may lie. tcprov's
 # own folder is added last, since `pip install --target` leaves it off the path.
@@ -33,7 +34,6 @@ path, own_folder = json.loads(sys.stdin.buffer.readline())
 sys.path[:] = [*(path or sys.path), own_folder]
 from tcprov.child import main; main()
 """
-_OWN_FOLDER = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 LOOKUP_SECONDS = 10  # for a look into the cache
 START_SECONDS = 300  # for the start of a check, which then limits each of its own steps
 _CLEAN_UP_SECONDS = 5
@@ -99,7 +99,7 @@ def exchange(
     }
     # A sitecustomize that calls activate() would otherwise start a child of the child, without end.
     env["TCPROV_DISABLE"] = "1"
-    text = f"{json.dumps([sys_path, _OWN_FOLDER])}\n{json.dumps(message)}\n"
+    text = f"{json.dumps([sys_path, os.path.dirname(OWN_PACKAGE)])}\n{json.dumps(message)}\n"
     try:
         child = subprocess.Popen(
             [*interpreter, "-c", _START_CHILD],

@@ -1,6 +1,6 @@
 """The JSON that passes between a program's guard or hook and the rest of tcprov.
 
-Saved variables and running jobs from earlier releases use these keys, so none may be renamed.
+It is private to one release, and a guard ignores the config of another.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ class Fault(TypedDict):
     """A broken capability, as the guard sees it. `BrokenCapability` explains the flags."""
 
     ability: str  # the capability's name
-    code: str  # release 0.3.0 did not write this key
+    code: str
     message: str
     hint: str | None
     is_fatal: bool
@@ -27,7 +27,7 @@ class Fault(TypedDict):
 class GuardConfig(TypedDict):
     """The part of a plan that the guard needs."""
 
-    format: int
+    release: str
     fallback: str  # the one that the user chose
     backend: str  # the fallback that passed its test, or "none"
     faults: list[Fault]

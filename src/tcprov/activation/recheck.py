@@ -88,7 +88,7 @@ def _check(guard_config: GuardConfig, patches: dict[str, Any], **details: Any) -
         # An inconclusive check keeps the known faults and repairs, but may add variables.
         if None in report["env"].values():
             return Verdict.INCONCLUSIVE
-        doubtful = [fault for fault in new_config["faults"] if fault.get("is_doubtful")]
+        doubtful = [fault for fault in new_config["faults"] if fault["is_doubtful"]]
         new_config["faults"] = guard_config["faults"] + [
             f for f in doubtful if f not in guard_config["faults"]
         ]
@@ -142,7 +142,7 @@ def before_compiling(patches: dict[str, Any]) -> None:
 def run_full_test(patches: dict[str, Any]) -> bool:
     """Follow a quick smoke test with the full one. Return whether that found a fault."""
     with lock():
-        if not InForce.guard_config or not InForce.guard_config.get("is_quick"):
+        if not InForce.guard_config or not InForce.guard_config["is_quick"]:
             return False
         known = len(known_faults())
         return _once("full test", patches) is Verdict.REPAIRED or len(known_faults()) > known
@@ -187,7 +187,7 @@ class PtxasSubstitutes:
     def try_next(self) -> bool:
         """Switch to the next ptxas that passes the smoke test. Return False if none is left."""
         with lock():
-            in_force = InForce.guard_config.get("ptxas", []) if InForce.guard_config else []
+            in_force = InForce.guard_config["ptxas"] if InForce.guard_config else []
             if not in_force:
                 return False
             self.failed += in_force

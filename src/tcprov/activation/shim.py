@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from . import GUARD_FORMAT, GUARD_VARIABLE, WORKAROUNDS_VARIABLE, InForce, imports, patch_on_import
+from . import GUARD_VARIABLE, WORKAROUNDS_VARIABLE, InForce, imports, patch_on_import
 from .startup import is_switched_on
 
 TYPE_CHECKING = False
@@ -28,11 +28,14 @@ def start() -> None:
 
 
 def read_guard_config() -> GuardConfig | None:
+    """Return the config in the guard's variable, unless another release has written it."""
     import json
+
+    from .release import OWN_PACKAGE, release_in
 
     try:
         guard_config: GuardConfig = json.loads(os.environ[GUARD_VARIABLE])
-        return guard_config if guard_config["format"] == GUARD_FORMAT else None
+        return guard_config if guard_config["release"] == release_in(OWN_PACKAGE) else None
     except (ValueError, TypeError, LookupError):
         return None
 

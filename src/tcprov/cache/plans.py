@@ -1,4 +1,7 @@
-"""Save and load plans. Each is one JSON file, which is named after its key and its scope."""
+"""Save and load plans. Each is one JSON file, which is named after its key and its scope.
+
+A plan is private to the release that saved it. Every other release ignores it.
+"""
 
 from __future__ import annotations
 
@@ -15,11 +18,10 @@ from typing import get_args
 from tcprov import system
 from tcprov.interpreters import own_path, package_folders
 from tcprov.model import Plan, Request, Scope
-from tcprov.report import FrozenDict
+from tcprov.report import FrozenDict, __version__
 
 from . import hardware, keys, location, search_paths, signatures, volume
 
-FORMAT = 1
 FAILURE_SECONDS = 300
 _TOUCH_AFTER_SECONDS = 86400
 
@@ -85,7 +87,7 @@ def save(request: Request, key: str, root: str, plan: Plan) -> None:
         report=plan.report.replace(downloaded_bytes=0),
         based_on={name: request.environ.get(name, "") for name in extended},
     )
-    body = json.dumps({"key": scoped_key, **plan.to_dict()})[1:] + "\n"
+    body = json.dumps({"key": scoped_key, "plan": plan.to_dict()})[1:] + "\n"
     folder = os.path.dirname(_path(root, scoped_key))
     system.make_folder(folder)
     handle, draft = tempfile.mkstemp(".part", name_of(scoped_key) + ".", folder)
@@ -121,7 +123,7 @@ def read(path: str) -> tuple[str, Plan] | None:
         if header != _header(body):
             return None
         data = json.loads(header + body)
-        return data["key"], Plan.from_dict(data)
+        return data["key"], Plan.from_dict(data["plan"])
     except (OSError, ValueError, KeyError, TypeError):
         return None
 
@@ -137,7 +139,7 @@ def _path(root: str, key: str) -> str:
 
 
 def _header(body: str) -> str:
-    return f'{{"format": {FORMAT}, "crc32": "{zlib.crc32(body.encode()):08x}",\n'
+    return f'{{"release": "{__version__}", "crc32": "{zlib.crc32(body.encode()):08x}",\n'
 
 
 def _scoped_key(request: Request, key: str, scope: Scope) -> str:
@@ -148,8 +150,6 @@ def _scoped_key(request: Request, key: str, scope: Scope) -> str:
 
 
 def _still_holds(plan: Plan, request: Request) -> bool:
-    if plan.made is None and not plan.report.works:
-        return False  # release 0.1.0 kept failures long after they had passed
     if plan.is_quick and request.smoke_test != "quick":
         return False
     if request.python and request.path:

@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-import json
 import os
 import sys
-from typing import Any, cast
+from typing import Any
 
 import click
 
 from tcprov import hook as files
-from tcprov import log, service
-from tcprov.activation import client
-from tcprov.activation.protocol import ClientRequest
-from tcprov.engine.planning import get_plan
+from tcprov import log
 from tcprov.hook import lasting_copy
 from tcprov.model import Request
-from tcprov.options.resolve import is_disabled, resolve_options
+from tcprov.options.resolve import is_disabled
 from tcprov.report import OptionError
 
 from . import environments, flags, persist
@@ -104,15 +100,3 @@ def status(**chosen: Any) -> None:
         click.echo(f"It does not work: {fault}. {persist.HOW_TO_RENEW}")
         sys.exit(1)
     click.echo("It works, but TCPROV_DISABLE turns it off here." if is_disabled() else "It works.")
-
-
-@hook.command(hidden=True)
-@click.argument("python")
-def serve(python: str) -> None:
-    """Answer the hook or guard of a job that was started under release 0.3.0 or earlier."""
-    # Release 0.1.0 sends no request, and reads "fallback" from the response.
-    defaults = {**client.new_request({}), "path": [], "libcuda": None}
-    sent = cast(ClientRequest, {**defaults, **json.loads(sys.stdin.read() or "{}")})
-    response = service.respond(sent, python, get_plan)
-    flags.print_json({**response, "fallback": resolve_options({}).fallback})
-    sys.exit(bool(response["refusal"]))

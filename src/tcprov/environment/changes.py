@@ -16,7 +16,7 @@ from tcprov.cache import plans
 from tcprov.capabilities import BrokenCapability
 from tcprov.model import Plan, Request
 from tcprov.options.declared import Options
-from tcprov.report import Finding, FrozenDict, error, for_report, info
+from tcprov.report import Finding, FrozenDict, __version__, error, for_report, info
 from tcprov.system import native
 
 from . import kernel_cache, program_folders, start_up
@@ -174,7 +174,7 @@ def guard_config(plan: Plan, request: Request) -> GuardConfig:
         environ = undo_record.overlay(request.environ, report.env)
         where = activation.host_fingerprint(plan.packages.get("triton"), environ)
     return {
-        "format": activation.GUARD_FORMAT,
+        "release": __version__,
         "fallback": fallback,
         "backend": str(report.backend) if has_tested_backend else fallback,
         "faults": faults,

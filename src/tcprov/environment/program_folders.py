@@ -101,11 +101,10 @@ def usable_place(variable: str, request: Request) -> str | None:
 
 def _damage_in(variable: str, folder: str, needs: FolderNeeds) -> tuple[str, int] | None:
     """Return the path and the time of a damaged file that is still in this variable's cache."""
-    # Release 0.3.0 did not record the variable.
-    for path, state, *owner in needs.damaged:
+    for path, state, owner in needs.damaged:
         is_inside = path.startswith(folder + os.sep)
         is_in_subfolder = path.startswith(os.path.join(folder, SUBFOLDER_PREFIX))
-        is_its_own = variable in (owner or (TRITON, INDUCTOR)) and is_inside and not is_in_subfolder
+        is_its_own = variable == owner and is_inside and not is_in_subfolder
         if is_its_own and signatures.is_current("file", path, state):
             return path, state[-1]
     return None

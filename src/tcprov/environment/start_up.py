@@ -7,13 +7,13 @@ scripts overwrite it, and because setting it breaks those that give it a default
 from __future__ import annotations
 
 import json
-import os
 import re
 import sys
 from collections.abc import Mapping
 
-from tcprov import system, undo_record
+from tcprov import undo_record
 from tcprov.activation import SHIM_FOLDER
+from tcprov.activation.release import release_in
 from tcprov.report import __version__
 
 _ASK = (
@@ -50,13 +50,6 @@ def python_path(environ: Mapping[str, str], has_start_up: bool) -> dict[str, str
         for name in undo_record.PYTHON_PATHS
         if environ.get(name) or (name == "PYTHONPATH" and not has_start_up)
     }
-
-
-def release_in(package: str) -> str | None:
-    """Return the version of the tcprov in this folder, or None if it is gone."""
-    source = system.read_text(os.path.join(package, "report.py"))
-    stated = re.search(r'^__version__ = "(.+)"', source, re.M)
-    return stated[1] if stated else None
 
 
 def older_release_in(package: str) -> str | None:

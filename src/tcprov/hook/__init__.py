@@ -16,13 +16,13 @@ from typing import Any
 
 from tcprov import system
 from tcprov.activation import startup
-from tcprov.environment.start_up import older_release_in, release_in
+from tcprov.activation.release import OWN_PACKAGE, release_in
+from tcprov.environment.start_up import older_release_in
 from tcprov.report import OptionError
 
 from . import describe, lasting_copy
 
 MODULE = "_tcprov_hook"
-_OWN_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 _PTH = f'import sys; exec("try: import {MODULE}\\nexcept Exception: pass")\n'
 _START = f"{MODULE}:hook_started\n"  # PEP 829's successor to import lines in .pth files
 _CHECK = f"""
@@ -76,7 +76,7 @@ class Environment:
 
     @property
     def site_with_tcprov(self) -> str | None:
-        own = os.path.realpath(os.path.dirname(_OWN_PACKAGE))
+        own = os.path.realpath(os.path.dirname(OWN_PACKAGE))
         return next((site for site in self.sites if os.path.realpath(site) == own), None)
 
 
@@ -155,16 +155,16 @@ def _remove_bytecode(site: Path) -> None:
 def install(python: str, options: Mapping[str, str]) -> Hook:
     environment = Environment.of(python)
     site, imported = environment.site, environment.package
-    is_own = bool(imported and os.path.samefile(imported, _OWN_PACKAGE))
+    is_own = bool(imported and os.path.samefile(imported, OWN_PACKAGE))
     config = {
         "format": 1,
         "is_own": is_own and environment.prefix == sys.prefix,
         "python": sys.executable,
-        "package": _OWN_PACKAGE,
+        "package": OWN_PACKAGE,
         "options": dict(options),
     }
     if environment.prefix != sys.prefix and lasting_copy.is_needed():
-        config["python"], config["package"] = lasting_copy.make(site, Path(_OWN_PACKAGE).parent)
+        config["python"], config["package"] = lasting_copy.make(site, Path(OWN_PACKAGE).parent)
     elif not sys.prefix.startswith(str(site)):
         lasting_copy.remove(site)
     pth, module, start = _files(site)

@@ -100,7 +100,13 @@ def through_guard(device: str) -> None:
     fault = {"ability": ability, "is_fatal": True, "can_be_fetched": False, "is_told": True}
     config = {"backend": request["backend"], "fallback": request["backend"], "faults": [fault]}
     guard = probe_io.activation("guard")
-    guard.InForce.guard_config = {**config, "tools": [], "expires": None, "where": None}
+    guard.InForce.guard_config = {
+        **config,
+        "tools": [],
+        "expires": None,
+        "where": None,
+        "is_quick": False,
+    }
     guard.install(torch)
     if not guard.is_installed(torch):
         raise RuntimeError("torch._TorchCompileInductorWrapper is missing")
