@@ -87,7 +87,7 @@ def test_the_users_own_errors_are_checked_once_and_get_a_verdict(machine):
                 print(type(error.inner_exception).__name__)
     """)
     assert run.stdout.split() == ["ValueError", "AttributeError"]
-    assert run.stderr.count(CHECKING) == 2 and run.stderr.count("The toolchain is sound") == 1
+    assert run.stderr.count(CHECKING) == 2 and run.stderr.count("tests of the toolchain pass") == 1
 
 
 RENAMES = {

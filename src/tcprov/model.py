@@ -11,7 +11,7 @@ from . import undo_record
 from .activation import driver, launched_as_one_of_several
 from .activation.interpreter import own_interpreter
 from .activation.protocol import GuardConfig
-from .capabilities import BrokenCapability, is_broken
+from .faults import Fault, is_broken
 from .interpreters import own_path
 from .options.declared import Options
 from .report import THE_HOOK, Finding, Report
@@ -133,7 +133,7 @@ class Plan:
     """What the checks found, and how to make compiling work."""
 
     report: Report
-    broken: tuple[BrokenCapability, ...] = ()
+    faults: tuple[Fault, ...] = ()
     folders: FolderNeeds = FolderNeeds()
     serves_gpu: bool = False
     is_quick: bool = False  # the smoke test did not try Inductor itself
@@ -157,7 +157,7 @@ class Plan:
 
     @property
     def passes_strict(self) -> bool:
-        return self.report.works and not is_broken(self.broken, "right-results", "extensions")
+        return self.report.works and not is_broken(self.faults, "right-results", "extensions")
 
     def is_refused_by(self, options: Options) -> bool:
         return self.lacks_required_gpu or (options.strict and not self.passes_strict)
@@ -165,7 +165,7 @@ class Plan:
     @property
     def has_problem(self) -> bool:
         """Whether the program will be slower or less safe than on a sound machine."""
-        is_risky = is_broken(self.broken, "right-results")
+        is_risky = is_broken(self.faults, "right-results")
         loses_kernels = any(f.code == "kernel-cache-unusable" for f in self.report.findings)
         return is_risky or loses_kernels or self.report.status in ("fallback", "unusable")
 
@@ -184,9 +184,9 @@ class Plan:
             "report": Report.from_dict(data["report"]),
             "folders": FolderNeeds(**data["folders"]),
             "files": tuple(FileSignature(*signature) for signature in data["files"]),
-            "broken": tuple(
-                BrokenCapability(**{**fault, "finding": Finding(**fault["finding"])})
-                for fault in data["broken"]
+            "faults": tuple(
+                Fault(**{**fault, "finding": Finding(**fault["finding"])})
+                for fault in data["faults"]
             ),
         }
         return cls(**{**data, **rebuilt})

@@ -20,7 +20,7 @@ def respond(
 ) -> Response:
     """Return the plan for a running program. `python` is its interpreter, if it is not this one."""
     request, refusal = _as_request(sent, python), None
-    if sent["only_recall"]:
+    if sent["cached_only"]:
         request = replace(request, options=replace(request.options, require_gpu=False))
         plan = planner.load_plan(request) or Plan(Report("unchecked", None))
     else:
@@ -30,7 +30,7 @@ def respond(
                 planner.tell_user_or_raise(plan, request)
         except ToolchainError as error:
             refusal = str(error)
-    return {"report": plan.report.to_dict(), "orders": plan.guard_config, "refusal": refusal}
+    return {"report": plan.report.to_dict(), "guard_config": plan.guard_config, "refusal": refusal}
 
 
 def _as_request(sent: ClientRequest, python: str | None) -> Request:

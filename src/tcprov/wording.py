@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tcprov.activation import WORKAROUNDS_VARIABLE, messages, passwords
-from tcprov.capabilities import is_broken
+from tcprov.faults import is_broken
 from tcprov.model import Plan
 
 from .log import logger
@@ -65,7 +65,7 @@ def _fallback_summary(plan: Plan, fallback: str) -> list[str]:
     mode = "in eager mode" if backend == "eager" else f"on {backend}, which compiles nothing"
     if fallback == "none":
         first = "torch.compile cannot generate code here, and no fallback will be used."
-    elif any(fault.is_fatal for fault in plan.broken):
+    elif any(fault.is_fatal for fault in plan.faults):
         first = f"Your program will be slower: torch.compile will run {mode}."
     else:
         first = (
@@ -75,7 +75,7 @@ def _fallback_summary(plan: Plan, fallback: str) -> list[str]:
     lines = [first, *_lines_of(problems)]
     if not any(problem.hint for problem in problems):
         lines.append(_ASK_DOCTOR)
-    if is_broken(plan.broken, "triton"):
+    if is_broken(plan.faults, "triton"):
         lines.append(_DIRECT_TRITON)
     return [*lines, _CACHED] if plan.is_cached else lines
 

@@ -25,10 +25,10 @@ class Graph:
         self.is_used = False
 
 
-def fault(ability="triton", **changes):
+def fault(feature="triton", **changes):
     flags = dict.fromkeys(("is_fatal", "can_be_fetched", "is_told", "is_doubtful"), False)
-    words = {"code": "a-code", "message": f"{ability} is broken.", "hint": None, "evidence": None}
-    return {"ability": ability, **words, **flags, **changes}
+    words = {"code": "a-code", "message": f"{feature} is broken.", "hint": None, "evidence": None}
+    return {"feature": feature, **words, **flags, **changes}
 
 
 class Program:
@@ -118,7 +118,7 @@ class Program:
             "fallback": fallback,
             "backend": fallback,
             "faults": list(faults),
-            "where": where,
+            "host_fingerprint": where,
         }
         return {**guard_config, "tools": [], "expires": None, "is_quick": False, "ptxas": [ptxas]}
 
@@ -127,7 +127,7 @@ class Program:
         found = dict(self.answers.pop(0)) if self.answers else {}
         report = {"status": found.pop("status", "ready"), "env": found.get("env", {})}
         guard_config = self._guard_config(fallback=question["fallback"], **found)
-        return {"report": {**report, "findings": []}, "orders": guard_config}
+        return {"report": {**report, "findings": []}, "guard_config": guard_config}
 
     def activate(self, *faults, fallback="aot_eager"):
         self.activation.apply({}, self._guard_config(faults, fallback), self._ask)

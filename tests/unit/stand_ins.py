@@ -118,6 +118,6 @@ class World:
 
 
 def summary(result):
-    """The findings as `severity code`, and the abilities lost."""
+    """The findings as `severity code`, and the features that are broken."""
     findings = [f"{finding.severity} {finding.code}" for finding in result.findings]
-    return findings, {fault.capability for fault in result.broken}
+    return findings, {fault.feature for fault in result.faults}

@@ -203,7 +203,7 @@ def test_cxx_compiler_waits_for_a_graph_only_with_a_gpu(world):
     context = world.context()
     waiting = cxx_compiler.check(context)
     assert summary(waiting) == (["warning cxx-missing"], {"inductor-cpu"})
-    assert waiting.broken[0].can_be_fetched and not context.after(waiting).is_blocked
+    assert waiting.faults[0].can_be_fetched and not context.after(waiting).is_blocked
     compiler(world.folder / "bin/clang++")
     world.request["needs_cpp"] = True
     context = world.context().after(waiting)

@@ -9,12 +9,12 @@ from types import SimpleNamespace
 import pytest
 from stand_ins import summary
 
-from tcprov import capabilities, planner
+from tcprov import faults, planner
 from tcprov.activation import error_text
-from tcprov.capabilities import BrokenCapability
 from tcprov.check_list import Check
 from tcprov.checks.context import CheckResult, Lifetime, broken_by, unchecked
 from tcprov.engine import conclusion, loop
+from tcprov.faults import Fault
 from tcprov.model import Plan, Request
 from tcprov.options.declared import Options
 from tcprov.process.children import ProcessAborted
@@ -25,7 +25,7 @@ FAULT = error("a-code", "A fault.")
 
 
 @pytest.mark.parametrize(
-    ("capability", "on_gpu", "on_cpu"),
+    ("feature", "on_gpu", "on_cpu"),
     [
         ("eager", "unusable", "unusable"),
         ("dynamo", "fallback", "fallback"),
@@ -36,11 +36,11 @@ FAULT = error("a-code", "A fault.")
         ("extensions", "ready", "ready"),
     ],
 )
-def test_the_status_follows_from_the_broken_capability(capability, on_gpu, on_cpu):
+def test_the_status_follows_from_the_broken_feature(feature, on_gpu, on_cpu):
     facts = {"has_torch": True, "is_checked": True, "changes": False}
-    broken = (BrokenCapability(capability, FAULT),)
-    assert capabilities.status(broken, serves_gpu=True, **facts) == on_gpu
-    assert capabilities.status(broken, serves_gpu=False, **facts) == on_cpu
+    broken = (Fault(feature, FAULT),)
+    assert faults.status(broken, serves_gpu=True, **facts) == on_gpu
+    assert faults.status(broken, serves_gpu=False, **facts) == on_cpu
 
 
 @pytest.mark.parametrize(
@@ -49,21 +49,21 @@ def test_the_status_follows_from_the_broken_capability(capability, on_gpu, on_cp
         ((), {"changes": True}, "repaired"),
         ((), {"changes": True, "is_checked": False}, "unchecked"),
         ((), {"has_torch": False}, "ready"),
-        ((BrokenCapability("triton", FAULT),), {"has_torch": False}, "unusable"),
-        ((BrokenCapability("triton", FAULT),), {"is_checked": False}, "fallback"),
+        ((Fault("triton", FAULT),), {"has_torch": False}, "unusable"),
+        ((Fault("triton", FAULT),), {"is_checked": False}, "fallback"),
     ],
 )
 def test_the_other_status_rules(broken, facts, status):
     usual = {"serves_gpu": True, "has_torch": True, "is_checked": True, "changes": False}
-    assert capabilities.status(broken, **{**usual, **facts}) == status
+    assert faults.status(broken, **{**usual, **facts}) == status
 
 
 @pytest.mark.parametrize(
-    ("capability", "passes"),
+    ("feature", "passes"),
     [("right-results", False), ("extensions", False), ("inductor-cpu", True)],
 )
-def test_strict(world, capability, passes):
-    plan = conclusion.plan_of(world.context().after(broken_by(FAULT, capability)))
+def test_strict(world, feature, passes):
+    plan = conclusion.plan_of(world.context().after(broken_by(FAULT, feature)))
     assert plan.passes_strict == passes
 
 
@@ -130,6 +130,6 @@ def test_a_plan_and_a_request_survive_json(world):
     context = world.context().after(broken_by(FAULT, "triton", evidence="words"))
     plan = conclusion.plan_of(context)
     again = Plan.from_dict(json.loads(json.dumps(plan.to_dict())))
-    assert (again.report, again.broken, again.files) == (plan.report, plan.broken, plan.files)
+    assert (again.report, again.faults, again.files) == (plan.report, plan.faults, plan.files)
     request = Request(Options(arch=(90,), driver_cuda=(12, 4)), {"A": "1"}, failed_ptxas=("/a",))
     assert Request.from_dict(json.loads(json.dumps(asdict(request)))) == request

@@ -170,7 +170,7 @@ def test_under_suppress_errors_a_fatal_fault_raises_at_once_unless_dynamo_would_
 @pytest.mark.parametrize(
     ("answer", "verdict"),
     [
-        ({}, "The toolchain is sound"),
+        ({}, "tests of the toolchain pass"),
         ({"faults": [fault("inductor-cpu")]}, "not caused by any problem"),
         ({"status": "unchecked"}, "the cause of this error is unknown"),
     ],

@@ -96,19 +96,19 @@ def test_where_every_ptxas_fails_the_failure_is_not_certain(world, monkeypatch):
     world.answers["try_kernels"] = failing_with(None, "ptxas fatal   : broken")
     result = part.check(world.context())
     assert summary(result) == (["error no-ptxas-works"], {"triton"})
-    assert result.broken[0].is_fatal and not result.broken[0].is_certain
+    assert result.faults[0].is_fatal and not result.faults[0].is_certain
 
 
 def test_an_error_that_a_program_could_catch_is_not_fatal(world):
     world.answers["try_kernels"] = failing_with(None, "KeyError: 'odd'")
-    [fault] = part.check(world.context()).broken
+    [fault] = part.check(world.context()).faults
     assert (fault.finding.code, fault.is_fatal, fault.evidence) == (
         "smoke-failed",
         False,
         "KeyError: 'odd'",
     )
     world.answers["try_kernels"] = lambda request, env: passed("add")[:1]  # it died in that step
-    assert part.check(world.context()).broken[0].is_fatal
+    assert part.check(world.context()).faults[0].is_fatal
 
 
 def test_a_dry_run_tests_nothing_that_it_has_only_promised(world):

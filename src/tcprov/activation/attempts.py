@@ -8,7 +8,7 @@ from typing import Any, Callable, ContextManager
 from . import InForce, blame, errors, fallback, graphs, host_name, messages, recheck
 from .blame import Blame
 from .fail_open import TorchCalls
-from .protocol import Fault
+from .protocol import GuardFault
 from .recheck import Verdict
 
 MAX_REPAIRS = 3  # a machine may have several faults, and each retry may meet the next
@@ -22,7 +22,7 @@ _FALLS_BACK = (
 )
 _FLEX_ATTENTION = "Your program uses flex attention, which needs far more memory when uncompiled."
 _REPAIRED = "The toolchain is repaired, and the graph is compiled again."
-_SOUND = "The toolchain is sound: its tests pass, so this error has some other cause."
+_TESTS_PASS = "tcprov's tests of the toolchain pass, so it does not know the cause of this error."
 _UNRELATED = "This error is not caused by any problem that tcprov has found on this machine."
 _UNKNOWN = "The check was inconclusive, so the cause of this error is unknown."
 
@@ -98,9 +98,9 @@ class GuardedCompile:
             recheck.fetch_cpp_compiler(self._patches)
         if self._has_one_try or graphs.has_several_ranks():
             recheck.run_full_test(self._patches)
-        self._known_beforehand = {fault["ability"] for fault in recheck.known_faults()}
+        self._known_beforehand = {fault["feature"] for fault in recheck.known_faults()}
 
-    def _own_faults(self) -> list[Fault]:
+    def _own_faults(self) -> list[GuardFault]:
         """Return the known faults of the devices on which this graph computes."""
         return [
             fault
@@ -108,19 +108,19 @@ class GuardedCompile:
             if graphs.computes_on(self._graph, self._inputs, _device_of(fault))
         ]
 
-    def _every_rank_knows(self, fault: Fault) -> bool:
-        return fault["ability"] in self._known_beforehand or not graphs.has_several_ranks()
+    def _every_rank_knows(self, fault: GuardFault) -> bool:
+        return fault["feature"] in self._known_beforehand or not graphs.has_several_ranks()
 
-    def _reason_to_skip_inductor(self) -> Fault | None:
+    def _reason_to_skip_inductor(self) -> GuardFault | None:
         """Return a fault by which Inductor would crash, give wrong values or fail too late."""
         for fault in self._own_faults() if self._has_fallback else ():
             is_unsafe = fault["is_fatal"] or (self._fails_too_late and not fault["is_doubtful"])
             # Nearly every graph compiles for another target, so that fault never skips Inductor.
-            if is_unsafe and fault["ability"] != "own-target" and self._every_rank_knows(fault):
+            if is_unsafe and fault["feature"] != "own-target" and self._every_rank_knows(fault):
                 return fault
         return None
 
-    def _known_fault_behind(self, cause: Blame) -> Fault | None:
+    def _known_fault_behind(self, cause: Blame) -> GuardFault | None:
         faults = (f for f in recheck.known_faults() if cause.comes_from(f, self._devices))
         return next(faults, None)
 
@@ -145,14 +145,14 @@ class GuardedCompile:
         self._substitutes.restore()
         return False
 
-    def _fault_to_fall_back_for(self, cause: Blame, error: Exception) -> Fault | None:
+    def _fault_to_fall_back_for(self, cause: Blame, error: Exception) -> GuardFault | None:
         """Return the fault to fall back for, or tell the user why not and return None."""
         fault = self._known_fault_behind(cause) or _fault_of_ptxas(cause)
         if not fault:
             if self._verdict is Verdict.INCONCLUSIVE:
                 messages.announce(_UNKNOWN)
             elif self._verdict is Verdict.NOTHING_TO_REPAIR:
-                messages.announce(_UNRELATED if recheck.known_faults() else _SOUND)
+                messages.announce(_UNRELATED if recheck.known_faults() else _TESTS_PASS)
             return None
         if self._verdict is not Verdict.NOT_CHECKED:
             fault["is_told"] = False  # the user has seen a check start, and must hear its verdict
@@ -172,7 +172,7 @@ class GuardedCompile:
             return fault
         return None
 
-    def _fall_back(self, fault: Fault) -> Any:
+    def _fall_back(self, fault: GuardFault) -> Any:
         if graphs.dynamo_falls_back():
             _tell(fault, _LEFT_TO_DYNAMO)
             raise _toolchain_error(f"tcprov: Inductor cannot work here. {_explained(fault)}", fault)
@@ -187,8 +187,8 @@ def _backend() -> str:
     return InForce.guard_config["backend"] if InForce.guard_config else "none"
 
 
-def _device_of(fault: Fault) -> str:
-    return "cpu" if fault["ability"] == "inductor-cpu" else "cuda"
+def _device_of(fault: GuardFault) -> str:
+    return "cpu" if fault["feature"] == "inductor-cpu" else "cuda"
 
 
 def _compiling_backward_too(is_wanted: bool) -> ContextManager[object]:
@@ -198,7 +198,7 @@ def _compiling_backward_too(is_wanted: bool) -> ContextManager[object]:
     return contextlib.nullcontext()
 
 
-def _fault_of_ptxas(cause: Blame) -> Fault | None:
+def _fault_of_ptxas(cause: Blame) -> GuardFault | None:
     """Describe an error of ptxas as a fault. It says nothing of other graphs, so it is not kept."""
     if not cause.ptxas_error:
         return None
@@ -207,7 +207,7 @@ def _fault_of_ptxas(cause: Blame) -> Fault | None:
     if cause.limit_of_gpu:
         message = f"ptxas failed on a kernel ({cause.ptxas_error}). {cause.limit_of_gpu}"
     return {
-        "ability": "one-kernel",
+        "feature": "one-kernel",
         "code": "no-bfloat16" if cause.limit_of_gpu else "ptxas-rejected",
         "message": message,
         "hint": None if cause.limit_of_gpu else hint,
@@ -219,7 +219,7 @@ def _fault_of_ptxas(cause: Blame) -> Fault | None:
     }
 
 
-def _toolchain_error(message: str, fault: Fault) -> Exception:
+def _toolchain_error(message: str, fault: GuardFault) -> Exception:
     """The guard holds no whole report, so the error gets one that names this fault alone."""
     finding = {
         "code": fault["code"],
@@ -233,11 +233,11 @@ def _toolchain_error(message: str, fault: Fault) -> Exception:
     )
 
 
-def _explained(fault: Fault) -> str:
+def _explained(fault: GuardFault) -> str:
     return f"{fault['message']}\nhint: {fault['hint']}" if fault["hint"] else fault["message"]
 
 
-def _tell(fault: Fault, consequence: str) -> None:
+def _tell(fault: GuardFault, consequence: str) -> None:
     if not fault["is_told"]:
         fault["is_told"] = True
         messages.warn(f"{consequence}\n{_explained(fault)}")

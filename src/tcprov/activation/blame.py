@@ -10,7 +10,7 @@ from types import FrameType
 from typing import NamedTuple
 
 from . import error_text, signatures
-from .protocol import Fault
+from .protocol import GuardFault
 
 # These are Dynamo's own control flow, errors of tracing, and a lack of memory.
 _NOT_THE_TOOLCHAIN = {
@@ -54,12 +54,12 @@ class Blame(NamedTuple):
         known = signatures.known_cause(self.text)
         return known.cause if known and signatures.KERNEL in known.traits else None
 
-    def comes_from(self, fault: Fault, devices: set[str]) -> bool:
+    def comes_from(self, fault: GuardFault, devices: set[str]) -> bool:
         if fault["evidence"] and _plain(fault["evidence"]) in _plain(self.text):
             return True
-        if fault["ability"] == "own-target":
+        if fault["feature"] == "own-target":
             return self.is_triton and "not supported in this architecture" in self.text
-        if fault["ability"] == "inductor-cpu":
+        if fault["feature"] == "inductor-cpu":
             return self.is_cpp
         return self.is_triton and "cuda" in devices
 

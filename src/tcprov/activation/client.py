@@ -54,7 +54,7 @@ def new_request(variables: dict[str, str]) -> ClientRequest:
         "needs_cpp": False,
         "suspects": None,
         "libcuda": driver.loaded(),
-        "only_recall": False,
+        "cached_only": False,
         "failed_ptxas": [],
     }
 
@@ -72,7 +72,7 @@ def for_interpreter(python: str) -> Client:
             [python] if is_own else [python, "-E"],
             {"client_request": request, "python": own_interpreter()},
             env=env,
-            is_lookup=request["only_recall"],
+            is_lookup=request["cached_only"],
         )
         if "option_error" in reply:
             raise ValueError(reply["option_error"])

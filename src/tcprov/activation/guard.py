@@ -46,7 +46,7 @@ def install(torch: Any, before_compiling: Callable[[dict[str, str]], None] | Non
         return
     guard_config = InForce.guard_config
     faults = guard_config["faults"] if guard_config and guard_config["backend"] != "none" else []
-    if any(fault["ability"] == "dynamo" for fault in faults):
+    if any(fault["feature"] == "dynamo" for fault in faults):
         from .fallback import skip_compile
 
         skip_compile()

@@ -10,10 +10,10 @@ from typing import Any, Callable, Mapping, Sequence, TypedDict
 REPLY_MARK = b"tcprov-reply: "  # starts each line that the child process writes to its parent
 
 
-class Fault(TypedDict):
-    """A broken capability, as the guard sees it. `BrokenCapability` explains the flags."""
+class GuardFault(TypedDict):
+    """A fault, as the guard sees it. `Fault` explains the flags."""
 
-    ability: str  # the capability's name
+    feature: str  # what is broken
     code: str
     message: str
     hint: str | None
@@ -30,11 +30,11 @@ class GuardConfig(TypedDict):
     release: str
     fallback: str  # the one that the user chose
     backend: str  # the fallback that passed its test, or "none"
-    faults: list[Fault]
+    faults: list[GuardFault]
     tools: list[str]  # files in tcprov's cache that the repairs need
     ptxas: list[str]  # the path of the ptxas that Inductor uses for each GPU
     torch: str | None  # the folder that torch was imported from
-    where: str | None  # the `host_fingerprint` under which the faults were found
+    host_fingerprint: str | None  # of the host on which the faults were found
     expires: float | None
     python: str  # an interpreter that can import tcprov
     is_quick: bool  # the smoke test did not try Inductor itself
@@ -51,13 +51,13 @@ class ClientRequest(TypedDict):
     needs_cpp: bool
     suspects: Sequence[str] | None
     libcuda: str | None  # the one that the program has loaded
-    only_recall: bool  # look in the cache, and run no check
+    cached_only: bool  # look in the cache, and run no check
     failed_ptxas: Sequence[str]
 
 
 class Response(TypedDict):
     report: dict[str, Any]
-    orders: GuardConfig | None
+    guard_config: GuardConfig | None
     refusal: str | None  # the message to raise, under `strict` or `require_gpu`
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from . import InForce, apply, client, errors, graphs, host_fingerprint, lock, messages, refresh
 from .blame import Blame
-from .protocol import Fault, GuardConfig, Response
+from .protocol import GuardConfig, GuardFault, Response
 
 # Only a change to one of these variables can give a check another result.
 _TOOLCHAIN_VARIABLES = (
@@ -60,13 +60,13 @@ def _send(guard_config: GuardConfig, patches: dict[str, Any], **details: Any) ->
 
 def _adopt(guard_config: GuardConfig, response: Response, patches: dict[str, Any]) -> bool:
     """Apply a response in place of this config. Return whether a compile could now end better."""
-    report, new_config = response["report"], response["orders"]
+    report, new_config = response["report"], response["guard_config"]
     assert new_config and InForce.send
     told = {fault["message"] for fault in guard_config["faults"] if fault["is_told"]}
     for fault in new_config["faults"]:
         fault["is_told"] = fault["message"] in told
     changed = apply(report["env"], new_config, InForce.send, in_compile=True)
-    new_config["where"] = _host_fingerprint(patches)
+    new_config["host_fingerprint"] = _host_fingerprint(patches)
     return bool(changed - refresh.NEED_NO_RECOMPILE)
 
 
@@ -80,9 +80,9 @@ def _check(guard_config: GuardConfig, patches: dict[str, Any], **details: Any) -
     """Have the toolchain checked, and apply the repairs."""
     was_missing = [path for path in guard_config["tools"] if not os.path.exists(path)]
     response = _send(guard_config, patches, **details)
-    if not response or not response["orders"]:
+    if not response or not response["guard_config"]:
         return Verdict.INCONCLUSIVE
-    report, new_config = response["report"], response["orders"]
+    report, new_config = response["report"], response["guard_config"]
     is_inconclusive = report["status"] == "unchecked"
     if is_inconclusive:
         # An inconclusive check keeps the known faults and repairs, but may add variables.
@@ -130,9 +130,9 @@ def before_compiling(patches: dict[str, Any]) -> None:
         # would end up on different backends.
         is_old = not _has_confirmed and (guard_config["expires"] or float("inf")) < time.time()
         _has_confirmed = True
-        has_moved = bool(guard_config["faults"]) and guard_config["where"] != _host_fingerprint(
-            patches
-        )
+        has_moved = bool(guard_config["faults"]) and guard_config[
+            "host_fingerprint"
+        ] != _host_fingerprint(patches)
         # If the repaired ptxas is missing, Triton silently goes back to the faulty one.
         lacks_tools = not all(map(os.path.exists, guard_config["tools"]))
         if has_moved or lacks_tools or (is_old and guard_config["faults"]):
@@ -154,7 +154,7 @@ def fetch_cpp_compiler(patches: dict[str, Any]) -> None:
             _once("C++", patches, needs_cpp=True)
 
 
-def known_faults() -> list[Fault]:
+def known_faults() -> list[GuardFault]:
     return InForce.guard_config["faults"] if InForce.guard_config else []
 
 
@@ -192,7 +192,9 @@ class PtxasSubstitutes:
                 return False
             self.failed += in_force
             response = self._response_without(self.failed)
-            offered = response["orders"]["ptxas"] if response and response["orders"] else []
+            offered = (
+                response["guard_config"]["ptxas"] if response and response["guard_config"] else []
+            )
             if not response or not offered or set(offered) & set(self.failed):
                 return False
             self._switch(response, self.failed)

@@ -82,9 +82,9 @@ def _apply_cached_driver() -> None:
     if _has_activated() or not driver.is_any_cached():
         return
     with suppress(Exception), lock():
-        response = _send({**client.new_request({}), "only_recall": True})
+        response = _send({**client.new_request({}), "cached_only": True})
         if driver.wanted_folder(response["report"]["env"].get("LD_LIBRARY_PATH")):
-            apply(response["report"]["env"], response["orders"], _send)
+            apply(response["report"]["env"], response["guard_config"], _send)
 
 
 def _make_inductors_folder() -> None:
@@ -184,4 +184,4 @@ def _activate(variables: dict[str, str]) -> None:
     response = _send(client.new_request(variables))
     if response["refusal"]:
         raise errors.toolchain_error(response["refusal"], response["report"])
-    apply(response["report"]["env"], response["orders"], _send, in_compile=True)
+    apply(response["report"]["env"], response["guard_config"], _send, in_compile=True)

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from pathlib import Path
 
-from tcprov import capabilities, undo_record
+from tcprov import faults, undo_record
 from tcprov.cache import signatures
-from tcprov.capabilities import BrokenCapability, Capability
 from tcprov.detect.facts import Gpu, Machine
 from tcprov.download.downloader import Downloader
 from tcprov.environment import default_folders, program_folders
+from tcprov.faults import Fault, Feature
 from tcprov.manifest import Manifest
 from tcprov.model import (
     FileSignature,
@@ -51,14 +51,14 @@ class CheckResult:
     findings: tuple[Finding, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
     depends_on: tuple[FileSignature, ...] = ()
-    broken: tuple[BrokenCapability, ...] = ()
-    # A broken capability that is not certain shortens this to BRIEF.
+    faults: tuple[Fault, ...] = ()
+    # A fault that is not certain shortens this to BRIEF.
     lifetime: Lifetime = Lifetime.LASTING
     is_checked: bool = True
     ends_run: bool = False  # no later check needs to run
     # These warnings become errors if a smoke test fails and no check explains why.
     suspects: tuple[Finding, ...] = ()
-    cured: tuple[BrokenCapability, ...] = ()  # an earlier check found these broken; they work now
+    cured: tuple[Fault, ...] = ()  # an earlier check found these broken; they work now
     # Variables of `env` to leave out if torch fails even in eager mode.
     undone_if_eager_fails: tuple[str, ...] = ()
     # Variables for later probes only, which the user's program does not get.
@@ -81,7 +81,7 @@ class CheckResult:
             findings=(*(f for f in self.findings if f not in outdated), *later.findings),
             env={**self.env, **later.env},
             depends_on=self.depends_on + later.depends_on,
-            broken=(*(fault for fault in self.broken if fault not in later.cured), *later.broken),
+            faults=(*(fault for fault in self.faults if fault not in later.cured), *later.faults),
             cured=self.cured + later.cured,
             lifetime=max(self.lifetime, later.lifetime),
             is_checked=self.is_checked and later.is_checked,
@@ -110,19 +110,17 @@ def depending_on(*paths: str | Path | None, kind: SignatureKind = "file") -> Che
 
 def broken_by(
     finding: Finding,
-    *what: Capability,
+    *what: Feature,
     is_certain: bool = False,
     is_fatal: bool = False,
     evidence: str | None = None,
 ) -> CheckResult:
-    """Report a fault that was not repaired. BrokenCapability explains the flags."""
+    """Report a fault that was not repaired. Fault explains the flags."""
     broken = (
-        BrokenCapability(
-            capability, finding, is_certain=is_certain, is_fatal=is_fatal, evidence=evidence
-        )
-        for capability in what
+        Fault(feature, finding, is_certain=is_certain, is_fatal=is_fatal, evidence=evidence)
+        for feature in what
     )
-    return CheckResult((finding,), broken=tuple(broken))
+    return CheckResult((finding,), faults=tuple(broken))
 
 
 def unchecked(finding: Finding, lifetime: Lifetime = Lifetime.THIS_NODE) -> CheckResult:
@@ -178,13 +176,13 @@ class Context:
         has_driver = bool(self.machine.driver.library and self.machine.visible_gpus)
         return self.cuda_utils_builds.build(self.probe_env, with_driver=has_driver)
 
-    def is_broken(self, *what: Capability) -> bool:
-        return capabilities.is_broken(self.so_far.broken, *what)
+    def is_broken(self, *what: Feature) -> bool:
+        return faults.is_broken(self.so_far.faults, *what)
 
     @property
     def is_blocked(self) -> bool:
         """Whether Inductor is already known to fail on the device that is served."""
-        return capabilities.blocks_inductor(self.so_far.broken, bool(self.machine.gpus))
+        return faults.blocks_inductor(self.so_far.faults, bool(self.machine.gpus))
 
     @property
     def tools_exist(self) -> bool:

@@ -10,12 +10,12 @@ import os
 import shlex
 from dataclasses import replace
 
-from tcprov.capabilities import BrokenCapability
 from tcprov.detect import compilers, gpus
 from tcprov.detect.facts import Torch
 from tcprov.download.errors import DownloadError
 from tcprov.download.store import short_hash
 from tcprov.environment.default_folders import PRECOMPILE_HEADERS
+from tcprov.faults import Fault
 from tcprov.manifest import Tool
 from tcprov.report import error, fixed, warning
 from tcprov.smoke import variables
@@ -75,7 +75,7 @@ def for_a_graph(context: Context) -> CheckResult:
     if not torch or not context.machine.gpus:
         return CheckResult()
     result = _building_cpp(context) if context.request.needs_cpp else CheckResult()
-    put_off = tuple(fault for fault in context.so_far.broken if fault.can_be_fetched)
+    put_off = tuple(fault for fault in context.so_far.faults if fault.can_be_fetched)
     if put_off and any(context.request.extras):
         return result + CheckResult(cured=put_off) + _provide(context, torch, may_download=True)
     if not context.request.needs_cpp or context.is_broken("inductor-cpu"):
@@ -247,9 +247,9 @@ def _awaiting_a_graph(context: Context, release: Tool, problem: str) -> CheckRes
     name, size = RECIPE.name_of(release), megabytes(release.download_size)
     message = f"{problem} If such a graph comes, tcprov will try to download {name} ({size})."
     finding = warning("cxx-missing", message, "`tcprov install c++` downloads it now.")
-    fault = BrokenCapability("inductor-cpu", finding, is_certain=True, can_be_fetched=True)
+    fault = Fault("inductor-cpu", finding, is_certain=True, can_be_fetched=True)
     places = depending_on(*context.downloader.path_of(RECIPE, release), kind="exists")
-    return CheckResult((finding,), broken=(fault,)) + places
+    return CheckResult((finding,), faults=(fault,)) + places
 
 
 def _use(context: Context, torch: Torch, compiler: Candidate, problem: str) -> CheckResult:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 
-from tcprov.capabilities import Capability
+from tcprov.faults import Feature
 from tcprov.process.children import PROBES
 from tcprov.report import error, warning
 from tcprov.smoke.failure import Failure
@@ -87,5 +87,5 @@ def inductor_fails(
     said = f"{failure.cause}." if culprit else explained(context, failure)
     finding = error(code, f"{start}: {said}", what_to_try(failure, culprit))
     on_cpu = not context.machine.gpus or (context.request.needs_cpp and failure.is_from_cpp_build)
-    capability: Capability = "inductor-cpu" if on_cpu else "inductor-gpu"
-    return broken_by(finding, capability, is_fatal=failure.is_fatal, evidence=failure.evidence)
+    feature: Feature = "inductor-cpu" if on_cpu else "inductor-gpu"
+    return broken_by(finding, feature, is_fatal=failure.is_fatal, evidence=failure.evidence)

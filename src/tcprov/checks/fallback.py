@@ -47,7 +47,7 @@ def _tested(context: Context, backend: Backend, is_second: bool = False) -> Chec
         return (result or CheckResult()) + CheckResult(fallback=backend)
 
     result = _tested(context, "eager", is_second=True)
-    if result.broken:
+    if result.faults:
         return result
     message = (
         f"{backend} fails too ({failure.cause}). A graph that needs no gradients will run in eager "

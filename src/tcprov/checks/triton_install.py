@@ -19,7 +19,7 @@ def check(context: Context) -> CheckResult:
         result = depending_on(f"{triton.folder}/__init__.py", f"{triton.folder}/_C/libtriton.so")
     if machine.hides_triton:
         result += _hidden(context, machine.hides_triton)
-    if not machine.gpus or result.broken:
+    if not machine.gpus or result.faults:
         return result
     if triton:
         suspects = (*_owned_twice(context, triton), *_mismatch(context, triton))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tcprov.capabilities import BrokenCapability
+from tcprov.faults import Fault
 from tcprov.report import error, info, warning
 
 from .context import CheckResult, Context, broken_by, with_findings
@@ -27,7 +27,7 @@ def refuse_nvcc(context: Context) -> CheckResult:
     return broken_by(error("linux-only", "tcprov provides nvcc on Linux only.", hint), "extensions")
 
 
-def _is_doubtful(context: Context, fault: BrokenCapability) -> bool:
+def _is_doubtful(context: Context, fault: Fault) -> bool:
     if fault.finding.code != "no-ptxas-works":
         return fault.finding.code in _FROM_A_TEST and not fault.is_fatal
     tests = (test for tests in context.machine.ptxas_tests.values() for test in tests.values())
@@ -40,13 +40,13 @@ def doubt_failed_tests(context: Context) -> CheckResult:
 
     tcprov's tests have never run on a Windows GPU, and may themselves be at fault.
     """
-    doubtful = tuple(fault for fault in context.so_far.broken if _is_doubtful(context, fault))
+    doubtful = tuple(fault for fault in context.so_far.faults if _is_doubtful(context, fault))
     result = CheckResult(cured=doubtful)
     for fault in doubtful:
         finding = fault.finding.replace(severity="warning")
         doubted = replace(fault, finding=finding, is_fatal=False, is_doubtful=True)
-        result += CheckResult((finding,), broken=(doubted,), is_checked=False)
-    if any(fault.is_fatal and fault not in doubtful for fault in context.so_far.broken):
+        result += CheckResult((finding,), faults=(doubted,), is_checked=False)
+    if any(fault.is_fatal and fault not in doubtful for fault in context.so_far.faults):
         message = "Compiling for another target, or with nvJitLink, is offered on Linux only."
         result += with_findings(info("linux-only", message))
     return result

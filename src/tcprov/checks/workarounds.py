@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from tcprov.activation import WORKAROUNDS_VARIABLE
 from tcprov.activation.patches import workarounds
-from tcprov.capabilities import is_broken
 from tcprov.detect.facts import Gpu, these_gpus
+from tcprov.faults import is_broken
 from tcprov.report import WRONG_RESULTS, Finding, fixed, info, warning
 
 from .context import CheckResult, Context, broken_by, with_findings
@@ -24,7 +24,7 @@ def check(context: Context) -> CheckResult:
     gpus = tuple(gpu for gpu in context.machine.gpus if _needed_by(gpu, context))
     if not triton or not gpus:
         return CheckResult()
-    if is_broken((fault for fault in context.so_far.broken if fault.is_fatal), "triton"):
+    if is_broken((fault for fault in context.so_far.faults if fault.is_fatal), "triton"):
         return CheckResult()  # no kernel can be compiled at all
     if triton.release < FIRST_PATCHABLE_TRITON:
         cause = f"tcprov cannot patch {triton} to avoid them"

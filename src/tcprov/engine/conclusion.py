@@ -6,7 +6,7 @@ import os
 import time
 from dataclasses import replace
 
-from tcprov import capabilities
+from tcprov import faults
 from tcprov.cache import plans
 from tcprov.checks.context import CheckResult, Context, Lifetime, file_signatures
 from tcprov.detect import toolkits
@@ -21,8 +21,8 @@ def plan_of(context: Context) -> Plan:
     torch = machine.torch
     undone = found.undone_if_eager_fails if context.is_broken("eager") else ()
     env = {name: value for name, value in found.env.items() if name not in undone}
-    status = capabilities.status(
-        found.broken,
+    status = faults.status(
+        found.faults,
         serves_gpu=bool(machine.gpus),
         has_torch=torch is not None and (torch.cuda is not None or not machine.gpus),
         is_checked=found.is_checked,
@@ -55,8 +55,8 @@ def plan_of(context: Context) -> Plan:
 def plan_without_detection(found: CheckResult, request: Request) -> Plan:
     folder = None if request.python else package_folders(request.path).get("torch")
     has_torch = bool(request.python or folder)
-    status = capabilities.status(
-        found.broken,
+    status = faults.status(
+        found.faults,
         serves_gpu=False,
         has_torch=has_torch,
         is_checked=found.is_checked,
@@ -80,7 +80,7 @@ def as_check_result(plan: Plan) -> CheckResult:
         findings=report.findings,
         env={name: value for name, value in report.env.items() if value is not None},
         depends_on=plan.files,
-        broken=plan.broken,
+        faults=plan.faults,
         lifetime=lifetime,
         is_checked=report.status != "unchecked",
         folders=plan.folders,
@@ -98,7 +98,7 @@ def _backend(status: Status, found: CheckResult) -> Backend:
 
 def _with_lifetime(found: CheckResult, report: Report, request: Request) -> Plan:
     lifetime = found.lifetime
-    if not all(fault.is_certain for fault in found.broken):
+    if not all(fault.is_certain for fault in found.faults):
         lifetime = max(lifetime, Lifetime.BRIEF)
     scope: Scope = "everywhere"
     if lifetime >= Lifetime.THIS_NODE:
@@ -109,11 +109,11 @@ def _with_lifetime(found: CheckResult, report: Report, request: Request) -> Plan
     if lifetime >= Lifetime.BRIEF:
         expires = time.time() + (0 if lifetime == Lifetime.NONE else plans.FAILURE_SECONDS)
     python = lasting_interpreter(request.interpreter)
-    return Plan(report, expires=expires, python=python, scope=scope, broken=found.broken)
+    return Plan(report, expires=expires, python=python, scope=scope, faults=found.faults)
 
 
 def _with_suspects_blamed(found: CheckResult) -> tuple[Finding, ...]:
-    is_unexplained = any(fault.evidence and not fault.is_certain for fault in found.broken)
+    is_unexplained = any(fault.evidence and not fault.is_certain for fault in found.faults)
     return tuple(
         finding.replace(severity="error")
         if is_unexplained and finding in found.suspects

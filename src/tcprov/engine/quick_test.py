@@ -51,7 +51,7 @@ class QuickTest:
 
 def _has_faults(context: Context) -> bool:
     found = context.so_far
-    has_fault = any(not fault.can_be_fetched for fault in found.broken)
+    has_fault = any(not fault.can_be_fetched for fault in found.faults)
     return has_fault or found.ends_run or bool(found.suspects) or not found.is_checked
 
 

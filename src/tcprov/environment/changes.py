@@ -6,14 +6,14 @@ import os
 import sys
 from dataclasses import replace
 
-from tcprov import activation, capabilities, undo_record
+from tcprov import activation, faults, undo_record
 from tcprov.activation import CHOICES_VARIABLE, UNAFFECTED_VARIABLE, WORKAROUNDS_VARIABLE, driver
 from tcprov.activation.interpreter import own_interpreter
 from tcprov.activation.patches import gpus
-from tcprov.activation.protocol import Fault, GuardConfig
+from tcprov.activation.protocol import GuardConfig, GuardFault
 from tcprov.activation.startup import SHIM_VARIABLES, VERIFY_VARIABLE
 from tcprov.cache import plans
-from tcprov.capabilities import BrokenCapability
+from tcprov.faults import Fault
 from tcprov.model import Plan, Request
 from tcprov.options.declared import Options
 from tcprov.report import Finding, FrozenDict, __version__, error, for_report, info
@@ -101,13 +101,13 @@ def _with_usable_folders(plan: Plan, request: Request) -> Plan:
     """Move the cache and temporary folders that this process cannot use, and update the status."""
     moved, findings = program_folders.repair(plan.folders, request)
     plan = _with_findings(plan, *for_report(findings, request.planned_by))
-    report, broken = plan.report.replace(env={**plan.report.env, **moved}), plan.broken
+    report, broken = plan.report.replace(env={**plan.report.env, **moved}), plan.faults
     if report.works:
         for finding in findings:
             if finding.severity == "error":
-                broken += (BrokenCapability("triton", finding),)
-                broken += (BrokenCapability("inductor-cpu", finding),)
-        status = capabilities.status(
+                broken += (Fault("triton", finding),)
+                broken += (Fault("inductor-cpu", finding),)
+        status = faults.status(
             broken,
             serves_gpu=plan.serves_gpu,
             has_torch=bool(report.backend),
@@ -116,7 +116,7 @@ def _with_usable_folders(plan: Plan, request: Request) -> Plan:
         )
         backend = "aot_eager" if status == "fallback" else report.backend
         report = report.replace(status=status, backend=backend)
-    return replace(plan, report=report, broken=broken)
+    return replace(plan, report=report, faults=broken)
 
 
 def _with_kernel_cache(plan: Plan, request: Request) -> Plan:
@@ -145,16 +145,16 @@ def _with_driver_that_can_load(plan: Plan, request: Request) -> Plan:
         "call tcprov.activate() before `import torch`, or start with `tcprov run -- ...`. "
         "With the hook, start the program again.",
     )
-    broken = (*plan.broken, BrokenCapability("eager", too_late))
-    plan = replace(plan, report=plan.report.replace(status="unusable"), broken=broken)
+    broken = (*plan.faults, Fault("eager", too_late))
+    plan = replace(plan, report=plan.report.replace(status="unusable"), faults=broken)
     return _with_findings(plan, too_late)
 
 
 def guard_config(plan: Plan, request: Request) -> GuardConfig:
     report = plan.report
-    faults: list[Fault] = [
+    known: list[GuardFault] = [
         {
-            "ability": fault.capability,
+            "feature": fault.feature,
             "code": fault.finding.code,
             "message": fault.finding.message,
             "hint": fault.finding.hint,
@@ -164,25 +164,25 @@ def guard_config(plan: Plan, request: Request) -> GuardConfig:
             "is_doubtful": fault.is_doubtful,
             "is_told": not report.works,
         }
-        for fault in plan.broken
-        if fault.capability in _HANDLED_BY_GUARD
+        for fault in plan.faults
+        if fault.feature in _HANDLED_BY_GUARD
     ]
     fallback = "none" if request.options.strict else request.options.fallback
     has_tested_backend = report.status == "fallback" and fallback != "none"
-    where = None
-    if faults:
+    fingerprint = None
+    if known:
         environ = undo_record.overlay(request.environ, report.env)
-        where = activation.host_fingerprint(plan.packages.get("triton"), environ)
+        fingerprint = activation.host_fingerprint(plan.packages.get("triton"), environ)
     return {
         "release": __version__,
         "fallback": fallback,
         "backend": str(report.backend) if has_tested_backend else fallback,
-        "faults": faults,
+        "faults": known,
         "tools": plans.tools_of(plan),
         # Where a GPU has two entries, Inductor uses the first.
         "ptxas": list({use.arch: use.path for use in reversed(report.ptxas)}.values()),
         "torch": plan.packages.get("torch"),
-        "where": where,
+        "host_fingerprint": fingerprint,
         "expires": plan.expires,
         "python": own_interpreter(),
         "is_quick": plan.is_quick,

@@ -96,15 +96,15 @@ def through_guard(device: str) -> None:
 
     causes: list[str] = []
     probe_io.activation("fail_open").report = stop
-    ability = "inductor-cpu" if device == "cpu" else "inductor-gpu"
-    fault = {"ability": ability, "is_fatal": True, "can_be_fetched": False, "is_told": True}
+    feature = "inductor-cpu" if device == "cpu" else "inductor-gpu"
+    fault = {"feature": feature, "is_fatal": True, "can_be_fetched": False, "is_told": True}
     config = {"backend": request["backend"], "fallback": request["backend"], "faults": [fault]}
     guard = probe_io.activation("guard")
     guard.InForce.guard_config = {
         **config,
         "tools": [],
         "expires": None,
-        "where": None,
+        "host_fingerprint": None,
         "is_quick": False,
     }
     guard.install(torch)

@@ -39,9 +39,9 @@ def check(context: Context) -> CheckResult:
         return CheckResult()
     wanted = needs.find(context)
     result = _provide(context, wanted)
-    if "CUDA_HOME" in result.env or not result.broken:
+    if "CUDA_HOME" in result.env or not result.faults:
         result += complete.ninja(context.after(result), wanted)
-    if context.options.arch and not result.broken:
+    if context.options.arch and not result.faults:
         result += CheckResult(env=_arch_lists(context, wanted))
     return result
 

@@ -15,12 +15,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from tcprov import activation
-from tcprov.capabilities import BrokenCapability
 from tcprov.checks import failures
 from tcprov.checks.context import CheckResult, Context, depending_on, with_findings
 from tcprov.detect import ptxas as detect
 from tcprov.detect.facts import Gpu, these_gpus
 from tcprov.download.store import file_hash, short_hash
+from tcprov.faults import Fault
 from tcprov.process.children import PROBES
 from tcprov.report import Finding, PtxasUse, fixed, info
 from tcprov.smoke.kernels import KernelResults
@@ -227,6 +227,6 @@ def _described(problem: Finding, taken: Collection[Route]) -> CheckResult:
         message = f"For {gpu}, Triton is given the target sm_{route.compiled_as}. {lacks}."
         cost = info("other-target", message, problem.hint)
         evidence = f"tcprov compiles for {route.gpu.arch}"
-        fault = BrokenCapability("own-target", cost, is_certain=True, evidence=evidence)
-        result += CheckResult((cost,), broken=(fault,))
+        fault = Fault("own-target", cost, is_certain=True, evidence=evidence)
+        result += CheckResult((cost,), faults=(fault,))
     return result

@@ -58,7 +58,7 @@ def check(context: Context) -> CheckResult:
     result += real.conclusion()
 
     # An error that has nothing to do with ptxas, such as a bad variable, would recur on any route.
-    faults = [fault.finding for fault in result.broken if fault.is_fatal or not fault.evidence]
+    faults = [fault.finding for fault in result.faults if fault.is_fatal or not fault.evidence]
     problems = faults or search.failing_dots
     if not problems or not result.is_checked or not adapter.might_serve(search):
         return result
@@ -85,7 +85,7 @@ def _in_place_of(real: CheckResult, cure: CheckResult, search: Search) -> CheckR
     slots = (requirement.slot for requirement in search.requirements.values())
     # A download that failed is soon tried again, unless the adapter's cure lacks nothing.
     lifetime = search.result.lifetime
-    if not cure.broken:
+    if not cure.faults:
         lifetime = min(lifetime, Lifetime.SAME_SETTINGS)
     cure += depending_on(*(ptxas.path for slot in slots for ptxas in slot.in_use))
     return cure + CheckResult(lifetime=lifetime, machine=real.machine)

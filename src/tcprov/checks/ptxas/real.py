@@ -47,7 +47,7 @@ class RealPtxas:
         self.tested = CheckResult(proof=trial.proof)
         for (variable, ptxas, gpu), results in zip(_pairs(search), trial.kernels, strict=True):
             self.tested += _judge(search, variable, ptxas, gpu, results)
-            if not self.tested.is_checked or self.tested.broken or search.is_incurable:
+            if not self.tested.is_checked or self.tested.faults or search.is_incurable:
                 self.tested = replace(self.tested, proof=None)
                 return True
         if search.would_change:
@@ -99,7 +99,7 @@ class RealPtxas:
                 result += CheckResult((repair,), {variable: search.env[variable]})
             for ptxas in binaries:
                 reason_to_avoid = explain.remaining_risk(requirement, ptxas, search.all_releases)
-                if not reason_to_avoid.broken:
+                if not reason_to_avoid.faults:
                     search.failing_dots += reason_to_avoid.findings
                 result += reason_to_avoid
                 version = dotted(ptxas.version)

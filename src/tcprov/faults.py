@@ -8,7 +8,7 @@ from typing import Literal
 
 from .report import Finding, Status
 
-Capability = Literal[
+Feature = Literal[
     "eager",  # torch itself
     "dynamo",  # torch.compile, with any backend
     "triton",  # Triton's kernels, and with them Inductor on the GPU
@@ -22,10 +22,10 @@ Capability = Literal[
 
 
 @dataclass(frozen=True)
-class BrokenCapability:
-    """A capability that no repair could restore, and the finding that says why."""
+class Fault:
+    """A feature that is broken and that no repair could restore, with the finding that says why."""
 
-    capability: Capability
+    feature: Feature
     finding: Finding
     # The fault follows from the inputs of the cached plan. Any other fault expires soon.
     is_certain: bool = False
@@ -39,19 +39,19 @@ class BrokenCapability:
     is_doubtful: bool = False
 
 
-def is_broken(broken: Iterable[BrokenCapability], *capabilities: Capability) -> bool:
-    """Return whether any of these capabilities is broken beyond doubt."""
-    return any(fault.capability in capabilities and not fault.is_doubtful for fault in broken)
+def is_broken(faults: Iterable[Fault], *features: Feature) -> bool:
+    """Return whether any of these features is broken beyond doubt."""
+    return any(fault.feature in features and not fault.is_doubtful for fault in faults)
 
 
-def blocks_inductor(broken: Iterable[BrokenCapability], serves_gpu: bool) -> bool:
+def blocks_inductor(faults: Iterable[Fault], serves_gpu: bool) -> bool:
     if serves_gpu:
-        return is_broken(broken, "eager", "dynamo", "triton", "inductor-gpu")
-    return is_broken(broken, "eager", "dynamo", "inductor-cpu")
+        return is_broken(faults, "eager", "dynamo", "triton", "inductor-gpu")
+    return is_broken(faults, "eager", "dynamo", "inductor-cpu")
 
 
 def status(
-    broken: tuple[BrokenCapability, ...],
+    faults: tuple[Fault, ...],
     *,
     serves_gpu: bool,
     has_torch: bool,
@@ -59,8 +59,8 @@ def status(
     changes: bool,
 ) -> Status:
     """Return the report's status. `has_torch` means a torch that is built for the served device."""
-    if blocks_inductor(broken, serves_gpu):
-        return "fallback" if has_torch and not is_broken(broken, "eager", "guard") else "unusable"
+    if blocks_inductor(faults, serves_gpu):
+        return "fallback" if has_torch and not is_broken(faults, "eager", "guard") else "unusable"
     if not is_checked:
         return "unchecked"
     return "repaired" if changes else "ready"
