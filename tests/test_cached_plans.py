@@ -11,8 +11,8 @@ import lab
 import pytest
 from machine import codes
 
-from tcprov import undo_record
 from tcprov.cache import hardware
+from tcprov.environment import undo_record
 
 ACTIVATE = "import tcprov, json; print(json.dumps(tcprov.activate().to_dict()))"
 NO_FLOCK = """

@@ -7,8 +7,8 @@ import lab
 import pytest
 from machine import script
 
+from tcprov import benchmark
 from tcprov.cli import shells
-from tcprov.engine import benchmark
 
 AWKWARD = 'it\'s "a" $(touch pwned) `x` \\ é 日本'
 

@@ -12,8 +12,9 @@ import lab
 import pytest
 from machine import QUICKER, script
 
-from tcprov import undo_record
+from tcprov import system
 from tcprov.activation import SHIM_FOLDER
+from tcprov.environment import undo_record
 
 pytestmark = pytest.mark.essential
 ACTIVATE = "import tcprov; tcprov.activate()"
@@ -169,7 +170,7 @@ def test_children_start_under_a_long_pythonpath(spark):
 def test_a_long_value_is_undone_unless_the_user_has_changed_it(before, form):
     users = {} if before is None else {"A": before}
     value = form.format(before or "")
-    ours = undo_record.overlay(users, undo_record.changes_for(users, {"A": value}))
+    ours = system.overlay(users, undo_record.changes_for(users, {"A": value}))
     assert undo_record.users_own(ours) == users
     assert undo_record.users_own({**ours, "A": f"{value}!"}) == {"A": f"{value}!"}
     assert len(ours["TCPROV_MANAGED"]) < 100 or (before or "") not in value

@@ -7,6 +7,8 @@ import sys
 from collections.abc import Sequence
 
 from . import activation, planner, service
+from .activation import driver
+from .environment.undo_record import user_environment
 from .interpreters import default_interpreter, find_interpreter, own_path
 from .model import Request
 from .options.resolve import (
@@ -66,7 +68,10 @@ def activate(
         return planner.disabled_report()
     with activation.lock():
         options = resolve_options(arguments, CALL, hook_options=options_of_installed_hook())
-        request = Request.for_this_process(options, refresh=refresh).allowing_quick_test()
+        libcuda = driver.loaded() if "torch" in sys.modules else None
+        request = Request(
+            options, user_environment(), refresh=refresh, path=own_path(), loaded_libcuda=libcuda
+        ).allowing_quick_test()
         plan = planner.load_plan(request) or planner.check_in_child_process(request)
         planner.tell_user_or_raise(plan, request)
         planner.tell_of_python_path(plan, request)
@@ -112,6 +117,7 @@ def ensure(
     path = None if other else own_path()
     request = Request(
         options,
+        user_environment(),
         python=other,
         path=path,
         refresh=refresh,

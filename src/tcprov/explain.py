@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import BinaryIO
 
-from .activation import error_text, signatures
-from .activation.signatures import SIGNATURES, Signature
+from .activation.known_errors import error_text, signatures
+from .activation.known_errors.signatures import SIGNATURES, Signature
 
 CHUNK_BYTES = 1 << 20
 # Each chunk is searched together with the end of the one before, which holds its context.

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from . import system
-from .activation.interpreter import own_interpreter
+from .activation.own_python import own_interpreter
 from .options.parsing import absolute_path
 from .report import OptionError
 from .system import native

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
-from . import undo_record
-from .activation import driver, launched_as_one_of_several
-from .activation.interpreter import own_interpreter
+from .activation import launched_as_one_of_several
+from .activation.own_python import own_interpreter
 from .activation.protocol import GuardConfig
 from .faults import Fault, is_broken
-from .interpreters import own_path
 from .options.declared import Options
 from .report import THE_HOOK, Finding, Report
 from .system import native
@@ -36,7 +33,7 @@ class Request:
 
     options: Options
     # The user's own variables, with tcprov's earlier changes undone.
-    environ: Mapping[str, str] = field(default_factory=undo_record.user_environment)
+    environ: Mapping[str, str]
     refresh: bool = False
     dry_run: bool = False
     # The least smoke test that will do. A dry run has none, unless it is `doctor --smoke`.
@@ -57,11 +54,6 @@ class Request:
     needs_cpp: bool = False  # a graph needs the C++ compiler, although a GPU is served
     suspects: Sequence[str] | None = None  # the files that the error names
     failed_ptxas: tuple[str, ...] = ()  # each ptxas that failed on one of the program's kernels
-
-    @classmethod
-    def for_this_process(cls, options: Options, **details: Any) -> Request:
-        libcuda = driver.loaded() if "torch" in sys.modules else None
-        return cls(options, path=own_path(), loaded_libcuda=libcuda, **details)
 
     @property
     def interpreter(self) -> str:
@@ -104,7 +96,7 @@ def _with_tuples(data: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class FileSignature(NamedTuple):
-    """The state of a path when it was checked. cache/signatures.py explains the kinds."""
+    """The state of a path when it was checked. cache/file_states.py explains the kinds."""
 
     kind: SignatureKind
     path: str

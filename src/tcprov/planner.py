@@ -8,7 +8,7 @@ from dataclasses import asdict, replace
 
 from . import activation, log, system, wording
 from .activation import client, errors
-from .activation.interpreter import own_interpreter
+from .activation.own_python import own_interpreter
 from .cache import notices, plans
 from .environment import changes
 from .interpreters import own_path, package_folders

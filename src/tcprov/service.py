@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from . import planner, undo_record
+from . import planner
 from .activation.protocol import ClientRequest, Response
+from .environment import undo_record
 from .interpreters import find_interpreter
 from .model import Plan, Request
 from .options.resolve import options_of_installed_hook, resolve_options

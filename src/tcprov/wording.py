@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tcprov.activation import WORKAROUNDS_VARIABLE, messages, passwords
+from tcprov.activation import WORKAROUNDS_VARIABLE, messages
+from tcprov.activation.known_errors import passwords
 from tcprov.faults import is_broken
 from tcprov.model import Plan
 

@@ -55,7 +55,7 @@ class Program:
         self.module("graphs").copy_of = copy.deepcopy
 
     def module(self, name):
-        return importlib.import_module(f"{PACKAGE}.activation.{name}")
+        return importlib.import_module(f"{PACKAGE}.activation.guard.{name}")
 
     def _module(self, monkeypatch, name):
         monkeypatch.setitem(sys.modules, name, ModuleType(name))

@@ -6,8 +6,8 @@ import lab
 import pytest
 
 from tcprov import manifest
-from tcprov.activation import error_text, signatures
-from tcprov.checks.ptxas import choose, explain
+from tcprov.activation.known_errors import error_text, signatures
+from tcprov.checks.ptxas import choose, findings
 from tcprov.checks.ptxas.choose import Download, Keep
 from tcprov.checks.ptxas.fit import Requirement
 from tcprov.detect.facts import FIRST_VARIABLE, Gpu, Ptxas, Slot, Triton
@@ -74,7 +74,7 @@ def test_no_choice_means_that_no_release_fits_and_has_a_named_cause():
     for requirement, found, choice in machines():
         if choice is None:
             assert not any(fits(requirement, tool) for tool in RELEASES)
-            cause = explain.incurable(requirement, found, KNOWN, RELEASES, str)
+            cause = findings.incurable(requirement, found, KNOWN, RELEASES, str)
             assert cause.code in ("driver-too-old", "triton-too-old-for-gpu")
 
 

@@ -6,7 +6,7 @@ import re
 import lab
 
 from tcprov import cli
-from tcprov.activation.signatures import SIGNATURES
+from tcprov.activation.known_errors.signatures import SIGNATURES
 from tcprov.options.declared import OPTIONS
 
 MAKERS = {"error", "warning", "info", "fixed", "RejectionReason", "severity"}

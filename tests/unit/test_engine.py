@@ -10,7 +10,7 @@ import pytest
 from stand_ins import summary
 
 from tcprov import faults, planner
-from tcprov.activation import error_text
+from tcprov.activation.known_errors import error_text
 from tcprov.check_list import Check
 from tcprov.checks.context import CheckResult, Lifetime, broken_by, unchecked
 from tcprov.engine import conclusion, loop

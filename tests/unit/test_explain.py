@@ -11,7 +11,7 @@ import pytest
 from click.testing import CliRunner
 
 from tcprov import cli, explain
-from tcprov.activation.signatures import SIGNATURES
+from tcprov.activation.known_errors.signatures import SIGNATURES
 
 PTXAS = "ptxas fatal   : Value 'sm_121a' is not defined for option 'gpu-name'"
 IN_TRITON = '  File "/env/site-packages/triton/compiler/compiler.py", line 1, in compile\n'

@@ -4,7 +4,7 @@ import io
 
 import pytest
 
-from tcprov.activation import error_text, passwords
+from tcprov.activation.known_errors import error_text, passwords
 from tcprov.explain import explain
 
 SECRET = "s3cr3tS3CR3Ts3cr3tS3"

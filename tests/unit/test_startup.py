@@ -1,5 +1,6 @@
 """The start-up module stands alone, so it repeats facts that must agree with their source."""
 
+import os
 import re
 import sys
 import threading
@@ -8,7 +9,7 @@ import lab
 import pytest
 
 from tcprov import activation
-from tcprov.activation import driver, imports, interpreter, startup
+from tcprov.activation import driver, imports, own_python, startup
 from tcprov.cache import location
 from tcprov.model import Request
 from tcprov.options import parsing
@@ -35,14 +36,14 @@ def test_a_switch_has_one_reading(word, form):
 @pytest.mark.parametrize("variable", ["TCPROV_CACHE_DIR", "XDG_CACHE_HOME", "HOME", "TMPDIR"])
 def test_the_hook_looks_for_a_driver_in_every_cache(monkeypatch, tmp_path, variable):
     monkeypatch.setenv(variable, str(tmp_path))
-    request = Request(Options(cache_dir=resolve_options({}).cache_dir))
+    request = Request(Options(cache_dir=resolve_options({}).cache_dir), os.environ)
     assert set(location._candidates(request)) <= set(driver.caches())
 
 
 @pytest.mark.parametrize("name", ["uwsgi", "python-worker", "", None])
 def test_an_application_is_never_taken_for_its_python(monkeypatch, name):
     monkeypatch.setattr(sys, "executable", name and f"{sys.prefix}/bin/{name}")
-    assert interpreter.own_interpreter() == f"{sys.prefix}/bin/python{lab.OWN_PYTHON}"
+    assert own_python.own_interpreter() == f"{sys.prefix}/bin/python{lab.OWN_PYTHON}"
 
 
 def test_a_callback_waits_for_an_import_that_another_thread_has_begun(monkeypatch, tmp_path):

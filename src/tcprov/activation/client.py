@@ -18,7 +18,7 @@ from contextlib import suppress
 from typing import Any, Callable, Mapping, Sequence
 
 from . import driver, errors, messages
-from .interpreter import own_interpreter
+from .own_python import own_interpreter
 from .protocol import REPLY_MARK, Client, ClientRequest, Response
 from .release import OWN_PACKAGE
 

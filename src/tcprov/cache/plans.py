@@ -20,7 +20,7 @@ from tcprov.interpreters import own_path, package_folders
 from tcprov.model import Plan, Request, Scope
 from tcprov.report import FrozenDict, __version__
 
-from . import hardware, keys, location, search_paths, signatures, volume
+from . import file_states, hardware, keys, location, search_paths, volume
 
 FAILURE_SECONDS = 300
 _TOUCH_AFTER_SECONDS = 86400
@@ -157,7 +157,7 @@ def _still_holds(plan: Plan, request: Request) -> bool:
         found = package_folders(request.path)
         if any(plan.packages.get(name, folder) != folder for name, folder in found.items()):
             return False
-    return all(signatures.is_current(*signature) for signature in plan.files)
+    return all(file_states.is_current(*signature) for signature in plan.files)
 
 
 def _with_current_search_paths(plan: Plan, request: Request) -> Plan:

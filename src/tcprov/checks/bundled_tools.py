@@ -13,7 +13,7 @@ from tcprov.download.store import short_hash
 from tcprov.report import error, fixed
 from tcprov.system import native
 
-from . import failures, hints
+from . import failed_tests, hints
 from .context import CheckResult, Context, broken_by, depending_on
 
 
@@ -26,7 +26,7 @@ def check(context: Context) -> CheckResult:
     failure = context.cuda_utils_builds.build(context.probe_env, with_driver=False).compiling
     if not failure:
         return result
-    inconclusive = failures.inconclusive(failure)
+    inconclusive = failed_tests.inconclusive(failure)
     if inconclusive:
         return inconclusive
     for cure in _cures(context, triton, failure.cause):

@@ -17,7 +17,7 @@ from tcprov.manifest import Artifact, Tool
 from tcprov.report import error, fixed
 from tcprov.smoke import variables
 
-from . import failures, hints, wrappers
+from . import failed_tests, hints, wrappers
 from .context import CheckResult, Context, broken_by, depending_on
 from .provide import Candidate, Provision, provide
 
@@ -82,7 +82,7 @@ def test_with_triton(context: Context) -> CheckResult:
     build = context.cuda_utils()
     if not build.compiling or build.missing_header:
         return CheckResult()  # a header that is still missing has its own finding
-    inconclusive = failures.inconclusive(build.compiling)
+    inconclusive = failed_tests.inconclusive(build.compiling)
     if inconclusive or not build.blames_compiler:
         return inconclusive or CheckResult()  # a fault of Triton's own shows in the test kernels
     return _provide(context, compiler, _cuda_utils_fault)

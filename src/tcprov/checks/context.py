@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from pathlib import Path
 
-from tcprov import faults, undo_record
-from tcprov.cache import signatures
+from tcprov import faults
+from tcprov.cache import file_states
 from tcprov.detect.facts import Gpu, Machine
 from tcprov.download.downloader import Downloader
-from tcprov.environment import default_folders, program_folders
+from tcprov.environment import default_folders, program_folders, undo_record
 from tcprov.faults import Fault, Feature
 from tcprov.manifest import Manifest
 from tcprov.model import (
@@ -32,7 +32,7 @@ def file_signatures(
     *paths: str | Path | None, kind: SignatureKind = "file"
 ) -> tuple[FileSignature, ...]:
     """Record the present state of these paths. A path that is None is left out."""
-    return tuple(FileSignature(kind, str(p), signatures.current(kind, str(p))) for p in paths if p)
+    return tuple(FileSignature(kind, str(p), file_states.current(kind, str(p))) for p in paths if p)
 
 
 class Lifetime(IntEnum):

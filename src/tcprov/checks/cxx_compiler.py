@@ -23,7 +23,7 @@ from tcprov.smoke.failure import Failure
 from tcprov.smoke.torch_runs import TorchRun, TorchTest
 from tcprov.wording import megabytes
 
-from . import failures, hints, wrappers
+from . import failed_tests, hints, wrappers
 from .context import CheckResult, Context, broken_by, depending_on
 from .gxx import RECIPE
 from .provide import Candidate, Provision, provide
@@ -182,7 +182,7 @@ def _tested_with_inductor(context: Context, torch: Torch) -> CheckResult:
         if cure:
             return cure
     start = f"{shlex.join(_in_use(context))} builds a plain file, but Inductor's C++ build fails"
-    return failures.inductor_fails(context, run.failure, start, culprit)
+    return failed_tests.inductor_fails(context, run.failure, start, culprit)
 
 
 def _cure_for_command_line(context: Context, torch: Torch) -> CheckResult | None:

@@ -12,7 +12,7 @@ from tcprov.detect.facts import Gpu
 from tcprov.manifest import Tool, within
 from tcprov.report import error, info, warning
 
-from . import failures
+from . import failed_tests
 from .context import CheckResult, Context, Lifetime, broken_by, depending_on, with_findings
 
 
@@ -32,7 +32,9 @@ def check(context: Context) -> CheckResult:
     if context.machine.gpus:
         return result + _target_driver(context)
     if driver.timed_out:
-        return result + failures.timed_out("Asking the NVIDIA driver") + CheckResult(ends_run=True)
+        return (
+            result + failed_tests.timed_out("Asking the NVIDIA driver") + CheckResult(ends_run=True)
+        )
     return result + _why_no_gpu(context)
 
 

@@ -6,7 +6,7 @@ from tcprov.report import Backend, error, warning
 from tcprov.smoke.failure import Failure
 from tcprov.smoke.torch_runs import TorchTest
 
-from . import failures
+from . import failed_tests
 from .context import CheckResult, Context, broken_by, with_findings
 
 
@@ -42,7 +42,7 @@ def _tested(context: Context, backend: Backend, is_second: bool = False) -> Chec
         if is_second:
             return CheckResult(fallback=backend) + _cannot_load(context, failure)
         return CheckResult(fallback=backend) + _without_guard(context, failure.cause)
-    result = failures.torch_cannot_run(failure) if failure and failure.step != "guard" else None
+    result = failed_tests.torch_cannot_run(failure) if failure and failure.step != "guard" else None
     if result or backend == "eager" or not failure or failure.step == "guard":
         return (result or CheckResult()) + CheckResult(fallback=backend)
 
@@ -60,7 +60,7 @@ def _cannot_load(context: Context, failure: Failure) -> CheckResult:
     if context.options.fallback == "none":
         return CheckResult()
     message = f"There is no fallback, because it cannot be loaded either: {failure.cause}."
-    hint = failures.what_to_try(failure, None)
+    hint = failed_tests.what_to_try(failure, None)
     return broken_by(error("fallback-unavailable", message, hint), "guard")
 
 

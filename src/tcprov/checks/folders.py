@@ -10,8 +10,8 @@ from dataclasses import replace
 
 from packaging.version import Version
 
-from tcprov.cache import signatures
-from tcprov.detect import kernel_caches
+from tcprov.cache import file_states
+from tcprov.detect import damaged_caches
 from tcprov.environment import default_folders, program_folders
 from tcprov.environment.default_folders import INDUCTOR, TEMPORARY, TRITON
 from tcprov.system import native
@@ -64,13 +64,13 @@ def _damage(context: Context, variable: str, folder: str) -> str | None:
         for path in glob.glob(f"{glob.escape(folder)}/{inner}{name}"):
             if not context.cuda_utils_builds.loads(path, context.probe_env):
                 return path
-    suspects, seconds = context.request.suspects, kernel_caches.QUICK_SECONDS
+    suspects, seconds = context.request.suspects, damaged_caches.QUICK_SECONDS
     if suspects is not None:
-        seconds = kernel_caches.THOROUGH_SECONDS
+        seconds = damaged_caches.THOROUGH_SECONDS
     elif context.request.refresh:
-        seconds = kernel_caches.REFRESH_SECONDS
-    layout = kernel_caches.TRITONS_FILES if variable == TRITON else kernel_caches.INDUCTORS_FILES
-    return kernel_caches.first_damaged_file(folder, layout, suspects or (), seconds)
+        seconds = damaged_caches.REFRESH_SECONDS
+    layout = damaged_caches.TRITONS_FILES if variable == TRITON else damaged_caches.INDUCTORS_FILES
+    return damaged_caches.first_damaged_file(folder, layout, suspects or (), seconds)
 
 
 def leave_damaged_caches(context: Context) -> CheckResult:
@@ -89,6 +89,6 @@ def leave_damaged_caches(context: Context) -> CheckResult:
                 break
             needs = replace(
                 needs,
-                damaged=[*needs.damaged, (damaged, signatures.current("file", damaged), variable)],
+                damaged=[*needs.damaged, (damaged, file_states.current("file", damaged), variable)],
             )
     return CheckResult(folders=needs)

@@ -8,7 +8,7 @@ from typing import Literal
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from tcprov.activation import signatures
+from tcprov.activation.known_errors import signatures
 from tcprov.detect import host
 from tcprov.detect.compilers import on_path
 from tcprov.detect.facts import Torch, these_gpus

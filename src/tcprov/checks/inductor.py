@@ -6,7 +6,7 @@ from tcprov.smoke import variables
 from tcprov.smoke.failure import Failure
 from tcprov.smoke.torch_runs import TorchTest
 
-from . import failures
+from . import failed_tests
 from .context import CheckResult, Context
 
 
@@ -19,7 +19,7 @@ def check(context: Context) -> CheckResult:
         return CheckResult()
     if not run.failure:
         return CheckResult() if machine.gpus else CheckResult(proof="ran")
-    result = failures.torch_cannot_run(run.failure) or _fails(context, run.failure)
+    result = failed_tests.torch_cannot_run(run.failure) or _fails(context, run.failure)
     return result + CheckResult(proof="none")
 
 
@@ -32,4 +32,4 @@ def _fails(context: Context, failure: Failure) -> CheckResult:
     if failure.step == "inductor":
         start = "Inductor cannot be loaded with this Triton"
     culprit = variables.culprit(context.request.environ, passes_with)
-    return failures.inductor_fails(context, failure, start, culprit)
+    return failed_tests.inductor_fails(context, failure, start, culprit)

@@ -12,7 +12,7 @@ from tcprov.download.errors import DownloadError
 from tcprov.download.store import short_hash
 from tcprov.report import error, fixed
 
-from . import failures, hints
+from . import failed_tests, hints
 from .context import CheckResult, Context, broken_by, depending_on
 
 _COMPANIONS = ("libnvidia-ptxjitcompiler.so.1", "libnvidia-nvvm.so.4")
@@ -47,7 +47,7 @@ def check(context: Context) -> CheckResult:
     if failure:
         message = f"{triton} cannot load its C module with the driver's library: {failure.cause}."
         broken = error("libcuda-not-found", message, hints.SEE_OUTPUT)
-        repair = failures.inconclusive(failure) or broken_by(broken, "triton")
+        repair = failed_tests.inconclusive(failure) or broken_by(broken, "triton")
     return result + repair
 
 

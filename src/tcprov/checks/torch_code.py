@@ -16,7 +16,7 @@ from tcprov.smoke.failure import Failure
 from tcprov.smoke.torch_runs import TorchBuild, TorchBuildProbe
 from tcprov.wording import megabytes
 
-from . import failures, hints
+from . import failed_tests, hints
 from .context import CheckResult, Context, broken_by, with_findings
 
 JIT_CACHE_BYTES = 4 << 30  # the largest size that the driver accepts
@@ -32,7 +32,7 @@ def check(context: Context) -> CheckResult:
         # That probe started before the repairs, and one of them may cure the import.
         build = TorchBuildProbe(context.runner, context.probe_env).answer()
     if build.failure:
-        return failures.inconclusive(build.failure) or _broken(context, build.failure)
+        return failed_tests.inconclusive(build.failure) or _broken(context, build.failure)
     result = CheckResult()
     if build.refusal:
         message = (

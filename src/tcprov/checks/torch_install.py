@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 from dataclasses import replace
 
-from tcprov.activation import error_text
+from tcprov.activation.known_errors import error_text
 from tcprov.detect.facts import Torch, these_gpus
 from tcprov.report import error, warning
 from tcprov.versions import dotted

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tcprov.activation import error_text, signatures
+from tcprov.activation.known_errors import error_text, signatures
 from tcprov.detect.facts import Triton
 from tcprov.report import Finding, error, info, warning
 
-from . import failures, hints
+from . import failed_tests, hints
 from .context import CheckResult, Context, broken_by, depending_on, with_findings
 
 
@@ -66,7 +66,7 @@ def _mismatch(context: Context, triton: Triton) -> list[Finding]:
 
 def _import_fault(context: Context, triton: Triton) -> CheckResult | None:
     if triton.timed_out:
-        return failures.timed_out(f"Importing {triton}")
+        return failed_tests.timed_out(f"Importing {triton}")
     if not triton.import_error:
         return None
     known = signatures.known_cause(f"{triton.folder}/\n{triton.import_error}")

@@ -8,8 +8,7 @@ from typing import Any
 
 import click
 
-from tcprov import wording
-from tcprov.engine import benchmark
+from tcprov import benchmark, wording
 from tcprov.engine.planning import get_plan
 from tcprov.model import Plan
 from tcprov.options.resolve import is_disabled

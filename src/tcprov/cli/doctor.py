@@ -14,8 +14,8 @@ import click
 from tcprov import planner, wording
 from tcprov.activation import driver
 from tcprov.cache import plans
-from tcprov.engine.checklist import Line
-from tcprov.engine.diagnosis import Diagnosis, diagnose, without_checks
+from tcprov.doctor.diagnosis import Diagnosis, diagnose, without_checks
+from tcprov.doctor.lines import Line
 from tcprov.log import logger
 from tcprov.model import Request
 from tcprov.options.resolve import is_disabled

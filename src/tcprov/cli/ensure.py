@@ -10,9 +10,10 @@ from typing import Any
 
 import click
 
-from tcprov import log, undo_record, wording
+from tcprov import log, wording
 from tcprov.activation.driver import COMPAT_PREFIX
 from tcprov.engine.planning import get_plan
+from tcprov.environment import undo_record
 from tcprov.interpreters import package_folders
 from tcprov.options.resolve import OPERATOR, declines_hook, is_disabled
 from tcprov.planner import disabled_report, tell_of_python_path

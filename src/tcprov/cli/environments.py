@@ -10,7 +10,7 @@ import shutil
 from collections.abc import Iterator, Sequence
 
 from tcprov import interpreters, system
-from tcprov.activation.interpreter import PYTHON_NAME
+from tcprov.activation.own_python import PYTHON_NAME
 from tcprov.interpreters import Served
 from tcprov.system import native
 

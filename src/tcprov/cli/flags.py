@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import click
 
 from tcprov.cache import plans
+from tcprov.environment.undo_record import user_environment
 from tcprov.interpreters import default_interpreter, find_interpreter
 from tcprov.log import logger, to_stderr
 from tcprov.model import Request
@@ -96,6 +97,7 @@ def read_request(
     dry_run = "dry_run" in arguments
     request = Request(
         options,
+        user_environment(),
         refresh="refresh" in arguments,
         dry_run=dry_run,
         smoke_test="none" if dry_run else "full",

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from tcprov import log, planner, undo_record, wording
+from tcprov import log, planner, system, wording
 from tcprov.activation import (
     SHIM_FOLDER,
     TARGETS_VARIABLE,
@@ -18,7 +18,7 @@ from tcprov.activation import (
 from tcprov.activation.startup import SHIM_VARIABLES
 from tcprov.cache import notices
 from tcprov.engine.planning import get_plan
-from tcprov.environment import start_up
+from tcprov.environment import way_in
 from tcprov.model import Plan, Request
 from tcprov.options.resolve import OPERATOR, is_disabled
 
@@ -54,7 +54,7 @@ def _tell_what_is_covered(command: Sequence[str], plan: Plan, request: Request) 
     is_embedded = environments.is_embedded(request.interpreter)
     if options or is_embedded:
         lost = _needs_start_up_for(plan, request)
-        if lost and not start_up.runs_in(request.interpreter, *options):
+        if lost and not way_in.runs_in(request.interpreter, *options):
             python = " ".join([request.interpreter, *options])
             by_hook = "" if "-S" in options else ", or run `tcprov hook install`"
             log.to_stderr(_LOADS_NO_START_UP.format(python, lost, by_hook))
@@ -88,7 +88,7 @@ def prepare(command: Sequence[str], chosen: dict[str, Any]) -> tuple[dict[str, s
     if plan.is_refused_by(request.options):
         sys.exit(1)
     _tell_what_is_covered(command, plan, request)
-    return undo_record.overlay(os.environ, plan.report.env), plan
+    return system.overlay(os.environ, plan.report.env), plan
 
 
 def with_way_in(
@@ -98,7 +98,7 @@ def with_way_in(
     if SHIM_FOLDER in environ.get("PYTHONPATH", ""):
         return environ
     python = flags.read_request(chosen, OPERATOR, command).python
-    return {**environ, **start_up.python_path(environ, start_up.runs_in(python))}
+    return {**environ, **way_in.python_path(environ, way_in.runs_in(python))}
 
 
 def _program_folder(command: Sequence[str]) -> str:

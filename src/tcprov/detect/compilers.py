@@ -13,7 +13,7 @@ import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from tcprov.activation import error_text
+from tcprov.activation.known_errors import error_text
 from tcprov.process.children import Runner
 
 from .facts import Python

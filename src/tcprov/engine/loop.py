@@ -8,7 +8,7 @@ from types import ModuleType
 
 from tcprov import check_list, manifest, wording
 from tcprov.check_list import Check
-from tcprov.checks import failures
+from tcprov.checks import failed_tests
 from tcprov.checks.context import CheckResult, Context, Lifetime, unchecked
 from tcprov.detect import gpus
 from tcprov.detect.facts import FIRST_VARIABLE, Driver
@@ -42,7 +42,7 @@ def result_of_crash(subject: str, error: Exception) -> CheckResult:
     if isinstance(error, ProcessAborted):
         return unchecked(wording.aborted(str(error)), Lifetime.NONE)
     if isinstance(error, DetectionTimedOut):
-        return failures.timed_out("Listing the packages")
+        return failed_tests.timed_out("Listing the packages")
     return unchecked(wording.crashed(subject, error))
 
 

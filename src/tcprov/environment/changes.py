@@ -6,10 +6,10 @@ import os
 import sys
 from dataclasses import replace
 
-from tcprov import activation, faults, undo_record
+from tcprov import activation, faults, system
 from tcprov.activation import CHOICES_VARIABLE, UNAFFECTED_VARIABLE, WORKAROUNDS_VARIABLE, driver
-from tcprov.activation.interpreter import own_interpreter
-from tcprov.activation.patches import gpus
+from tcprov.activation.own_python import own_interpreter
+from tcprov.activation.patches import affected_gpus
 from tcprov.activation.protocol import GuardConfig, GuardFault
 from tcprov.activation.startup import SHIM_VARIABLES, VERIFY_VARIABLE
 from tcprov.cache import plans
@@ -19,7 +19,7 @@ from tcprov.options.declared import Options
 from tcprov.report import Finding, FrozenDict, __version__, error, for_report, info
 from tcprov.system import native
 
-from . import kernel_cache, program_folders, start_up
+from . import kernel_cache, program_folders, undo_record, way_in
 from .default_folders import INDUCTOR
 
 _HANDLED_BY_GUARD = ("dynamo", "triton", "inductor-gpu", "inductor-cpu", "own-target")
@@ -71,8 +71,8 @@ def _with_variables(plan: Plan, request: Request, wanted: dict[str, str | None])
     wanted = {**wanted, **_workarounds(plan, request)}
     needs_way_in = VERIFY_VARIABLE in os.environ or any(map(wanted.get, SHIM_VARIABLES))
     if needs_way_in and not getattr(sys, "frozen", False):
-        has_start_up = start_up.runs_in(request.python)
-        wanted.update(start_up.python_path(request.environ, has_start_up))
+        has_start_up = way_in.runs_in(request.python)
+        wanted.update(way_in.python_path(request.environ, has_start_up))
         plan = replace(plan, relies_on_python_path=not has_start_up)
     env = FrozenDict(undo_record.changes_for(os.environ, wanted))
     return replace(plan, report=plan.report.replace(env=env))
@@ -89,8 +89,8 @@ def _workarounds(plan: Plan, request: Request) -> dict[str, str | None]:
         return {WORKAROUNDS_VARIABLE: "1"}
     if request.only_reports and (plan.serves_gpu or "triton" not in plan.packages):
         return {}  # a report is about the GPUs that were checked, and none of them needs a change
-    environ = undo_record.overlay(request.environ, plan.report.env)
-    return {WORKAROUNDS_VARIABLE: "1", UNAFFECTED_VARIABLE: gpus.fingerprint(environ)}
+    environ = system.overlay(request.environ, plan.report.env)
+    return {WORKAROUNDS_VARIABLE: "1", UNAFFECTED_VARIABLE: affected_gpus.fingerprint(environ)}
 
 
 def _with_findings(plan: Plan, *findings: Finding) -> Plan:
@@ -171,7 +171,7 @@ def guard_config(plan: Plan, request: Request) -> GuardConfig:
     has_tested_backend = report.status == "fallback" and fallback != "none"
     fingerprint = None
     if known:
-        environ = undo_record.overlay(request.environ, report.env)
+        environ = system.overlay(request.environ, report.env)
         fingerprint = activation.host_fingerprint(plan.packages.get("triton"), environ)
     return {
         "release": __version__,

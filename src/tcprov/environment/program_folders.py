@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from tcprov import system
-from tcprov.cache import location, signatures
+from tcprov.cache import file_states, location
 from tcprov.model import FolderNeeds, Request
 from tcprov.report import Finding, error, fixed
 from tcprov.system import native
@@ -105,7 +105,7 @@ def _damage_in(variable: str, folder: str, needs: FolderNeeds) -> tuple[str, int
         is_inside = path.startswith(folder + os.sep)
         is_in_subfolder = path.startswith(os.path.join(folder, SUBFOLDER_PREFIX))
         is_its_own = variable == owner and is_inside and not is_in_subfolder
-        if is_its_own and signatures.is_current("file", path, state):
+        if is_its_own and file_states.is_current("file", path, state):
             return path, state[-1]
     return None
 

@@ -17,7 +17,7 @@ from typing import Any
 from tcprov import system
 from tcprov.activation import startup
 from tcprov.activation.release import OWN_PACKAGE, release_in
-from tcprov.environment.start_up import older_release_in
+from tcprov.environment.way_in import older_release_in
 from tcprov.report import OptionError
 
 from . import describe, lasting_copy

@@ -95,7 +95,7 @@ def through_guard(device: str) -> None:
         raise RuntimeError(cause)  # the guard would otherwise go on into Inductor
 
     causes: list[str] = []
-    probe_io.activation("fail_open").report = stop
+    probe_io.activation("guard.fail_open").report = stop
     feature = "inductor-cpu" if device == "cpu" else "inductor-gpu"
     fault = {"feature": feature, "is_fatal": True, "can_be_fetched": False, "is_told": True}
     config = {"backend": request["backend"], "fallback": request["backend"], "faults": [fault]}

@@ -17,10 +17,9 @@ from pathlib import Path
 from typing import IO, Any, Literal
 
 from tcprov import system
-from tcprov.activation import passwords, signatures
+from tcprov.activation.known_errors import passwords, signatures
 from tcprov.log import logger
 from tcprov.system import native
-from tcprov.undo_record import overlay
 
 PROBES = Path(__file__).parent.parent / "probes"
 KEPT_OUTPUT_BYTES = 64 << 10
@@ -211,7 +210,7 @@ class Runner:
 
     def _env(self, changes: Mapping[str, str | None] | None) -> dict[str, str]:
         fixed = {"TMPDIR": self.scratch, "TCPROV_DISABLE": "1", **native.PROBE_VARIABLES}
-        return overlay(self.environ, {**fixed, **(changes or {})})
+        return system.overlay(self.environ, {**fixed, **(changes or {})})
 
     def empty_caches(self) -> dict[str, str]:
         """Return variables that name new, empty caches.

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from tcprov.activation import error_text, signatures
-from tcprov.activation.signatures import Signature
+from tcprov.activation.known_errors import error_text, signatures
+from tcprov.activation.known_errors.signatures import Signature
 from tcprov.process.children import Result
 
 

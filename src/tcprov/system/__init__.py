@@ -113,3 +113,8 @@ def make_private(path: str) -> None:
     """Make a folder that only this user can enter. A failure shows later, when it is written to."""
     with contextlib.suppress(OSError):
         make_folder(path, 0o700)
+
+
+def overlay(environ: Mapping[str, str], changes: Mapping[str, str | None]) -> dict[str, str]:
+    """Return the variables with these changes made. A change to None removes its variable."""
+    return {name: value for name, value in {**environ, **changes}.items() if value is not None}

@@ -16,12 +16,10 @@ from typing import Any
 import click
 
 from tcprov import log
-from tcprov.activation.interpreter import own_interpreter
+from tcprov.activation.own_python import own_interpreter
 from tcprov.activation.startup import VERIFY_VARIABLE
 from tcprov.cache import location
 from tcprov.cli import flags, starting
-from tcprov.model import Request
-from tcprov.options.resolve import resolve_options
 
 from . import program, results
 from .in_program.records import COMPLETE_MARK, RECORDS_FOLDER, Settings
@@ -92,7 +90,7 @@ def verify(
 def _new_folder(save_dir: str | None) -> Path:
     """Make the folder for this run. Ranks on other nodes can usually write to the cache too."""
     if not save_dir:
-        roots = filter(location.is_writable, location.cache_roots(Request(resolve_options({}))))
+        roots = filter(location.is_writable, location.cache_roots(flags.read_request({})))
         save_dir = os.path.join(next(roots, tempfile.gettempdir()), "verify")
     os.makedirs(save_dir, exist_ok=True)
     return Path(tempfile.mkdtemp(prefix=time.strftime("%Y-%m-%d-"), dir=save_dir)).absolute()

@@ -14,7 +14,7 @@ from typing import Any, Callable
 
 from .. import messages
 from ..patching import wrap_once
-from . import gpus, triton_backend, workarounds
+from . import affected_gpus, triton_backend, workarounds
 
 _MARK = "TCPROV_WORKAROUNDS"
 _LACKS_WORKAROUNDS = (
@@ -78,5 +78,5 @@ def check(read_device_and_mark: Callable[[], tuple[str, str | None]]) -> None:
     # The model has loaded, and no failure of this check may take it from the program.
     with suppress(Exception):
         device, mark = read_device_and_mark()
-        if device.startswith("cuda") and mark != workarounds.TAG and gpus.are_affected():
+        if device.startswith("cuda") and mark != workarounds.TAG and affected_gpus.are_affected():
             messages.warn_once(_LACKS_WORKAROUNDS)

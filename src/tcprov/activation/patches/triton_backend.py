@@ -15,7 +15,7 @@ from typing import Any
 from .. import WORKAROUNDS_VARIABLE, messages, refresh
 from ..patching import wrap_once
 from ..startup import is_switched_on
-from . import gpus, workarounds
+from . import affected_gpus, workarounds
 
 # If the workarounds change a kernel, its metadata keeps Triton's own PTX under this name.
 ORIGINAL_PTX = "tcprov_original_ptx"
@@ -51,7 +51,7 @@ def install(backends: Any) -> None:
     wrap_once(nvidia.compiler, "add_stages", _add_stages_with_workarounds)
     wrap_once(nvidia.compiler, "hash", _hash_with_workarounds)
     setattr(backends, _INSTALLED, tag)
-    if _has_compiled_kernels(nvidia.compiler) and gpus.may_be_affected():
+    if _has_compiled_kernels(nvidia.compiler) and affected_gpus.may_be_affected():
         refresh.forget_kernels()
         # Inductor keeps compiled kernels in memory by their source, and would put them into new
         # graphs, which it then caches under the new key.
@@ -82,7 +82,7 @@ def tag_of_new_kernels() -> str:
 
 def tag_of_new_graphs() -> str:
     """Return the tag for Inductor's graphs, which is "" if no visible GPU needs the workarounds."""
-    return tag_of_new_kernels() if gpus.may_be_affected() else ""
+    return tag_of_new_kernels() if affected_gpus.may_be_affected() else ""
 
 
 def _is_overriding() -> bool:
@@ -158,7 +158,7 @@ def check_workers(async_compile: Any) -> None:
 
 def _use_pool_with_workarounds(original: Any, compiler: Any) -> bool:
     is_ready = bool(original(compiler))
-    tag = installed_tag() if is_ready and gpus.may_be_affected() else ""
+    tag = installed_tag() if is_ready and affected_gpus.may_be_affected() else ""
     if not tag:
         return is_ready
     pool = compiler.process_pool()

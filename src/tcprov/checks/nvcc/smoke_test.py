@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from tcprov.activation import error_text, signatures
+from tcprov.activation.known_errors import error_text, signatures
 from tcprov.checks.context import Context
 from tcprov.versions import Version
 

@@ -4,18 +4,18 @@ Triton reads one variable for each kind of GPU. Here a `Slot` is such a variable
 a `Requirement` is a slot with all that its ptxas must satisfy. A `Route` is a way through the
 adapter: the target that Triton is given, the assembler, and the assembler's target.
 
-    loop.py       the checks, and the loop that proposes and tests candidates
+    trials.py     the checks, and the loop that proposes and tests candidates
     real.py       real releases as candidates; `search` keeps their state and carries choices out
     adapter.py    the adapter's routes as candidates; `routes` lists them
     find.py       the requirements, and every ptxas on the machine
     fit.py        whether one ptxas meets a requirement; `choose` picks the best, with no I/O
     without_torch.py  the part of the quick smoke test
-    explain.py    the findings
+    findings.py    the findings
 """
 
-from .loop import check, rule_out
 from .review import review
 from .search import RECIPE
+from .trials import check, rule_out
 from .without_torch import KernelsWithoutTorch
 
 RECIPES = (RECIPE,)

@@ -15,7 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tcprov import activation
-from tcprov.checks import failures
+from tcprov.checks import failed_tests
 from tcprov.checks.context import CheckResult, Context, depending_on, with_findings
 from tcprov.detect import ptxas as detect
 from tcprov.detect.facts import Gpu, these_gpus
@@ -26,7 +26,7 @@ from tcprov.report import Finding, PtxasUse, fixed, info
 from tcprov.smoke.kernels import KernelResults
 from tcprov.versions import dotted
 
-from . import explain, fit, kernel_tests
+from . import findings, fit, kernel_tests
 from .kernel_tests import Setup, Trial
 from .routes import Route, ptx_version, routes
 from .search import Search
@@ -78,7 +78,7 @@ class AdapterRoutes:
         assert self._result
         by_gpu = dict(zip(self._taken, trial.kernels, strict=True))
         for failure in (f for results in trial.kernels for f in results.failures.values()):
-            if inconclusive := failures.inconclusive(failure):
+            if inconclusive := failed_tests.inconclusive(failure):
                 self._result += inconclusive
                 return True
         self._failing = [gpu for gpu in by_gpu if not self._passes(gpu, by_gpu[gpu])]
@@ -94,7 +94,7 @@ class AdapterRoutes:
             self._result += kernel_tests.workaround_failure(gpu, results)
             if dot := results.failures.get("dot"):
                 version = self._search.triton.version
-                self._result += with_findings(explain.dot_fails(version, (gpu,), dot.cause))
+                self._result += with_findings(findings.dot_fails(version, (gpu,), dot.cause))
         return True
 
     def _passes(self, gpu: Gpu, results: KernelResults) -> bool:
@@ -199,7 +199,7 @@ def _remedy(route: Route) -> str:
     parts = (
         [f"nvJitLink {version} from torch's wheels"]
         if route.is_nvjitlink
-        else [f"{explain.described(route.assembler)}, through tcprov's adapter"]
+        else [f"{findings.described(route.assembler)}, through tcprov's adapter"]
     )
     if route.compiled_as:
         parts.append(f"compiling for {route.gpu.arch} as sm_{route.compiled_as}")

@@ -6,7 +6,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from tcprov.checks import failures
+from tcprov.checks import failed_tests
 from tcprov.checks.context import (
     CheckResult,
     broken_by,
@@ -21,7 +21,7 @@ from tcprov.smoke.kernels import REQUIRED, KernelResults, KernelTest
 from tcprov.smoke.torch_runs import TorchRun
 from tcprov.versions import dotted
 
-from . import explain, fit, kernel_tests
+from . import findings, fit, kernel_tests
 from .kernel_tests import Setup, Trial
 from .search import Search
 
@@ -95,10 +95,10 @@ class RealPtxas:
             if search.is_incurable:
                 continue
             if variable in search.env:
-                repair = fixed(*explain.problem(requirement), explain.described(binaries[0]))
+                repair = fixed(*findings.problem(requirement), findings.described(binaries[0]))
                 result += CheckResult((repair,), {variable: search.env[variable]})
             for ptxas in binaries:
-                reason_to_avoid = explain.remaining_risk(requirement, ptxas, search.all_releases)
+                reason_to_avoid = findings.remaining_risk(requirement, ptxas, search.all_releases)
                 if not reason_to_avoid.faults:
                     search.failing_dots += reason_to_avoid.findings
                 result += reason_to_avoid
@@ -149,7 +149,7 @@ def _judge(
     search: Search, variable: str, ptxas: Ptxas, gpu: Gpu, results: KernelResults
 ) -> CheckResult:
     for failure in results.failures.values():
-        inconclusive = failures.inconclusive(failure)
+        inconclusive = failed_tests.inconclusive(failure)
         if inconclusive:
             return inconclusive
     if results.fatal:
@@ -162,7 +162,7 @@ def _judge(
     result = kernel_tests.workaround_failure(gpu, results)
     dot = results.failures.get("dot")
     if dot and not dot.ptxas_could_cure:
-        search.failing_dots.append(explain.dot_fails(search.triton.version, (gpu,), dot.cause))
+        search.failing_dots.append(findings.dot_fails(search.triton.version, (gpu,), dot.cause))
         return result + with_findings(search.failing_dots[-1])
     return result
 
@@ -183,8 +183,8 @@ def _judge_failure(
         search.give_up_on_triton(requirement)
         return CheckResult()
     what = f"{search.triton} failed the {fatal.step} kernel for {these_gpus((gpu,))}"
-    said = f"{fatal.cause}." if culprit else failures.explained(search.context, fatal)
-    failed = error("smoke-failed", f"{what}: {said}", failures.what_to_try(fatal, culprit))
+    said = f"{fatal.cause}." if culprit else failed_tests.explained(search.context, fatal)
+    failed = error("smoke-failed", f"{what}: {said}", failed_tests.what_to_try(fatal, culprit))
     return broken_by(failed, "triton", is_fatal=fatal.is_fatal, evidence=fatal.evidence)
 
 

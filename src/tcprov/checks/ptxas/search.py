@@ -20,7 +20,7 @@ from tcprov.report import Finding, error
 from tcprov.smoke.kernels import REQUIRED, KernelTest
 from tcprov.versions import dotted
 
-from . import choose, explain, find, fit
+from . import choose, find, findings, fit
 from .choose import Choice, Download, Keep, Use
 from .fit import Requirement
 
@@ -91,7 +91,7 @@ class Search:
         self.is_incurable = True
 
     def give_up_on_triton(self, requirement: Requirement) -> None:
-        finding = explain.triton_too_old(
+        finding = findings.triton_too_old(
             requirement, self.context.manifest, self.all_releases, self._install_torch
         )
         self.give_up(finding, is_certain=True)
@@ -148,7 +148,7 @@ class Search:
                 self.give_up_on_triton(requirement)
                 return
             if isinstance(choice, Download) and self.torch_cannot_run():
-                code, problem = explain.problem(requirement)
+                code, problem = findings.problem(requirement)
                 message = f"{problem} No other is downloaded until torch can run here."
                 self.result += broken_by(
                     error(code, message), "triton", is_certain=True, is_fatal=True
@@ -166,7 +166,7 @@ class Search:
                 return
         requirement = self.requirements[variable]
         if variable not in self._unavailable:
-            finding = explain.incurable(
+            finding = findings.incurable(
                 requirement,
                 self.found,
                 self.context.manifest,
@@ -177,7 +177,7 @@ class Search:
         elif not self.is_incurable:
             tool, failure = self._unavailable[variable]
             self.result += broken_by(
-                explain.unavailable(requirement, tool, str(failure)), "triton", is_fatal=True
+                findings.unavailable(requirement, tool, str(failure)), "triton", is_fatal=True
             )
 
     def torch_cannot_run(self) -> bool:

@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 from typing import Any, Iterator, NamedTuple
 
-from ...activation.interpreter import own_interpreter
+from ...activation.own_python import own_interpreter
 from ...activation.patches import workarounds
 from ...activation.startup import VERIFY_VARIABLE
 from . import records

@@ -8,9 +8,10 @@ import os
 import time
 from typing import Any
 
-from . import InForce, apply, client, errors, graphs, host_fingerprint, lock, messages, refresh
+from .. import InForce, apply, client, errors, host_fingerprint, lock, messages, refresh
+from ..protocol import GuardConfig, GuardFault, Response
+from . import graphs
 from .blame import Blame
-from .protocol import GuardConfig, GuardFault, Response
 
 # Only a change to one of these variables can give a check another result.
 _TOOLCHAIN_VARIABLES = (

@@ -50,7 +50,7 @@ class Line:
         return next((m for m in _WORST_FIRST if m in marks), "skip" if self.is_skipped else "ok")
 
 
-def lines(context: Context | None, report: Report, slots: Sequence[Slot] = ()) -> list[Line]:
+def lines_for(context: Context | None, report: Report, slots: Sequence[Slot] = ()) -> list[Line]:
     """Return the lines in the order in which they are shown. With no context, no check has run."""
     by_topic = list(context.so_far.by_topic) if context else []
     if context:

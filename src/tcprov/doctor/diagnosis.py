@@ -6,12 +6,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from tcprov import undo_record, wording
+from tcprov import system, wording
 from tcprov.checks import nvcc, ptxas, workarounds
 from tcprov.checks.context import Context
 from tcprov.detect import toolkits
 from tcprov.detect.facts import Driver, Machine, Ptxas, Slot, Toolkit
 from tcprov.detect.folder_size import folder_size
+from tcprov.engine import conclusion, gpu_gate, preflight, runs
 from tcprov.environment import kernel_cache
 from tcprov.environment.changes import for_process
 from tcprov.model import Plan, Request
@@ -19,7 +20,7 @@ from tcprov.process.children import Runner
 from tcprov.report import Report
 from tcprov.versions import dotted
 
-from . import checklist, conclusion, gpu_gate, preflight, runs
+from .lines import Line, driver_text, lines_for
 
 _SECONDS_FOR_A_SIZE = 0.5
 
@@ -34,7 +35,7 @@ class Diagnosis:
     caches: list[dict[str, Any]] = field(default_factory=list)
     has_problem: bool = False
     slots: list[Slot] = field(default_factory=list)
-    lines: list[checklist.Line] = field(default_factory=list)
+    lines: list[Line] = field(default_factory=list)
 
     def details(self) -> dict[str, object]:
         names = ("packages", "versions", "notes", "candidates", "caches")
@@ -49,7 +50,7 @@ class Diagnosis:
 
 
 def without_checks(report: Report) -> Diagnosis:
-    return Diagnosis(report, lines=checklist.lines(None, report))
+    return Diagnosis(report, lines=lines_for(None, report))
 
 
 def diagnose(request: Request, add_findings: Callable[[Report], Report]) -> Diagnosis:
@@ -70,7 +71,7 @@ def diagnose(request: Request, add_findings: Callable[[Report], Report]) -> Diag
             crash = wording.crashed("the CUDA versions", error)
             diagnosis = Diagnosis(report.replace(findings=(*report.findings, crash)))
         report = add_findings(diagnosis.report)
-        lines = checklist.lines(context, report, diagnosis.slots)
+        lines = lines_for(context, report, diagnosis.slots)
         described.append(
             replace(diagnosis, report=report, lines=lines, has_problem=result.has_problem)
         )
@@ -102,7 +103,7 @@ def _describe(context: Context, report: Report) -> Diagnosis:
 
 def _describe_cache(cache: kernel_cache.Cache, context: Context, report: Report) -> dict[str, Any]:
     """Say where the program would keep this cache, and how large it is."""
-    environ = undo_record.overlay(context.request.environ, report.env)
+    environ = system.overlay(context.request.environ, report.env)
     folder = kernel_cache.folder_in_use(cache, environ, context.folders)
     size, is_complete = folder_size(folder, _SECONDS_FOR_A_SIZE) if folder else (0, True)
     return {
@@ -126,7 +127,7 @@ def _versions(
         ),
         (
             "driver",
-            checklist.driver_text(machine),
+            driver_text(machine),
             "what nvidia-smi prints: the newest CUDA major that can load",
         ),
         (

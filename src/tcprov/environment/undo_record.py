@@ -14,7 +14,8 @@ import zlib
 from collections.abc import Mapping
 from typing import Any
 
-from .activation import SHIM_FOLDER
+from tcprov import system
+from tcprov.activation import SHIM_FOLDER
 
 VARIABLE = "TCPROV_MANAGED"
 _LONGEST_COPIED = 2048
@@ -57,13 +58,9 @@ def _expanded(before: Any, value: str | None) -> str | None:
     return str(value)[before["start"] : before["end"]]
 
 
-def overlay(environ: Mapping[str, str], changes: Mapping[str, str | None]) -> dict[str, str]:
-    return {name: value for name, value in {**environ, **changes}.items() if value is not None}
-
-
 def users_own(environ: Mapping[str, str]) -> dict[str, str]:
     """Return the environment as it would be if tcprov had never run."""
-    return overlay(environ, {**former_values(environ), VARIABLE: None})
+    return system.overlay(environ, {**former_values(environ), VARIABLE: None})
 
 
 def user_environment() -> dict[str, str]:

@@ -10,7 +10,8 @@ import sys
 import threading
 from typing import Any, Callable
 
-from . import InForce, fail_open, imports
+from .. import InForce, imports
+from . import fail_open
 from .fail_open import TorchCalls
 
 # Each wrapper keeps torch's function under this name, so that another copy of the guard can take
@@ -89,7 +90,7 @@ def _guard_backward_graphs(module: Any) -> None:
 
 
 def _prepare_inductor(module: Any) -> None:
-    from .refresh import stop_precompiling_if_repaired
+    from ..refresh import stop_precompiling_if_repaired
 
     stop_precompiling_if_repaired()
     if _is_in_charge() and hasattr(module, "compile_fx_aot"):
@@ -111,7 +112,8 @@ def _call_aot_inductor(
     call_torch: TorchCalls, original: Any, /, *arguments: Any, **named: Any
 ) -> Any:
     """Run AOTInductor, which always needs the C++ compiler and never falls back."""
-    from . import blame, messages, recheck
+    from .. import messages
+    from . import blame, recheck
 
     patches = named.get("config_patches") or {}
     _prepare(patches)

@@ -11,7 +11,7 @@ from typing import Any, ContextManager, Iterator
 
 import torch
 
-from . import launched_as_one_of_several
+from .. import launched_as_one_of_several
 
 
 def copy_of(module: Any) -> Any:

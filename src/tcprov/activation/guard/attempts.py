@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 from typing import Any, Callable, ContextManager
 
-from . import InForce, blame, errors, fallback, graphs, host_name, messages, recheck
+from .. import InForce, errors, host_name, messages
+from ..protocol import GuardFault
+from . import blame, fallback, graphs, recheck
 from .blame import Blame
 from .fail_open import TorchCalls
-from .protocol import GuardFault
 from .recheck import Verdict
 
 MAX_REPAIRS = 3  # a machine may have several faults, and each retry may meet the next

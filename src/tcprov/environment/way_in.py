@@ -11,10 +11,11 @@ import re
 import sys
 from collections.abc import Mapping
 
-from tcprov import undo_record
 from tcprov.activation import SHIM_FOLDER
 from tcprov.activation.release import release_in
 from tcprov.report import __version__
+
+from . import undo_record
 
 _ASK = (
     "import sys; sys.path[:] = filter(None, sys.path); import json; "

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import Any, Callable
 
-from . import errors, messages
+from .. import errors, messages
 
 
 class TorchCalls:

@@ -9,8 +9,8 @@ import traceback
 from types import FrameType
 from typing import NamedTuple
 
-from . import error_text, signatures
-from .protocol import GuardFault
+from ..known_errors import error_text, signatures
+from ..protocol import GuardFault
 
 # These are Dynamo's own control flow, errors of tracing, and a lack of memory.
 _NOT_THE_TOOLCHAIN = {

@@ -1,0 +1,1 @@
+"""What `tcprov doctor` finds. `cli/doctor.py` prints it."""
