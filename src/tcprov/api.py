@@ -127,7 +127,7 @@ def ensure(
     )
     if other and getattr(sys, "frozen", False):
         # A frozen application has no interpreter of its own to start a child process with.
-        from .engine.planning import get_plan
+        from .engine import get_plan
 
         plan = get_plan(request)
     else:

@@ -13,7 +13,7 @@ from typing import Any
 
 from . import log, service
 from .activation.protocol import REPLY_MARK
-from .engine.planning import get_plan
+from .engine import get_plan
 from .model import Request
 from .report import OptionError
 

@@ -12,7 +12,7 @@ from stand_ins import KNOWN
 
 from tcprov import check_list
 from tcprov.cache import keys, search_paths
-from tcprov.engine import loop
+from tcprov.engine import run_checks
 from tcprov.model import Request
 from tcprov.options.declared import Options
 
@@ -76,4 +76,4 @@ def test_every_entry_names_a_function():
 
 
 def test_every_tool_of_the_manifest_can_be_installed_by_name():
-    assert set(loop.recipes()) == {tool.name for tool in KNOWN.tools}
+    assert set(run_checks.recipes()) == {tool.name for tool in KNOWN.tools}

@@ -32,7 +32,7 @@ from tcprov.checks import (
 from tcprov.checks.context import CheckResult, Lifetime, broken_by
 from tcprov.checks.nvcc import needs
 from tcprov.detect.facts import Driver, Gpu
-from tcprov.engine import conclusion, loop
+from tcprov.engine import conclusion, run_checks
 from tcprov.environment import program_folders
 from tcprov.environment.changes import for_process
 from tcprov.hook import startup
@@ -47,7 +47,7 @@ NO_TRITON = broken_by(error("triton-missing", "Gone."), "triton")
 def test_no_check_changes_a_healthy_machine(world):
     ampere = (Gpu(80, "A100", 0),)
     world.change(gpus=ampere, driver=replace(world.machine.driver, gpus=ampere))
-    found = loop.run(check_list.EXTRAS, loop.run_main_checks(world.context())).so_far
+    found = run_checks.run(check_list.EXTRAS, run_checks.run_main_checks(world.context())).so_far
     assert (summary(found), found.env, found.proof) == (NOTHING, {}, "ran")
 
 

@@ -13,7 +13,7 @@ from tcprov import faults, planner
 from tcprov.activation.known_errors import error_text
 from tcprov.check_list import Check
 from tcprov.checks.context import CheckResult, Lifetime, broken_by, unchecked
-from tcprov.engine import conclusion, loop
+from tcprov.engine import conclusion, run_checks
 from tcprov.faults import Fault
 from tcprov.model import Plan, Request
 from tcprov.options.declared import Options
@@ -95,7 +95,7 @@ def test_a_check_that_crashes_or_is_aborted_stops_no_other(world, monkeypatch):
         fifth=lambda context: CheckResult(env={"C": "1"}),
     )
     monkeypatch.setitem(sys.modules, "tcprov.checks.mine", functions)
-    found = loop.run(
+    found = run_checks.run(
         [Check(f"mine.{name}", name) for name in vars(functions)], world.context()
     ).so_far
     assert summary(found)[0] == ["warning check-crashed", "warning probe-killed"]

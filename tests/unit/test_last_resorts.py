@@ -14,7 +14,7 @@ from tcprov.checks import ptxas as ptxas_part
 from tcprov.checks.ptxas import routes
 from tcprov.checks.ptxas.routes import ptx_version
 from tcprov.detect.facts import Gpu
-from tcprov.engine import conclusion, loop
+from tcprov.engine import conclusion, run_checks
 from tcprov.options.resolve import resolve_options
 from tcprov.system import native
 
@@ -30,7 +30,7 @@ def old_driver(world):
 
 
 def report_of(world):
-    return conclusion.plan_of(loop.run_main_checks(world.context())).report
+    return conclusion.plan_of(run_checks.run_main_checks(world.context())).report
 
 
 def test_a_data_centre_gpu_gets_the_compatibility_driver(old_driver):
@@ -87,7 +87,7 @@ def test_only_a_driver_that_lists_this_branch_and_brand_is_planned(world, gpu, d
     world.options["driver_cuda"] = options.driver_cuda
     world.request["dry_run"] = True
     world.change(gpus=(Gpu(options.arch[0]) if named else Gpu(86, gpu, 0),))
-    context = loop.run(check_list.TARGETS, world.context())
+    context = run_checks.run(check_list.TARGETS, world.context())
     first, *others = context.so_far.findings
     is_served = planned == "13.1"
     assert planned in first.message and context.downloader.has_planned == is_served
@@ -106,7 +106,10 @@ def test_a_child_process_and_the_hook_still_know_the_gpus_name(monkeypatch):
 def test_the_kernels_own_branch_counts_and_not_that_of_a_library_on_the_path(world, monkeypatch):
     monkeypatch.setattr(hardware, "kernel_driver", lambda: "560.35.03")
     world.torch = replace(world.torch, cuda=(13, 0))
-    assert "branch, 560" in loop.run(check_list.TARGETS, world.context()).so_far.findings[0].message
+    assert (
+        "branch, 560"
+        in run_checks.run(check_list.TARGETS, world.context()).so_far.findings[0].message
+    )
 
 
 @pytest.mark.parametrize(("gpu", "targets"), [(103, ["sm_100f", "sm_103"]), (101, ["sm_101"])])

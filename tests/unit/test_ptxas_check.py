@@ -9,7 +9,7 @@ from stand_ins import HEALTHY, failed, passed, ptxas, summary
 from tcprov.checks import ptxas as part
 from tcprov.checks.context import CheckResult
 from tcprov.detect.facts import Gpu
-from tcprov.engine import loop
+from tcprov.engine import run_checks
 
 VARIABLE = "TRITON_PTXAS_PATH"
 
@@ -144,7 +144,7 @@ def test_the_full_test_follows_a_quick_one_that_does_not_pass(world, fault):
     world.answers["try_kernels"] = kernels
     world.allow_quick_test()
     repairs = {"LD_LIBRARY_PATH": "ours"} if fault == "another driver" else {"CC": "gcc"}
-    context = loop.run_main_checks(world.context().after(CheckResult(env=repairs)))
+    context = run_checks.run_main_checks(world.context().after(CheckResult(env=repairs)))
     result = context.so_far
     assert (result.proof, context.took_quick_test) == ("ran", not fault)
     assert (launchers[-1], bool(result.inductor_run)) == (

@@ -10,7 +10,7 @@ from tcprov.activation.patches.workarounds import FIRST_GPU, KERNELS, WORKAROUND
 from tcprov.checks import workarounds
 from tcprov.checks.context import CheckResult, broken_by
 from tcprov.detect.facts import Gpu
-from tcprov.engine import loop
+from tcprov.engine import run_checks
 from tcprov.report import PtxasUse, error
 
 TURNED_ON = {WORKAROUNDS_VARIABLE: "1"}
@@ -66,7 +66,7 @@ def test_doctor_gets_one_note_for_each_fault(world, gpus, env, start):
 
 
 def whole_check(world):
-    return loop.run_main_checks(world.context()).so_far
+    return run_checks.run_main_checks(world.context()).so_far
 
 
 @pytest.mark.parametrize(
@@ -86,7 +86,7 @@ def test_a_failed_test_of_a_workaround_warns_and_keeps_inductor(world, events, e
 def test_the_workarounds_do_not_bring_on_the_full_smoke_test(world):
     world.allow_quick_test()
     del world.answers["try_torch"]
-    context = loop.run_main_checks(world.context())
+    context = run_checks.run_main_checks(world.context())
     assert (summary(context.so_far), context.so_far.env) == (FIXED, TURNED_ON)
     assert context.took_quick_test
 

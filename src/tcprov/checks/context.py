@@ -65,8 +65,6 @@ class CheckResult:
     probe_env: Mapping[str, str] = field(default_factory=dict)
     # The failures of the test kernels that show the faults which the workarounds cure.
     workaround_failures: Mapping[Gpu, Failure] = field(default_factory=dict)
-    # The topic of each check that has run, with its findings. The loop fills this in for `doctor`.
-    by_topic: tuple[tuple[str, tuple[Finding, ...]], ...] = ()
     # Each field below, if it is set, replaces what earlier checks said.
     machine: Machine | None = None
     folders: FolderNeeds | None = None
@@ -90,7 +88,6 @@ class CheckResult:
             undone_if_eager_fails=self.undone_if_eager_fails + later.undone_if_eager_fails,
             probe_env={**self.probe_env, **later.probe_env},
             workaround_failures={**self.workaround_failures, **later.workaround_failures},
-            by_topic=self.by_topic + later.by_topic,
             machine=later.machine or self.machine,
             folders=later.folders or self.folders,
             proof=later.proof or self.proof,
@@ -142,6 +139,8 @@ class Context:
     cuda_utils_builds: CudaUtilsBuilds
     so_far: CheckResult = CheckResult()
     took_quick_test: bool = False
+    # The topic of each check that has run, with its findings, for `doctor`.
+    by_topic: tuple[tuple[str, tuple[Finding, ...]], ...] = ()
 
     def after(self, result: CheckResult) -> Context:
         return replace(self, machine=result.machine or self.machine, so_far=self.so_far + result)

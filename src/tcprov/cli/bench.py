@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from tcprov import benchmark, wording
-from tcprov.engine.planning import get_plan
+from tcprov.engine import get_plan
 from tcprov.model import Plan
 from tcprov.options.resolve import is_disabled
 from tcprov.planner import disabled_report

@@ -12,7 +12,7 @@ import click
 
 from tcprov import log, wording
 from tcprov.activation.driver import COMPAT_PREFIX
-from tcprov.engine.planning import get_plan
+from tcprov.engine import get_plan
 from tcprov.environment import undo_record
 from tcprov.interpreters import package_folders
 from tcprov.options.resolve import OPERATOR, declines_hook, is_disabled

@@ -17,7 +17,7 @@ from tcprov.activation import (
 )
 from tcprov.activation.startup import SHIM_VARIABLES
 from tcprov.cache import notices
-from tcprov.engine.planning import get_plan
+from tcprov.engine import get_plan
 from tcprov.environment import way_in
 from tcprov.model import Plan, Request
 from tcprov.options.resolve import OPERATOR, is_disabled

@@ -15,7 +15,7 @@ from tcprov.download.downloader import Downloader
 from tcprov.download.errors import DownloadError
 from tcprov.download.recipe import Recipe
 from tcprov.download.store import KEPT, Store
-from tcprov.engine import loop
+from tcprov.engine import run_checks
 from tcprov.manifest import Tool
 from tcprov.model import Request
 from tcprov.options import parsing
@@ -27,7 +27,7 @@ from . import flags
 
 def _tools(request: Request, specs: tuple[str, ...], machine: str) -> list[tuple[Recipe, Tool]]:
     known, tools = manifest.load(request.options.manifest_path), []
-    recipes = loop.recipes()
+    recipes = run_checks.recipes()
     for name, version in parsing.specs(specs):
         if name not in recipes:
             raise OptionError(f"{name!r} names no tool: choose from {', '.join(recipes)}")

@@ -10,14 +10,15 @@ from tcprov import system, wording
 from tcprov.checks import nvcc, ptxas, workarounds
 from tcprov.checks.context import Context
 from tcprov.detect import toolkits
-from tcprov.detect.facts import Driver, Machine, Ptxas, Slot, Toolkit
+from tcprov.detect.facts import Machine, Ptxas, Slot, Toolkit
 from tcprov.detect.folder_size import folder_size
-from tcprov.engine import conclusion, gpu_gate, preflight, runs
+from tcprov.detect.gpus import find_driver
+from tcprov.engine import conclusion, gpu_gate, preflight, run_checks
 from tcprov.environment import kernel_cache
 from tcprov.environment.changes import for_process
-from tcprov.model import Plan, Request
-from tcprov.process.children import Runner
-from tcprov.report import Report
+from tcprov.model import Request
+from tcprov.process import scratch
+from tcprov.report import OptionError, Report
 from tcprov.versions import dotted
 
 from .lines import Line, driver_text, lines_for
@@ -56,29 +57,29 @@ def without_checks(report: Report) -> Diagnosis:
 def diagnose(request: Request, add_findings: Callable[[Report], Report]) -> Diagnosis:
     """Run every check. `add_findings` adds what only the command knows to the report."""
     preflight.check(request)
-    described: list[Diagnosis] = []
+    try:
+        with scratch.runner_for(request) as runner:
+            context = run_checks.everything(request, runner, find_driver(runner))
+            return _diagnosis_of(context, add_findings)
+    except OptionError:
+        raise
+    except Exception as error:
+        return without_checks(add_findings(run_checks.plan_after_crash(error, request).report))
 
-    def examine(runner: Runner, driver: Driver) -> Plan:
-        context = runs.everything(request, runner, driver)
-        plan = conclusion.plan_of(context)
-        result = for_process(plan, request)
-        if request.options.require_gpu:
-            result = gpu_gate.checked(result, request)
-        report = result.report
-        try:
-            diagnosis = _describe(context, report)
-        except Exception as error:
-            crash = wording.crashed("the CUDA versions", error)
-            diagnosis = Diagnosis(report.replace(findings=(*report.findings, crash)))
-        report = add_findings(diagnosis.report)
-        lines = lines_for(context, report, diagnosis.slots)
-        described.append(
-            replace(diagnosis, report=report, lines=lines, has_problem=result.has_problem)
-        )
-        return plan
 
-    plan = runs.with_driver(request, examine)
-    return described[0] if described else without_checks(add_findings(plan.report))
+def _diagnosis_of(context: Context, add_findings: Callable[[Report], Report]) -> Diagnosis:
+    request = context.request
+    plan = for_process(conclusion.plan_of(context), request)
+    if request.options.require_gpu:
+        plan = gpu_gate.checked(plan, request)
+    try:
+        diagnosis = _describe(context, plan.report)
+    except Exception as error:
+        crash = wording.crashed("the CUDA versions", error)
+        diagnosis = Diagnosis(plan.report.replace(findings=(*plan.report.findings, crash)))
+    report = add_findings(diagnosis.report)
+    lines = lines_for(context, report, diagnosis.slots)
+    return replace(diagnosis, report=report, lines=lines, has_problem=plan.has_problem)
 
 
 def _describe(context: Context, report: Report) -> Diagnosis:

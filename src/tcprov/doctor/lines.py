@@ -52,7 +52,7 @@ class Line:
 
 def lines_for(context: Context | None, report: Report, slots: Sequence[Slot] = ()) -> list[Line]:
     """Return the lines in the order in which they are shown. With no context, no check has run."""
-    by_topic = list(context.so_far.by_topic) if context else []
+    by_topic = list(context.by_topic) if context else []
     if context:
         by_topic.append(
             ("Folders", tuple(program_folders.repair(context.folders, context.request)[1]))
@@ -65,7 +65,7 @@ def lines_for(context: Context | None, report: Report, slots: Sequence[Slot] = (
         if mark == "fix" and context and context.request.is_for_hook:
             mark = "hook"
         marked.setdefault(topics.get(finding.code, _OTHER), []).append((mark, finding))
-    checked = dict(context.so_far.by_topic) if context else {}
+    checked = dict(context.by_topic) if context else {}
     result = []
     descriptions = _descriptions(slots)
     for topic in {**descriptions, **checked, **marked}:
