@@ -29,13 +29,15 @@ from tcprov.checks import (
     triton_install,
     windows_limits,
 )
-from tcprov.checks.context import CheckResult, Lifetime, broken_by
+from tcprov.checks.context import Lifetime, broken_by, noting
+from tcprov.checks.notes import ChosenFallback, ProofSoFar
 from tcprov.checks.nvcc import needs
 from tcprov.detect.facts import Driver, Gpu
 from tcprov.engine import conclusion, run_checks
 from tcprov.environment import program_folders
 from tcprov.environment.changes import for_process
 from tcprov.hook import startup
+from tcprov.model import FolderNeeds
 from tcprov.report import error
 from tcprov.smoke.failure import Failure
 from tcprov.smoke.torch_runs import TorchBuild, TorchRun
@@ -48,7 +50,7 @@ def test_no_check_changes_a_healthy_machine(world):
     ampere = (Gpu(80, "A100", 0),)
     world.change(gpus=ampere, driver=replace(world.machine.driver, gpus=ampere))
     found = run_checks.run(check_list.EXTRAS, run_checks.run_main_checks(world.context())).so_far
-    assert (summary(found), found.env, found.proof) == (NOTHING, {}, "ran")
+    assert (summary(found), found.env, found.last(ProofSoFar).proof) == (NOTHING, {}, "ran")
 
 
 def test_platform(world):
@@ -139,7 +141,9 @@ def test_what_hides_triton_takes_inductor_from_the_cpu_too(world):
 def test_folders_move_on_from_each_damaged_cache(world):
     def move():
         context = world.context()
-        needs = folders.leave_damaged_caches(context.after(folders.check(context))).folders
+        needs = folders.leave_damaged_caches(context.after(folders.check(context))).last(
+            FolderNeeds
+        )
         return program_folders.repair(needs, context.request)[0].get("TRITON_CACHE_DIR")
 
     assert move() is None
@@ -270,7 +274,7 @@ def test_libdevice(world):
     ],
 )
 def test_inductor(world, failure, expected):
-    context = world.context().after(CheckResult(inductor_run=TorchRun(failure)))
+    context = world.context().after(noting(TorchRun(failure)))
     assert summary(inductor.check(context)) == expected
 
 
@@ -291,7 +295,7 @@ def test_fallback(world, wanted, failing, backend):
 
     world.answers["try_torch"], world.options["fallback"] = answer, wanted
     result = fallback.check(world.context().after(NO_TRITON))
-    assert (result.fallback, summary(result)[0]) == (
+    assert (result.last(ChosenFallback).backend, summary(result)[0]) == (
         backend,
         ["warning fallback-failed"] * len(failing),
     )

@@ -13,6 +13,7 @@ from tcprov import faults, planner
 from tcprov.activation.known_errors import error_text
 from tcprov.check_list import Check
 from tcprov.checks.context import CheckResult, Lifetime, broken_by, unchecked
+from tcprov.checks.notes import Suspect
 from tcprov.engine import conclusion, run_checks
 from tcprov.faults import Fault
 from tcprov.model import Plan, Request
@@ -105,7 +106,7 @@ def test_a_check_that_crashes_or_is_aborted_stops_no_other(world, monkeypatch):
 @pytest.mark.parametrize(("evidence", "severity"), [(None, "warning"), ("KeyError", "error")])
 def test_a_suspect_is_blamed_only_for_an_unexplained_failure(world, evidence, severity):
     suspect = warning("triton-mismatch", "Another Triton.")
-    result = CheckResult((suspect,), suspects=(suspect,)) + broken_by(
+    result = CheckResult((suspect,), notes=(Suspect(suspect),)) + broken_by(
         FAULT, "triton", evidence=evidence
     )
     assert conclusion.plan_of(world.context().after(result)).report.findings[0].severity == severity

@@ -11,6 +11,7 @@ from stand_ins import HEALTHY, KNOWN, failed, passed, ptxas, summary
 from tcprov import check_list
 from tcprov.cache import hardware
 from tcprov.checks import ptxas as ptxas_part
+from tcprov.checks.notes import ChosenPtxas
 from tcprov.checks.ptxas import routes
 from tcprov.checks.ptxas.routes import ptx_version
 from tcprov.detect.facts import Gpu
@@ -132,7 +133,7 @@ def test_another_target_is_taken_where_it_cures_tl_dot(world):
     world.answers["try_kernels"] = kernels
     result = ptxas_part.check(world.context())
     assert summary(result) == (["fixed dot-fails", "info other-target"], {"own-target"})
-    assert result.ptxas[0].compiled_as == "sm_89"
+    assert result.last(ChosenPtxas).uses[0].compiled_as == "sm_89"
 
 
 def test_a_real_ptxas_comes_before_an_adapted_one(world):

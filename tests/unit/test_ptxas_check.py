@@ -8,8 +8,10 @@ from stand_ins import HEALTHY, failed, passed, ptxas, summary
 
 from tcprov.checks import ptxas as part
 from tcprov.checks.context import CheckResult
+from tcprov.checks.notes import ProofSoFar
 from tcprov.detect.facts import Gpu
 from tcprov.engine import run_checks
+from tcprov.smoke.torch_runs import TorchRun
 
 VARIABLE = "TRITON_PTXAS_PATH"
 
@@ -146,7 +148,7 @@ def test_the_full_test_follows_a_quick_one_that_does_not_pass(world, fault):
     repairs = {"LD_LIBRARY_PATH": "ours"} if fault == "another driver" else {"CC": "gcc"}
     context = run_checks.run_main_checks(world.context().after(CheckResult(env=repairs)))
     result = context.so_far
-    assert (result.proof, context.took_quick_test) == ("ran", not fault)
-    assert (launchers[-1], bool(result.inductor_run)) == (
+    assert (result.last(ProofSoFar).proof, context.took_quick_test) == ("ran", not fault)
+    assert (launchers[-1], bool(result.last(TorchRun))) == (
         ("torch", True) if fault else ("libcuda", False)
     )

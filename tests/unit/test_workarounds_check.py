@@ -8,7 +8,8 @@ from stand_ins import HEALTHY, KNOWN, failed, passed, summary
 from tcprov.activation import WORKAROUNDS_VARIABLE
 from tcprov.activation.patches.workarounds import FIRST_GPU, KERNELS, WORKAROUNDS
 from tcprov.checks import workarounds
-from tcprov.checks.context import CheckResult, broken_by
+from tcprov.checks.context import CheckResult, broken_by, noting
+from tcprov.checks.notes import ChosenPtxas, ProofSoFar
 from tcprov.detect.facts import Gpu
 from tcprov.engine import run_checks
 from tcprov.report import PtxasUse, error
@@ -44,7 +45,7 @@ def test_the_gpu_the_triton_and_the_option_decide(world, gpus, triton, is_off, e
 @pytest.mark.parametrize(("compiled_as", "env"), [("sm_89", {}), ("sm_120", TURNED_ON)])
 def test_the_target_that_triton_is_given_counts(world, compiled_as, env):
     world.change(gpus=(Gpu(121),))
-    chosen = CheckResult(ptxas=(PtxasUse("sm_121", "12.9.86", "/ptxas", "cache", compiled_as),))
+    chosen = noting(ChosenPtxas((PtxasUse("sm_121", "12.9.86", "/ptxas", "cache", compiled_as),)))
     assert workarounds.check(world.context().after(chosen)).env == env
 
 
@@ -79,7 +80,7 @@ def whole_check(world):
 def test_a_failed_test_of_a_workaround_warns_and_keeps_inductor(world, events, env, words):
     world.answers["try_kernels"] = lambda *asked: HEALTHY["try_kernels"](*asked)[:-2] + events
     found = whole_check(world)
-    assert (summary(found), found.env, found.proof) == (WARNED, env, "ran")
+    assert (summary(found), found.env, found.last(ProofSoFar).proof) == (WARNED, env, "ran")
     assert words in found.findings[0].message
 
 

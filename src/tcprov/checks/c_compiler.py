@@ -18,7 +18,8 @@ from tcprov.report import error, fixed
 from tcprov.smoke import variables
 
 from . import failed_tests, hints, wrappers
-from .context import CheckResult, Context, broken_by, depending_on
+from .context import CheckResult, Context, broken_by, depending_on, noting
+from .notes import ProbeVariables
 from .provide import Candidate, Provision, provide
 
 # Triton can be given a compiler only through CC, which every other build reads too. This script
@@ -183,7 +184,7 @@ def _use(context: Context, compiler: Candidate, problem: str, wrapper: str = "")
     result = CheckResult((repair,), {"CC": str(dispatcher)}, machine=machine)
     if compiler.release:
         result += depending_on(Path(compiler.path).parent.parent / "zig")
-        result += CheckResult(probe_env=_zig_variables(context))
+        result += noting(ProbeVariables(_zig_variables(context)))
     return result + depending_on(compiler.path, wrapper, dispatcher)
 
 

@@ -28,6 +28,7 @@ from tcprov.versions import Version, dotted, parse_version
 
 from . import hints
 from .context import CheckResult, Context, Lifetime, broken_by, depending_on
+from .notes import UndoneIfEagerFails
 from .provide import Candidate, provide
 
 # The branch of the driver that came with each CUDA release.
@@ -204,6 +205,6 @@ def _use(context: Context, library: Path, driver: Driver, problem: str) -> Check
         (fixed("compat-driver", problem, remedy),),
         context.prepending("LD_LIBRARY_PATH", str(links)),
         depending_on(library, links / gpus.SONAME).depends_on,
-        undone_if_eager_fails=("LD_LIBRARY_PATH",),
+        notes=(UndoneIfEagerFails("LD_LIBRARY_PATH"),),
         machine=replace(context.machine, driver=driver, target_driver=driver.cuda),
     )

@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from pathlib import Path
+from typing import TypeVar
 
 from tcprov import faults
 from tcprov.cache import file_states
-from tcprov.detect.facts import Gpu, Machine
+from tcprov.detect.facts import Machine
 from tcprov.download.downloader import Downloader
 from tcprov.environment import default_folders, program_folders, undo_record
 from tcprov.faults import Fault, Feature
@@ -22,10 +23,13 @@ from tcprov.model import (
 )
 from tcprov.options.declared import Options
 from tcprov.process.children import Runner
-from tcprov.report import Backend, Finding, Proof, PtxasUse
+from tcprov.report import Finding, Proof, PtxasUse
 from tcprov.smoke.cuda_utils import CudaUtilsBuild, CudaUtilsBuilds
-from tcprov.smoke.failure import Failure
-from tcprov.smoke.torch_runs import TorchBuildProbe, TorchRun
+from tcprov.smoke.torch_runs import TorchBuildProbe
+
+from .notes import ChosenPtxas, ProbeVariables, ProofSoFar, Withdrawn
+
+Note = TypeVar("Note")
 
 
 def file_signatures(
@@ -56,45 +60,34 @@ class CheckResult:
     lifetime: Lifetime = Lifetime.LASTING
     is_checked: bool = True
     ends_run: bool = False  # no later check needs to run
-    # These warnings become errors if a smoke test fails and no check explains why.
-    suspects: tuple[Finding, ...] = ()
-    cured: tuple[Fault, ...] = ()  # an earlier check found these broken; they work now
-    # Variables of `env` to leave out if torch fails even in eager mode.
-    undone_if_eager_fails: tuple[str, ...] = ()
-    # Variables for later probes only, which the user's program does not get.
-    probe_env: Mapping[str, str] = field(default_factory=dict)
-    # The failures of the test kernels that show the faults which the workarounds cure.
-    workaround_failures: Mapping[Gpu, Failure] = field(default_factory=dict)
-    # Each field below, if it is set, replaces what earlier checks said.
-    machine: Machine | None = None
-    folders: FolderNeeds | None = None
-    proof: Proof | None = None
-    ptxas: tuple[PtxasUse, ...] | None = None
-    inductor_run: TorchRun | None = None
-    fallback: Backend | None = None
+    machine: Machine | None = None  # if set, this replaces what was known of the machine
+    notes: tuple[object, ...] = ()  # what only a few checks pass on; see notes.py
 
     def __add__(self, later: CheckResult) -> CheckResult:
-        outdated = [fault.finding for fault in later.cured]
         return CheckResult(
-            findings=(*(f for f in self.findings if f not in outdated), *later.findings),
+            findings=self.findings + later.findings,
             env={**self.env, **later.env},
             depends_on=self.depends_on + later.depends_on,
-            faults=(*(fault for fault in self.faults if fault not in later.cured), *later.faults),
-            cured=self.cured + later.cured,
+            faults=self.faults + later.faults,
             lifetime=max(self.lifetime, later.lifetime),
             is_checked=self.is_checked and later.is_checked,
             ends_run=self.ends_run or later.ends_run,
-            suspects=self.suspects + later.suspects,
-            undone_if_eager_fails=self.undone_if_eager_fails + later.undone_if_eager_fails,
-            probe_env={**self.probe_env, **later.probe_env},
-            workaround_failures={**self.workaround_failures, **later.workaround_failures},
             machine=later.machine or self.machine,
-            folders=later.folders or self.folders,
-            proof=later.proof or self.proof,
-            ptxas=self.ptxas if later.ptxas is None else later.ptxas,
-            inductor_run=later.inductor_run or self.inductor_run,
-            fallback=later.fallback or self.fallback,
+            notes=self.notes + later.notes,
         )
+
+    def every(self, kind: type[Note]) -> list[Note]:
+        return [note for note in self.notes if isinstance(note, kind)]
+
+    def last(self, kind: type[Note]) -> Note | None:
+        return next(reversed(self.every(kind)), None)
+
+    def without(self, kind: type) -> CheckResult:
+        return replace(self, notes=tuple(n for n in self.notes if not isinstance(n, kind)))
+
+
+def noting(*notes: object) -> CheckResult:
+    return CheckResult(notes=notes)
 
 
 def with_findings(*findings: Finding) -> CheckResult:
@@ -143,7 +136,14 @@ class Context:
     by_topic: tuple[tuple[str, tuple[Finding, ...]], ...] = ()
 
     def after(self, result: CheckResult) -> Context:
-        return replace(self, machine=result.machine or self.machine, so_far=self.so_far + result)
+        """Return the context with this result added, and without the faults that it withdraws."""
+        gone = [note.fault for note in result.every(Withdrawn)]
+        earlier = replace(
+            self.so_far,
+            findings=tuple(f for f in self.so_far.findings if f not in [g.finding for g in gone]),
+            faults=tuple(fault for fault in self.so_far.faults if fault not in gone),
+        )
+        return replace(self, machine=result.machine or self.machine, so_far=earlier + result)
 
     @property
     def options(self) -> Options:
@@ -158,14 +158,25 @@ class Context:
     def folders(self) -> FolderNeeds:
         torch = self.machine.torch
         packages = ascii((self.machine.python.abi, torch and (torch.version, torch.cuda)))
-        return replace(self.so_far.folders or FolderNeeds(), packages=packages)
+        return replace(self.so_far.last(FolderNeeds) or FolderNeeds(), packages=packages)
 
     @property
     def probe_env(self) -> dict[str, str]:
         """The variables to change so that a probe sees the machine as the user's program will."""
         moved, _ = program_folders.repair(self.folders, self.request)
         moved.pop(default_folders.TEMPORARY, None)  # children have a scratch folder of their own
-        return {**self.so_far.env, **moved, **self.so_far.probe_env}
+        env = {**self.so_far.env, **moved}
+        for note in self.so_far.every(ProbeVariables):
+            env.update(note.env)
+        return env
+
+    @property
+    def proof(self) -> Proof:
+        return (self.so_far.last(ProofSoFar) or ProofSoFar("none")).proof
+
+    @property
+    def ptxas_uses(self) -> tuple[PtxasUse, ...]:
+        return (self.so_far.last(ChosenPtxas) or ChosenPtxas(())).uses
 
     def prepending(self, variable: str, *entries: str) -> dict[str, str]:
         return {variable: undo_record.prepended(self.env, variable, *entries)}

@@ -24,8 +24,9 @@ from tcprov.smoke.torch_runs import TorchRun, TorchTest
 from tcprov.wording import megabytes
 
 from . import failed_tests, hints, wrappers
-from .context import CheckResult, Context, broken_by, depending_on
+from .context import CheckResult, Context, broken_by, depending_on, noting
 from .gxx import RECIPE
+from .notes import Withdrawn
 from .provide import Candidate, Provision, provide
 
 RECIPES = (RECIPE,)
@@ -77,15 +78,17 @@ def for_a_graph(context: Context) -> CheckResult:
     result = _building_cpp(context) if context.request.needs_cpp else CheckResult()
     put_off = tuple(fault for fault in context.so_far.faults if fault.can_be_fetched)
     if put_off and any(context.request.extras):
-        return result + CheckResult(cured=put_off) + _provide(context, torch, may_download=True)
+        return (
+            result + noting(*map(Withdrawn, put_off)) + _provide(context, torch, may_download=True)
+        )
     if not context.request.needs_cpp or context.is_broken("inductor-cpu"):
         return result
-    return result + replace(_tested_with_inductor(context.after(result), torch), inductor_run=None)
+    return result + _tested_with_inductor(context.after(result), torch).without(TorchRun)
 
 
 def _building_cpp(context: Context) -> CheckResult:
     """Have every call check that Inductor's folders can be named on a compiler's command line."""
-    return CheckResult(folders=replace(context.folders, builds_cpp=True))
+    return noting(replace(context.folders, builds_cpp=True))
 
 
 def _in_use(context: Context) -> list[str]:
@@ -167,12 +170,12 @@ def _tested_with_inductor(context: Context, torch: Torch) -> CheckResult:
     """
     run = _run_inductor(context)
     if not run.failure or not _fails_in_build(run):
-        return CheckResult(inductor_run=run)
+        return noting(run)
     cure = _cure_for_command_line(context, torch)
     if cure:
         second_run = _run_inductor(context.after(cure))
         if not _fails_in_build(second_run):
-            return cure + CheckResult(inductor_run=second_run)
+            return cure + noting(second_run)
     culprit = variables.culprit(
         context.request.environ, lambda changes: not _run_inductor(context, changes).failure
     )
@@ -224,8 +227,8 @@ def _another_for_inductor(context: Context, torch: Torch, failure: Failure) -> C
     compiler = provide(context, RECIPE, test, on_machine=others).tool
     if not compiler:
         return None
-    run = None if compiler.is_planned else runs[-1]
-    return _use(context, torch, compiler, problem) + CheckResult(inductor_run=run)
+    result = _use(context, torch, compiler, problem)
+    return result if compiler.is_planned else result + noting(runs[-1])
 
 
 def _use_or_give_up(

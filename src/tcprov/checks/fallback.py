@@ -7,7 +7,8 @@ from tcprov.smoke.failure import Failure
 from tcprov.smoke.torch_runs import TorchTest
 
 from . import failed_tests
-from .context import CheckResult, Context, broken_by, with_findings
+from .context import CheckResult, Context, broken_by, noting, with_findings
+from .notes import ChosenFallback
 
 
 def check(context: Context) -> CheckResult:
@@ -15,7 +16,7 @@ def check(context: Context) -> CheckResult:
     if not torch or not context.is_blocked or context.is_broken("eager"):
         return CheckResult()
     if context.is_broken("dynamo"):
-        return CheckResult(fallback="eager")
+        return noting(ChosenFallback("eager"))
     if context.machine.gpus and not torch.cuda:
         return CheckResult()
     wanted = context.options.fallback
@@ -31,20 +32,20 @@ def _tested(context: Context, backend: Backend, is_second: bool = False) -> Chec
     # user's own program.
     is_hidden = context.machine.hides_triton and not context.machine.triton
     if not context.so_far.is_checked or is_hidden:
-        return CheckResult(fallback=backend)
+        return noting(ChosenFallback(backend))
     if context.request.smoke_test == "none":
-        return CheckResult(fallback=backend) + _without_guard(
+        return noting(ChosenFallback(backend)) + _without_guard(
             context, context.torch_build.answer().unguardable
         )
     env = {**context.probe_env, "TORCH_DISABLE_NATIVE_JIT": "1"}
     failure = TorchTest(context.runner, context.machine, backend, env).result().failure
     if failure and failure.step == "guard" and not failure.is_inconclusive:
         if is_second:
-            return CheckResult(fallback=backend) + _cannot_load(context, failure)
-        return CheckResult(fallback=backend) + _without_guard(context, failure.cause)
+            return noting(ChosenFallback(backend)) + _cannot_load(context, failure)
+        return noting(ChosenFallback(backend)) + _without_guard(context, failure.cause)
     result = failed_tests.torch_cannot_run(failure) if failure and failure.step != "guard" else None
     if result or backend == "eager" or not failure or failure.step == "guard":
-        return (result or CheckResult()) + CheckResult(fallback=backend)
+        return (result or CheckResult()) + noting(ChosenFallback(backend))
 
     result = _tested(context, "eager", is_second=True)
     if result.faults:

@@ -16,7 +16,7 @@ from tcprov.environment import default_folders, program_folders
 from tcprov.environment.default_folders import INDUCTOR, TEMPORARY, TRITON
 from tcprov.system import native
 
-from .context import CheckResult, Context
+from .context import CheckResult, Context, noting
 
 MAX_MOVES = 10
 # The longest paths that each writes below its cache folder. Triton's hold a hash, a temporary
@@ -40,7 +40,7 @@ def check(context: Context) -> CheckResult:
             only_plain=bool(triton and triton.misreads_variables),
         )
         needs = program_folders.also_using(needs, TRITON, environ)
-    return CheckResult(folders=replace(needs, longest=_longest_folder(context)))
+    return noting(replace(needs, longest=_longest_folder(context)))
 
 
 def _longest_folder(context: Context) -> int | None:
@@ -91,4 +91,4 @@ def leave_damaged_caches(context: Context) -> CheckResult:
                 needs,
                 damaged=[*needs.damaged, (damaged, file_states.current("file", damaged), variable)],
             )
-    return CheckResult(folders=needs)
+    return noting(needs)

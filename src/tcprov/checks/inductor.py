@@ -4,23 +4,24 @@ from __future__ import annotations
 
 from tcprov.smoke import variables
 from tcprov.smoke.failure import Failure
-from tcprov.smoke.torch_runs import TorchTest
+from tcprov.smoke.torch_runs import TorchRun, TorchTest
 
 from . import failed_tests
-from .context import CheckResult, Context
+from .context import CheckResult, Context, noting
+from .notes import ProofSoFar
 
 
 def check(context: Context) -> CheckResult:
     machine = context.machine
     # An earlier check has run the test, so that it could try another ptxas or compiler on a
     # failure.
-    run = context.so_far.inductor_run
+    run = context.so_far.last(TorchRun)
     if not run:
         return CheckResult()
     if not run.failure:
-        return CheckResult() if machine.gpus else CheckResult(proof="ran")
+        return CheckResult() if machine.gpus else noting(ProofSoFar("ran"))
     result = failed_tests.torch_cannot_run(run.failure) or _fails(context, run.failure)
-    return result + CheckResult(proof="none")
+    return result + noting(ProofSoFar("none"))
 
 
 def _fails(context: Context, failure: Failure) -> CheckResult:

@@ -12,7 +12,8 @@ from tcprov.smoke.torch_runs import TorchTest
 from tcprov.system import native
 from tcprov.versions import Version, dotted
 
-from .context import CheckResult, Context, broken_by, depending_on
+from .context import CheckResult, Context, broken_by, depending_on, noting
+from .notes import Suspect
 
 RUNTIME = "msvcp140.dll"
 # Code from a later compiler crashes on a mutex of any runtime older than this.
@@ -55,7 +56,7 @@ def check_runtime(context: Context) -> CheckResult:
     found = f"{loaded} is {dotted(version)}" if version else "none is installed"
     message = f"Triton needs the Visual C++ runtime {dotted(OLDEST_RUNTIME)} or later, and {found}."
     old = warning("vc-runtime-old", message, hint)
-    return CheckResult((old,), suspects=(old,)) + depending_on(*places)
+    return CheckResult((old,), notes=(Suspect(old),)) + depending_on(*places)
 
 
 def check_compiler(context: Context) -> CheckResult:
@@ -80,4 +81,4 @@ def test_with_inductor(context: Context) -> CheckResult:
     if not machine.torch or machine.gpus or not is_due:
         return CheckResult()
     test = TorchTest(context.runner, machine, "inductor", context.probe_env)
-    return CheckResult(inductor_run=test.result())
+    return noting(test.result())

@@ -84,8 +84,8 @@ def _number(context: Context, variable: str) -> int | None:
 
 def _keep_drivers_results(context: Context) -> CheckResult:
     result = CheckResult(
-        folders=program_folders.also_using(
-            context.folders, default_folders.DRIVER_JIT, context.env
+        notes=(
+            program_folders.also_using(context.folders, default_folders.DRIVER_JIT, context.env),
         ),
         machine=replace(context.machine, driver_compiles_torch=True),
     )

@@ -10,6 +10,7 @@ from tcprov.report import Finding, error, info, warning
 
 from . import failed_tests, hints
 from .context import CheckResult, Context, broken_by, depending_on, with_findings
+from .notes import Suspect
 
 
 def check(context: Context) -> CheckResult:
@@ -23,7 +24,7 @@ def check(context: Context) -> CheckResult:
         return result
     if triton:
         suspects = (*_owned_twice(context, triton), *_mismatch(context, triton))
-        result += CheckResult(suspects, suspects=suspects)
+        result += CheckResult(suspects, notes=tuple(map(Suspect, suspects)))
         fault = _import_fault(context, triton)
     else:
         version = machine.torch.version if machine.torch else ""

@@ -7,7 +7,8 @@ from dataclasses import replace
 from tcprov.faults import Fault
 from tcprov.report import error, info, warning
 
-from .context import CheckResult, Context, broken_by, with_findings
+from .context import CheckResult, Context, broken_by, noting, with_findings
+from .notes import Withdrawn
 
 _FROM_A_TEST = ("smoke-failed", "inductor-fails", "eager-fails", "compiler-missing")
 
@@ -41,7 +42,7 @@ def doubt_failed_tests(context: Context) -> CheckResult:
     tcprov's tests have never run on a Windows GPU, and may themselves be at fault.
     """
     doubtful = tuple(fault for fault in context.so_far.faults if _is_doubtful(context, fault))
-    result = CheckResult(cured=doubtful)
+    result = noting(*map(Withdrawn, doubtful))
     for fault in doubtful:
         finding = fault.finding.replace(severity="warning")
         doubted = replace(fault, finding=finding, is_fatal=False, is_doubtful=True)

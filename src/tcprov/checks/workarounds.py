@@ -13,6 +13,7 @@ from tcprov.faults import is_broken
 from tcprov.report import WRONG_RESULTS, Finding, fixed, info, warning
 
 from .context import CheckResult, Context, broken_by, with_findings
+from .notes import WorkaroundFailure
 
 FIRST_PATCHABLE_TRITON = (3, 0)
 _REPRODUCED_ON = 90  # for later GPUs the faults have been seen only in the disassembly
@@ -35,7 +36,7 @@ def check(context: Context) -> CheckResult:
         return _without_workarounds(gpus, "The workarounds are turned off", hint)
 
     turned_on = CheckResult(env={WORKAROUNDS_VARIABLE: "1"})
-    for gpu, failure in context.so_far.workaround_failures.items():
+    for gpu, failure in context.so_far.every(WorkaroundFailure):
         hint = f"upgrade tcprov, or report this; until then, {_WITHOUT_TRITON}"
         if not failure.wrong_values:
             cause = f"tcprov cannot patch {triton} to avoid them ({failure.cause})"
@@ -60,7 +61,7 @@ def review(context: Context) -> list[Finding]:
 
 def _needed_by(gpu: Gpu, context: Context) -> list[workarounds.Workaround]:
     """Return a GPU's workarounds. One that is compiled for as an older GPU needs that GPU's."""
-    targets = {use.arch: use.compiled_as for use in context.so_far.ptxas or ()}
+    targets = {use.arch: use.compiled_as for use in context.ptxas_uses}
     return workarounds.for_gpu(int((targets.get(gpu.arch) or gpu.arch).removeprefix("sm_")))
 
 

@@ -9,6 +9,7 @@ from typing import Literal
 from tcprov.activation.patches import workarounds
 from tcprov.cache import hardware
 from tcprov.checks.context import Context
+from tcprov.checks.notes import ChosenFallback
 from tcprov.detect.facts import Machine, Slot
 from tcprov.environment import program_folders
 from tcprov.report import Finding, Repair, Report
@@ -161,9 +162,9 @@ def _miscompiles(context: Context) -> str | None:
 
 
 def _test_compile(context: Context) -> str | None:
-    if context.so_far.proof == "ran":
+    if context.proof == "ran":
         return "gave the right values"
-    if context.so_far.proof == "compiled":
+    if context.proof == "compiled":
         return "compiled, but was not run on a GPU"
     return (
         "did not pass" if context.request.smoke_test != "none" and context.is_blocked else _NOT_RUN
@@ -171,7 +172,8 @@ def _test_compile(context: Context) -> str | None:
 
 
 def _fallback(context: Context) -> str | None:
-    return context.so_far.fallback and f"{context.so_far.fallback}, which compiles nothing"
+    chosen = context.so_far.last(ChosenFallback)
+    return chosen and f"{chosen.backend}, which compiles nothing"
 
 
 def _nvcc(context: Context) -> str | None:

@@ -9,6 +9,14 @@ from dataclasses import replace
 from tcprov import faults
 from tcprov.cache import plans
 from tcprov.checks.context import CheckResult, Context, Lifetime, file_signatures
+from tcprov.checks.notes import (
+    ChosenFallback,
+    ChosenPtxas,
+    ProofSoFar,
+    Suspect,
+    UndoneIfEagerFails,
+    WorkaroundFailure,
+)
 from tcprov.detect import toolkits
 from tcprov.download.errors import public
 from tcprov.interpreters import lasting_interpreter, package_folders
@@ -19,7 +27,8 @@ from tcprov.report import Backend, Finding, FrozenDict, Report, Status, for_repo
 def plan_of(context: Context) -> Plan:
     machine, found = context.machine, context.so_far
     torch = machine.torch
-    undone = found.undone_if_eager_fails if context.is_broken("eager") else ()
+    notes = found.every(UndoneIfEagerFails) if context.is_broken("eager") else []
+    undone = [note.variable for note in notes]
     env = {name: value for name, value in found.env.items() if name not in undone}
     status = faults.status(
         found.faults,
@@ -31,9 +40,9 @@ def plan_of(context: Context) -> Plan:
     report = Report(
         status,
         _backend(status, found) if torch else None,
-        found.proof or "none",
+        context.proof,
         FrozenDict(env),
-        found.ptxas or (),
+        context.ptxas_uses,
         context.downloader.downloaded_bytes,
         for_report(_with_suspects_blamed(found), context.request.planned_by),
     )
@@ -47,7 +56,7 @@ def plan_of(context: Context) -> Plan:
         files=tuple({signature[:2]: signature for signature in depends_on}.values()),
         serves_gpu=bool(machine.gpus),
         is_quick=context.took_quick_test,
-        rejects_workarounds=any(not f.wrong_values for f in found.workaround_failures.values()),
+        rejects_workarounds=any(not n.failure.wrong_values for n in found.every(WorkaroundFailure)),
         packages={name: os.path.dirname(p.folder) for name, p in packages.items() if p},
     )
 
@@ -76,6 +85,8 @@ def as_check_result(plan: Plan) -> CheckResult:
         lifetime = Lifetime.NONE
     elif plan.expires is not None:
         lifetime = Lifetime.THIS_NODE if plan.scope == "node" else Lifetime.BRIEF
+    backend = report.backend if report.status == "fallback" else None
+    fallback = [ChosenFallback(backend)] if backend else []
     return CheckResult(
         findings=report.findings,
         env={name: value for name, value in report.env.items() if value is not None},
@@ -83,16 +94,13 @@ def as_check_result(plan: Plan) -> CheckResult:
         faults=plan.faults,
         lifetime=lifetime,
         is_checked=report.status != "unchecked",
-        folders=plan.folders,
-        proof=report.proof,
-        ptxas=report.ptxas,
-        fallback=report.backend if report.status == "fallback" else None,
+        notes=(plan.folders, ProofSoFar(report.proof), ChosenPtxas(report.ptxas), *fallback),
     )
 
 
 def _backend(status: Status, found: CheckResult) -> Backend:
     if status in ("fallback", "unusable"):
-        return found.fallback or "aot_eager"
+        return (found.last(ChosenFallback) or ChosenFallback("aot_eager")).backend
     return "inductor"
 
 
@@ -116,7 +124,7 @@ def _with_suspects_blamed(found: CheckResult) -> tuple[Finding, ...]:
     is_unexplained = any(fault.evidence and not fault.is_certain for fault in found.faults)
     return tuple(
         finding.replace(severity="error")
-        if is_unexplained and finding in found.suspects
+        if is_unexplained and Suspect(finding) in found.every(Suspect)
         else finding
         for finding in dict.fromkeys(found.findings)
     )

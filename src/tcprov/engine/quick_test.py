@@ -7,7 +7,8 @@ from pathlib import Path
 
 from tcprov.cache.search_paths import packages_in
 from tcprov.checks import hints
-from tcprov.checks.context import CheckResult, Context
+from tcprov.checks.context import CheckResult, Context, noting
+from tcprov.checks.notes import ProofSoFar, Suspect
 from tcprov.checks.ptxas import KernelsWithoutTorch
 from tcprov.detect.facts import Python, Torch
 from tcprov.detect.torch_binary import archs_in_binary
@@ -39,7 +40,7 @@ class QuickTest:
             return None
         if not self._kernels:
             # Nothing but Inductor itself can show that a repair works on the CPU.
-            return None if context.probe_env else CheckResult(proof="compiled")
+            return None if context.probe_env else noting(ProofSoFar("compiled"))
         if "LD_LIBRARY_PATH" in context.so_far.env:
             return None  # only torch can show that it works with another driver library
         try:
@@ -52,7 +53,7 @@ class QuickTest:
 def _has_faults(context: Context) -> bool:
     found = context.so_far
     has_fault = any(not fault.can_be_fetched for fault in found.faults)
-    return has_fault or found.ends_run or bool(found.suspects) or not found.is_checked
+    return has_fault or found.ends_run or bool(found.every(Suspect)) or not found.is_checked
 
 
 def _is_ordinary(context: Context) -> bool:

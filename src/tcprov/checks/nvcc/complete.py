@@ -153,7 +153,7 @@ def takes_ptxas_from_path(context: Context) -> bool:
     on_path = compilers.on_path("ptxas", context.env)
     return on_path is not None and any(
         use.origin != "variable" and os.path.realpath(use.path) == os.path.realpath(on_path)
-        for use in context.so_far.ptxas or ()
+        for use in context.ptxas_uses
     )
 
 

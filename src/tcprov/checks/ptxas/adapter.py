@@ -16,7 +16,8 @@ from pathlib import Path
 
 from tcprov import activation
 from tcprov.checks import failed_tests
-from tcprov.checks.context import CheckResult, Context, depending_on, with_findings
+from tcprov.checks.context import CheckResult, Context, depending_on, noting, with_findings
+from tcprov.checks.notes import ChosenPtxas, ProbeVariables, ProofSoFar
 from tcprov.detect import ptxas as detect
 from tcprov.detect.facts import Gpu, these_gpus
 from tcprov.download.store import file_hash, short_hash
@@ -89,7 +90,7 @@ class AdapterRoutes:
         if run and run.failure and run.failure.ptxas_could_cure and not run.failure.is_inconclusive:
             self._failing = [gpu for gpu in by_gpu if gpu.capability not in run.gpus_done][:1]
             return not self._failing
-        self._result += CheckResult(proof=trial.proof, inductor_run=run)
+        self._result += noting(ProofSoFar(trial.proof), *filter(None, [run]))
         for gpu, results in by_gpu.items():
             self._result += kernel_tests.workaround_failure(gpu, results)
             if dot := results.failures.get("dot"):
@@ -165,7 +166,8 @@ def _install(search: Search, taken: Collection[Route]) -> CheckResult:
         }
         shim_path = context.prepending("PYTHONPATH", activation.SHIM_FOLDER)
         result += CheckResult(
-            env={activation.TARGETS_VARIABLE: json.dumps(retargeting)}, probe_env=shim_path
+            env={activation.TARGETS_VARIABLE: json.dumps(retargeting)},
+            notes=(ProbeVariables(shim_path),),
         )
     uses = (
         PtxasUse(
@@ -177,7 +179,7 @@ def _install(search: Search, taken: Collection[Route]) -> CheckResult:
         )
         for route in taken
     )
-    return result + CheckResult(ptxas=tuple(uses)) + kernel_tests.separate_caches(search, name)
+    return result + noting(ChosenPtxas(tuple(uses))) + kernel_tests.separate_caches(search, name)
 
 
 def _write(context: Context, plan: dict[str, object]) -> Path:

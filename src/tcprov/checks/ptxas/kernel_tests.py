@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 
 from tcprov.activation import PTXAS_TAG_VARIABLE
 from tcprov.activation.patches import workarounds
-from tcprov.checks.context import CheckResult, Context
+from tcprov.checks.context import CheckResult, Context, noting
+from tcprov.checks.notes import WorkaroundFailure
 from tcprov.detect.facts import Gpu
 from tcprov.environment import default_folders
 from tcprov.model import Request
@@ -75,7 +76,7 @@ class Trial:
 def workaround_failure(gpu: Gpu, results: KernelResults) -> CheckResult:
     """Pass a failure of the kernels of the workarounds on to the check that reports it."""
     failures = [results.failures[name] for name in workarounds.KERNELS if name in results.failures]
-    return CheckResult(workaround_failures={gpu: failures[0]} if failures else {})
+    return noting(WorkaroundFailure(gpu, failures[0])) if failures else CheckResult()
 
 
 def wants_inductor(context: Context) -> bool:
@@ -99,4 +100,4 @@ def separate_caches(search: Search, tag: str) -> CheckResult:
         env[PTXAS_TAG_VARIABLE] = tag
     elif torch:
         split.append(default_folders.INDUCTOR)
-    return CheckResult(env=env, folders=replace(context.folders, split=split, subfolder=tag))
+    return CheckResult(env=env) + noting(replace(context.folders, split=split, subfolder=tag))

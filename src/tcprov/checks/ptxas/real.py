@@ -11,8 +11,10 @@ from tcprov.checks.context import (
     CheckResult,
     broken_by,
     depending_on,
+    noting,
     with_findings,
 )
+from tcprov.checks.notes import ChosenPtxas, ProofSoFar
 from tcprov.detect.facts import FIRST_VARIABLE, Gpu, Ptxas, PtxasTest, RejectionReason, these_gpus
 from tcprov.report import WRONG_RESULTS, PtxasUse, error, fixed, info
 from tcprov.smoke import variables
@@ -44,18 +46,18 @@ class RealPtxas:
 
     def judge(self, trial: Trial) -> bool:
         search = self._search
-        self.tested = CheckResult(proof=trial.proof)
+        self.tested = noting(ProofSoFar(trial.proof))
         for (variable, ptxas, gpu), results in zip(_pairs(search), trial.kernels, strict=True):
             self.tested += _judge(search, variable, ptxas, gpu, results)
             if not self.tested.is_checked or self.tested.faults or search.is_incurable:
-                self.tested = replace(self.tested, proof=None)
+                self.tested = self.tested.without(ProofSoFar)
                 return True
         if search.would_change:
             return False
         run = trial.inductor.result() if trial.inductor else None
         if run and _rejects_ptxas(search, run):
             return False
-        self.tested += CheckResult(inductor_run=run)
+        self.tested += noting(run) if run else CheckResult()
         return True
 
     def accepts(self, kernels: list[KernelResults]) -> bool:
@@ -76,7 +78,7 @@ class RealPtxas:
             )
             return with_findings(info("smoke-skipped", message))
         if search.is_complete and context.tools_exist and _assembles(search):
-            return CheckResult(proof="assembled")
+            return noting(ProofSoFar("assembled"))
         return CheckResult()
 
     def conclusion(self) -> CheckResult:
@@ -107,7 +109,7 @@ class RealPtxas:
                     PtxasUse(g.arch, version, ptxas.path, ptxas.origin)
                     for g in requirement.slot.gpus
                 ]
-        result += CheckResult(ptxas=tuple(uses))
+        result += noting(ChosenPtxas(tuple(uses)))
         tag = "tcprov-ptxas-" + "-".join(sorted({use.version for use in uses}))
         return result + kernel_tests.separate_caches(search, tag) if result.env else result
 

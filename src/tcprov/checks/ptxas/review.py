@@ -57,7 +57,7 @@ def _candidate(requirements: list[Requirement], ptxas: Ptxas) -> dict[str, objec
 
 def _advisories(context: Context, requirement: Requirement) -> list[Finding]:
     findings = []
-    for use in context.so_far.ptxas or ():
+    for use in context.ptxas_uses:
         if use.arch in (gpu.arch for gpu in requirement.slot.gpus):
             ptxas = Ptxas(use.path, use.origin, tuple(map(int, use.version.split("."))))
             for advisory in fit.advisories(requirement, ptxas, reproduced=False):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from tcprov.checks.context import CheckResult, Context
+from tcprov.checks.context import CheckResult, Context, noting
+from tcprov.checks.notes import ProofSoFar
 from tcprov.smoke.kernels import KernelTest
 
 from . import kernel_tests
@@ -28,4 +29,4 @@ class KernelsWithoutTorch:
         self._search.context = context  # other checks have added to it since the start
         if not self._tests or not self._ptxas.accepts([test.results() for test in self._tests]):
             return None
-        return CheckResult(proof="ran") + self._ptxas.conclusion()
+        return noting(ProofSoFar("ran")) + self._ptxas.conclusion()
