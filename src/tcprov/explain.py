@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import codecs
+import itertools
+import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -73,11 +76,14 @@ def _present(starts: set[bytes], chunk: bytes) -> set[bytes]:
 
 
 def _chunks(log: BinaryIO) -> Iterator[bytes]:
-    """Yield the log in overlapping pieces, with plain line ends."""
-    earlier = b""
-    while new := log.read(CHUNK_BYTES):
-        # Without its zero bytes, the UTF-16 that PowerShell writes reads as ASCII.
-        chunk = earlier + new.translate(_CR_TO_LF, b"\0")
+    """Yield the log in overlapping pieces of UTF-8, with plain line ends."""
+    earlier, first = b"", log.read(CHUNK_BYTES)
+    # PowerShell writes UTF-16. A log's start may hold any bytes, so a space is what shows that.
+    space = first.rfind(b" ") // 2 * 2
+    encoding = json.detect_encoding(first[space : space + 2])
+    pieces = itertools.chain([first], iter(lambda: log.read(CHUNK_BYTES), b""))
+    for new in codecs.iterdecode(pieces, encoding, "replace"):
+        chunk = earlier + new.removeprefix("\ufeff").encode().translate(_CR_TO_LF)
         # A line that has not ended waits for the next chunk, unless it is too long for that.
         end = chunk.rfind(b"\n", -signatures.CONTEXT)
         yield chunk[:end] if end >= 0 else chunk

@@ -70,6 +70,18 @@ def launched_as_one_of_several(environ: Mapping[str, str]) -> bool:
     return any(count.isdecimal() and int(count) > 1 for count in counts)
 
 
+def is_set_by_inductor(ptxas: str) -> bool:
+    """Return whether this value of TRITON_PTXAS_PATH is the one that Inductor sets by itself."""
+    return ptxas.endswith("/torch/bin/ptxas")
+
+
+def inductors_default_folder(temporary: str, user: str) -> str:
+    """Return the cache folder that Inductor uses if no variable names one."""
+    for letter in '\\/:*?"<>|':  # torch replaces these too, as in the name DOMAIN\user
+        user = user.replace(letter, "_")
+    return os.path.join(temporary, f"torchinductor_{user}")
+
+
 def host_name() -> str:
     if sys.platform == "win32":
         return os.environ.get("COMPUTERNAME", "")
@@ -93,7 +105,7 @@ def host_fingerprint(triton_parent: str | None, environ: Mapping[str, str]) -> s
     ptxas = sorted(
         value
         for name, value in environ.items()
-        if name.startswith("TRITON_PTXAS") and not value.endswith("/torch/bin/ptxas")
+        if name.startswith("TRITON_PTXAS") and not is_set_by_inductor(value)
     )
     named = [environ.get(name) for name in ("CUDA_VISIBLE_DEVICES", "CC", "CXX")]
     return ascii((host_name(), driver, triton, ptxas, named))

@@ -17,7 +17,7 @@ import threading
 from contextlib import suppress
 from typing import Any, Callable, Mapping, Sequence
 
-from . import driver, errors, messages
+from . import driver, errors, is_set_by_inductor, messages
 from .own_python import own_interpreter
 from .protocol import REPLY_MARK, Client, ClientRequest, Response
 from .release import OWN_PACKAGE
@@ -64,8 +64,8 @@ def for_interpreter(python: str) -> Client:
 
     def send(request: ClientRequest) -> Response:
         env = dict(os.environ)
-        if env.get("TRITON_PTXAS_PATH", "").endswith("/torch/bin/ptxas"):
-            del env["TRITON_PTXAS_PATH"]  # Inductor set it, not the user
+        if is_set_by_inductor(env.get("TRITON_PTXAS_PATH", "")):
+            del env["TRITON_PTXAS_PATH"]
         # This program's PYTHONPATH is not meant for another environment's Python.
         is_own = os.path.dirname(python) == os.path.dirname(own_interpreter())
         reply = exchange(

@@ -22,6 +22,7 @@ from . import (
     driver,
     errors,
     imports,
+    inductors_default_folder,
     lock,
     messages,
 )
@@ -98,7 +99,7 @@ def _make_inductors_folder() -> None:
         os.environ["LOGNAME"] = f"uid{getattr(os, 'getuid', int)()}"
     with suppress(OSError):
         named = os.environ.get("TORCHINDUCTOR_CACHE_DIR")
-        folder = named or f"{tempfile.gettempdir()}/torchinductor_{getpass.getuser()}"
+        folder = named or inductors_default_folder(tempfile.gettempdir(), getpass.getuser())
         return os.makedirs(folder, exist_ok=True)
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = tempfile.mkdtemp(prefix="torchinductor-")
 

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import json
 import os
-import tempfile
 import time
 import zlib
 from collections.abc import Iterator
@@ -88,17 +87,9 @@ def save(request: Request, key: str, root: str, plan: Plan) -> None:
         based_on={name: request.environ.get(name, "") for name in extended},
     )
     body = json.dumps({"key": scoped_key, "plan": plan.to_dict()})[1:] + "\n"
-    folder = os.path.dirname(_path(root, scoped_key))
-    system.make_folder(folder)
-    handle, draft = tempfile.mkstemp(".part", name_of(scoped_key) + ".", folder)
-    try:
-        with open(handle, "w", encoding="utf-8") as file:
-            file.write(_header(body) + body)
-        os.chmod(draft, 0o644)
-        os.replace(draft, _path(root, scoped_key))
-    finally:
-        with suppress(FileNotFoundError):
-            os.unlink(draft)
+    path = _path(root, scoped_key)
+    system.make_folder(os.path.dirname(path))
+    system.write_atomically(path, _header(body) + body)
     if plan.scope != "node":  # one node's trouble does not outdate what other nodes have shown
         for scope in get_args(Scope):
             if scope != plan.scope:

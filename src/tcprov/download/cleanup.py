@@ -19,7 +19,7 @@ from tcprov.process import locks
 
 from . import store
 
-_PLAN_FILE = re.compile(r"[0-9a-f]{16}\.(json|\w+\.part)")
+_PLAN_FILE = re.compile(r"[0-9a-f]{16}\.(json|[\w.]+\.part)")
 _ENTRY = re.compile(r"[a-z+-]+-.*[0-9a-f]{12}")
 _ENTRY_IN_PATH = r"[\w.+-]+"
 _LOCK = re.compile(

@@ -6,6 +6,7 @@ import os
 from collections.abc import Mapping
 
 from tcprov import system
+from tcprov.activation import inductors_default_folder
 from tcprov.model import FolderNeeds
 from tcprov.system import native
 
@@ -34,9 +35,7 @@ def folder_of(variable: str, environ: Mapping[str, str], needs: FolderNeeds) -> 
         return next(iter(system.absolute([environ[variable]])), None)
     if variable == INDUCTOR:
         name = user_name(environ) or f"uid_{native.user_id()}"
-        for letter in '\\/:*?"<>|':  # torch replaces these too, as in the name DOMAIN\user
-            name = name.replace(letter, "_")
-        return os.path.join(str(folder_of(TEMPORARY, environ, needs)), f"torchinductor_{name}")
+        return inductors_default_folder(str(folder_of(TEMPORARY, environ, needs)), name)
     if variable == CUTE_DSL:
         temporary = str(folder_of(TEMPORARY, environ, needs))
         return os.path.join(temporary, user_name(environ) or "", "cutlass_python_cache")

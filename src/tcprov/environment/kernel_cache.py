@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import os
 import re
-import tempfile
 import time
 import zlib
 from collections.abc import Mapping
@@ -151,11 +150,7 @@ def _compiler_script(root: str, compiler: str) -> str:
     script = os.path.join(root, volume.OWN_FILES, name)
     if system.read_text(script) != _STABLE_COMPILER:
         system.make_folder(os.path.dirname(script))
-        handle, draft = tempfile.mkstemp(dir=os.path.dirname(script))
-        with open(handle, "w", encoding="utf-8") as file:
-            file.write(_STABLE_COMPILER)
-        os.chmod(draft, 0o755)
-        os.replace(draft, script)
+        system.write_atomically(script, _STABLE_COMPILER, 0o755)
     return script
 
 

@@ -15,7 +15,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tcprov import system
-from tcprov.activation import SHIM_FOLDER
+from tcprov.activation import SHIM_FOLDER, is_set_by_inductor
 
 VARIABLE = "TCPROV_MANAGED"
 _LONGEST_COPIED = 2048
@@ -68,7 +68,7 @@ def user_environment() -> dict[str, str]:
     environ = users_own(os.environ)
     # Inductor itself puts torch's ptxas in this variable, which is no choice of the user's.
     ptxas = environ.get("TRITON_PTXAS_PATH", "")
-    if "torch._inductor" in sys.modules and ptxas.endswith("/torch/bin/ptxas"):
+    if "torch._inductor" in sys.modules and is_set_by_inductor(ptxas):
         del environ["TRITON_PTXAS_PATH"]
     # The record cannot undo a search path that the user has added to, so the shim is still in it.
     for name in PYTHON_PATHS:

@@ -7,7 +7,6 @@ import json
 import os
 import subprocess
 import sys
-import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -136,15 +135,6 @@ def _files(site: Path) -> list[Path]:
     return [site / "tcprov-hook.pth", site / f"{MODULE}.py", site / "tcprov-hook.start"]
 
 
-def _write(path: Path, text: str) -> None:
-    """Write the file by a rename, since an interpreter may be reading it at this moment."""
-    with tempfile.TemporaryDirectory(prefix=".tcprov-", dir=path.parent) as staging:
-        draft = Path(staging, path.name)
-        draft.write_text(text, "ascii")
-        draft.chmod(0o644)
-        draft.replace(path)
-
-
 def _remove_bytecode(site: Path) -> None:
     for bytecode in site.glob(f"__pycache__/{MODULE}.*.pyc"):
         bytecode.unlink(missing_ok=True)
@@ -169,13 +159,13 @@ def install(python: str, options: Mapping[str, str]) -> Hook:
         lasting_copy.remove(site)
     pth, module, start = _files(site)
     source = f"{Path(startup.__file__).read_text('ascii')}\n\nstart_hook({config!a})\n"
-    _write(module, source)
+    system.write_atomically(module, source)
     _remove_bytecode(site)
     # The bytecode is written now, because the hook's users may be unable to, and every start would
     # then compile it.
     subprocess.run([python, "-I", "-S", "-m", "py_compile", module], check=False)
-    _write(pth, _PTH)
-    _write(start, _START)
+    system.write_atomically(pth, _PTH)
+    system.write_atomically(start, _START)
     return Hook(environment, source, config)
 
 

@@ -7,6 +7,7 @@ import os
 import stat
 import sys
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 
 from .interface import FULL as FULL
 from .interface import NOEXEC as NOEXEC
@@ -66,6 +67,22 @@ def read_text(path: str | os.PathLike[str]) -> str:
             return file.read()
     except OSError:
         return ""
+
+
+def write_atomically(path: str | os.PathLike[str], text: str, mode: int = 0o644) -> None:
+    """Write the file by one rename, since another process may be reading it at this moment."""
+    import tempfile  # a cached call writes nothing, and is quicker without it
+
+    folder, name = os.path.split(path)
+    handle, draft = tempfile.mkstemp(".part", f"{name}.", folder)
+    try:
+        with open(handle, "w", encoding="utf-8") as file:
+            file.write(text)
+        os.chmod(draft, mode)
+        os.replace(draft, path)
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(draft)
 
 
 def is_readable_folder(path: str) -> bool:
