@@ -33,7 +33,7 @@ test-all: $(READY)
 	$(PYTEST) -m 'not gpu'
 
 test-newest: $(READY)
-	$(PYTEST) tests/test_newest.py
+	$(PYTEST) tests/release/test_newest.py
 
 test-gpu:
 	$(GPU_PYTHON) -m pytest -q -n auto --maxprocesses 10 -m gpu tests/gpu

@@ -100,7 +100,7 @@ def mounts():
 
 
 @pytest.fixture
-def spark(machine):
+def gb10(machine):
     """Triton 3.4.0 for sm_121: broken until ptxas 12.9 is downloaded."""
     machine.install("3.4.0")
     machine.target("sm_121", "13.0")

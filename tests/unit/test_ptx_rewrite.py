@@ -1,4 +1,4 @@
-"""The text of the rewrites. tests/test_workarounds.py gives their output to a real ptxas."""
+"""The text of the rewrites. tests/patches gives their output to a real ptxas."""
 
 import hashlib
 import re

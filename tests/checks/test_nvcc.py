@@ -29,7 +29,7 @@ PLAIN = "__global__ void kernel() {}\nint main() {}"
 
 
 @pytest.fixture
-def bare(machine):
+def triton_alone(machine):
     """Triton alone, for CUDA 13, with conda-forge in reach."""
     machine.install("3.5.1")
     machine.target(90, "13.0")
@@ -38,9 +38,9 @@ def bare(machine):
 
 
 @pytest.fixture
-def ampere(bare):
+def ampere(triton_alone):
     """The same for sm_80, which needs no workarounds, and so is `ready` as it is."""
-    bare.target(80, "13.0")
+    triton_alone.target(80, "13.0")
 
 
 def hide_system_toolkit(machine):
@@ -115,67 +115,74 @@ def test_the_toolkit_is_whole_and_needs_no_flags(machine, torch, triton, cuda):
     "release",
     ["12.9", *(pytest.param(v, marks=pytest.mark.slow) for v in ("12.1", "12.2", "12.4", "12.6"))],
 )
-def test_a_partial_toolkit_of_cuda_12_is_completed_and_left_untouched(bare, release):
-    bare.target(90, "12.8")
+def test_a_partial_toolkit_of_cuda_12_is_completed_and_left_untouched(triton_alone, release):
+    triton_alone.target(90, "12.8")
     elsewhere = {"TCPROV_CACHE_DIR": "toolkit"}
-    home = Path(bare.tcprov("install", f"nvcc=={release}", env=elsewhere).stdout).parent.parent
+    home = Path(
+        triton_alone.tcprov("install", f"nvcc=={release}", env=elsewhere).stdout
+    ).parent.parent
     assert list(home.glob("licenses/cuda-nvcc-tools/*"))
-    bare.env.update(CUDA_HOME=home, PATH=f"{home}/bin:/usr/bin:/bin", TCPROV_NO_SYSTEM="0")
+    triton_alone.env.update(CUDA_HOME=home, PATH=f"{home}/bin:/usr/bin:/bin", TCPROV_NO_SYSTEM="0")
     assert (
         "cublas_v2.h: No such"
-        in nvcc(bare, {"env": {}}, USES_EVERYTHING, fails_with="nvcc-missing").stderr
+        in nvcc(triton_alone, {"env": {}}, USES_EVERYTHING, fails_with="nvcc-missing").stderr
     )
     before = sorted(home.rglob("*"))
-    bare.index.requests.clear()
-    report = bare.ensure("--nvcc", "--strict", code=0)
-    assert f"release {release}," in nvcc(bare, report, "", "--version").stdout
-    nvcc(bare, report, USES_EVERYTHING, "-lcublas", "-lcuda")
-    assert "cuda-nvcc-tools" not in fetched(bare) and sorted(home.rglob("*")) == before
+    triton_alone.index.requests.clear()
+    report = triton_alone.ensure("--nvcc", "--strict", code=0)
+    assert f"release {release}," in nvcc(triton_alone, report, "", "--version").stdout
+    nvcc(triton_alone, report, USES_EVERYTHING, "-lcublas", "-lcuda")
+    assert "cuda-nvcc-tools" not in fetched(triton_alone) and sorted(home.rglob("*")) == before
 
 
-def test_nvccs_wheels_beside_another_releases_headers(bare):
+def test_nvccs_wheels_beside_another_releases_headers(triton_alone):
     """As vLLM leaves them."""
     newer = [wheel for wheel in lab.wheels_of("nvcc", "13.5") if "runtime" not in wheel.name]
     [older] = [wheel for wheel in lab.wheels_of("nvcc", "13.0") if "runtime" in wheel.name]
-    home = install_wheels(bare, *newer, older)
+    home = install_wheels(triton_alone, *newer, older)
     as_it_is = {"env": {"PATH": f"{home}/bin:/usr/bin"}}
-    failure = nvcc(bare, as_it_is, "#include <cuda/std/array>", "-c", fails_with="nvcc-missing")
+    failure = nvcc(
+        triton_alone, as_it_is, "#include <cuda/std/array>", "-c", fails_with="nvcc-missing"
+    )
     assert "toolkit headers are incompatible" in failure.stderr
-    report = bare.ensure("--nvcc", "--strict", code=0)
-    nvcc(bare, report, USES_EVERYTHING, "-lcublas", "-lcuda")
-    assert not fetched(bare) & {"nvidia_cuda_nvcc", "nvidia_nvvm"}
+    report = triton_alone.ensure("--nvcc", "--strict", code=0)
+    nvcc(triton_alone, report, USES_EVERYTHING, "-lcublas", "-lcuda")
+    assert not fetched(triton_alone) & {"nvidia_cuda_nvcc", "nvidia_nvvm"}
 
-    shutil.rmtree(bare.cache)
-    report = bare.ensure("--nvcc", "--strict", "--offline", code=1)
+    shutil.rmtree(triton_alone.cache)
+    report = triton_alone.ensure("--nvcc", "--strict", "--offline", code=1)
     assert "CUDA_HOME" not in report["env"] and codes(report, "error") == ["nvcc-unavailable"]
 
 
 @pytest.mark.usefixtures("ampere")
-def test_a_whole_toolkit_is_left_alone_and_given_a_compiler_that_it_accepts(bare):
-    made = bare.ensure("--nvcc", env={"TCPROV_CACHE_DIR": "toolkit"})["env"]["CUDA_HOME"]
-    home = Path(shutil.copytree(made, bare.folder / "cuda", symlinks=True))
+def test_a_whole_toolkit_is_left_alone_and_given_a_compiler_that_it_accepts(triton_alone):
+    made = triton_alone.ensure("--nvcc", env={"TCPROV_CACHE_DIR": "toolkit"})["env"]["CUDA_HOME"]
+    home = Path(shutil.copytree(made, triton_alone.folder / "cuda", symlinks=True))
     shutil.copy(home / "bin/nvcc", home / "nvcc")
     (home / "nvcc").replace(home / "bin/nvcc")
     for name in ("libcublas.so", "libcurand.so"):
         shutil.copy(home / "lib64/stubs/libcublas.so", home / "lib64" / name)
-    bare.env.update(PATH=f"{home}/bin:/usr/bin", TCPROV_NO_SYSTEM="0", TORCH_CUDA_ARCH_LIST="8.0")
-    report = bare.ensure("--nvcc")
+    triton_alone.env.update(
+        PATH=f"{home}/bin:/usr/bin", TCPROV_NO_SYSTEM="0", TORCH_CUDA_ARCH_LIST="8.0"
+    )
+    report = triton_alone.ensure("--nvcc")
     assert (report["status"], report["env"], report["downloaded_bytes"]) == ("ready", {}, 0)
 
-    future = script(bare.folder / "future/gcc", 'exec /usr/bin/gcc -U__GNUC__ -D__GNUC__=99 "$@"')
-    bare.env["PATH"] = f"{future.parent}:{bare.env['PATH']}"
+    future = script(
+        triton_alone.folder / "future/gcc", 'exec /usr/bin/gcc -U__GNUC__ -D__GNUC__=99 "$@"'
+    )
+    triton_alone.env["PATH"] = f"{future.parent}:{triton_alone.env['PATH']}"
     assert (
         "unsupported GNU version"
-        in nvcc(bare, report, PLAIN, fails_with="nvcc-host-compiler").stderr
+        in nvcc(triton_alone, report, PLAIN, fails_with="nvcc-host-compiler").stderr
     )
-    report = bare.ensure("--nvcc")
+    report = triton_alone.ensure("--nvcc")
     assert "CUDA_HOME" not in report["env"] and codes(report) == ["nvcc-host-compiler"]
-    nvcc(bare, report, PLAIN)
-    changed = bare.ensure("--nvcc", env={"NVCC_APPEND_FLAGS": "-DNEW"})
+    nvcc(triton_alone, report, PLAIN)
+    changed = triton_alone.ensure("--nvcc", env={"NVCC_APPEND_FLAGS": "-DNEW"})
     assert changed["env"]["NVCC_APPEND_FLAGS"].startswith("-DNEW -ccbin")
 
 
-@pytest.mark.slow
 def test_a_setup_py_extension_builds_where_the_default_gxx_is_too_new(machine):
     machine.install("3.8.0", "2.14.1")
     machine.target(80, "13.0")
@@ -193,11 +200,10 @@ def test_a_setup_py_extension_builds_where_the_default_gxx_is_too_new(machine):
     machine.run(machine.python, "-c", "import torch, twice")
 
 
-@pytest.mark.slow
-def test_an_image_build_gets_flashinfers_list_of_gpus_and_keeps_tileiras(bare):
-    bare.target("90 121", "13.0")
-    tileiras = script(bare.folder / "tile/bin/tileiras", "")
-    env = bare.ensure("--nvcc", env={"CUDA_HOME": tileiras.parent.parent})["env"]
+def test_an_image_build_gets_flashinfers_list_of_gpus_and_keeps_tileiras(triton_alone):
+    triton_alone.target("90 121", "13.0")
+    tileiras = script(triton_alone.folder / "tile/bin/tileiras", "")
+    env = triton_alone.ensure("--nvcc", env={"CUDA_HOME": tileiras.parent.parent})["env"]
     assert env["FLASHINFER_CUDA_ARCH_LIST"] == "9.0 12.1"
     assert Path(env["CUDA_HOME"], "bin/tileiras").samefile(tileiras)
 
@@ -213,106 +219,115 @@ def only_compiler(machine, flags):
     return folder
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("fault", ["rejected", "absent"])
+@pytest.mark.parametrize("fault", [pytest.param("rejected", marks=pytest.mark.slow), "absent"])
 @pytest.mark.usefixtures("ampere")
-def test_the_downloaded_gxx_serves_where_no_other_does(bare, fault):
-    folder = only_compiler(bare, "-U__GNUC__ -D__GNUC__=99")
+def test_the_downloaded_gxx_serves_where_no_other_does(triton_alone, fault):
+    folder = only_compiler(triton_alone, "-U__GNUC__ -D__GNUC__=99")
     if fault == "absent":
         for name in ("g++", "c++"):
             (folder / name).unlink()
         script(folder / "gcc", 'case "$*" in *c++*) exit 1;; esac; exec /usr/bin/gcc "$@"')
-    without = bare.ensure("--nvcc", env={"TCPROV_CONDA_CHANNEL": None})
+    without = triton_alone.ensure("--nvcc", env={"TCPROV_CONDA_CHANNEL": None})
     assert "download --dest DIR c++" in finding(without, "nvcc-host-compiler")
     assert without["status"] == "ready"
-    report = bare.ensure("--nvcc", "--strict", code=0)
-    nvcc(bare, report, USES_EVERYTHING, "-lcublas", "-lcuda")
-    assert fault != "absent" or report["env"]["CXX"].startswith(str(bare.cache))
+    report = triton_alone.ensure("--nvcc", "--strict", code=0)
+    nvcc(triton_alone, report, USES_EVERYTHING, "-lcublas", "-lcuda")
+    assert fault != "absent" or report["env"]["CXX"].startswith(str(triton_alone.cache))
 
 
 @pytest.mark.parametrize("headers", ["in brief", pytest.param("real", marks=pytest.mark.slow)])
-def test_new_glibc_headers_cost_no_download_of_a_compiler(bare, headers):
+def test_new_glibc_headers_cost_no_download_of_a_compiler(triton_alone, headers):
     if headers == "real":
         include = lab.newest_glibc_headers()
         multiarch = f"{os.uname().machine}-linux-gnu"
         others = "-idirafter /usr/include -idirafter /usr/include/" + multiarch  # the kernel's
-        only_compiler(bare, f"-isysroot {include.parent.parent} {others}")
+        only_compiler(triton_alone, f"-isysroot {include.parent.parent} {others}")
     else:
-        include = bare.folder / "glibc"
+        include = triton_alone.folder / "glibc"
         (include / "bits").mkdir(parents=True)
         (include / "bits/mathcalls.h").write_text(
             "#include_next <bits/mathcalls.h>\n__MATHCALL (rsqrt,, (_Mdouble_ __x));\n"
         )
-        only_compiler(bare, f"-isystem {include}")
-    alone = Path(bare.tcprov("install", "nvcc==13.0").stdout.strip())
-    as_it_is = {"env": {"PATH": f"{alone.parent}:{bare.env['PATH']}"}}
-    assert "rsqrt" in nvcc(bare, as_it_is, PLAIN, code=None).stderr
-    bare.env["CUDA_HOME"], bare.env["TCPROV_NO_SYSTEM"] = alone.parent.parent, "0"
-    report = bare.ensure("--nvcc", "--strict", code=0)
-    nvcc(bare, report, USES_EVERYTHING, "-lcublas", "-lcuda")
-    assert "gxx_impl_linux-64" not in fetched(bare) and "NVCC_APPEND_FLAGS" not in report["env"]
+        only_compiler(triton_alone, f"-isystem {include}")
+    alone = Path(triton_alone.tcprov("install", "nvcc==13.0").stdout.strip())
+    as_it_is = {"env": {"PATH": f"{alone.parent}:{triton_alone.env['PATH']}"}}
+    assert "rsqrt" in nvcc(triton_alone, as_it_is, PLAIN, code=None).stderr
+    triton_alone.env["CUDA_HOME"], triton_alone.env["TCPROV_NO_SYSTEM"] = alone.parent.parent, "0"
+    report = triton_alone.ensure("--nvcc", "--strict", code=0)
+    nvcc(triton_alone, report, USES_EVERYTHING, "-lcublas", "-lcuda")
+    assert (
+        "gxx_impl_linux-64" not in fetched(triton_alone)
+        and "NVCC_APPEND_FLAGS" not in report["env"]
+    )
 
 
 @pytest.mark.usefixtures("ampere")
-def test_a_missing_nvcc_forces_no_fallback_but_fails_strict(bare):
-    report = bare.ensure("--nvcc", "--offline", "--strict", code=1)
+def test_a_missing_nvcc_forces_no_fallback_but_fails_strict(triton_alone):
+    report = triton_alone.ensure("--nvcc", "--offline", "--strict", code=1)
     assert (report["status"], codes(report, "error")) == ("ready", ["nvcc-unavailable"])
 
 
-def test_a_missing_piece_fails_strict_only_for_a_library_that_needs_it(bare):
-    only_compiler(bare, "")
-    bare.tcprov("install", "nvcc==13.0")
-    report = bare.ensure("--nvcc", "--offline", "--strict", code=0)
+def test_a_missing_piece_fails_strict_only_for_a_library_that_needs_it(triton_alone):
+    only_compiler(triton_alone, "")
+    triton_alone.tcprov("install", "nvcc==13.0")
+    report = triton_alone.ensure("--nvcc", "--offline", "--strict", code=0)
     assert set(codes(report, "warning")) == {"nvcc-incomplete"}
-    nvcc(bare, report, PLAIN)
-    pretend_installed(bare, "flashinfer")
-    report = bare.ensure("--nvcc", "--offline", "--strict", code=1)
+    nvcc(triton_alone, report, PLAIN)
+    pretend_installed(triton_alone, "flashinfer")
+    report = triton_alone.ensure("--nvcc", "--offline", "--strict", code=1)
     assert set(codes(report, "error")) == {"nvcc-incomplete", "nvcc-ninja-missing"}
     assert report["backend"] is None and report["status"] == "repaired"
-    report = bare.ensure("--nvcc", "--strict", code=0)
-    assert bare.run("env", "ninja", "--version", env=report["env"]).stdout.startswith("1.13")
+    report = triton_alone.ensure("--nvcc", "--strict", code=0)
+    assert triton_alone.run("env", "ninja", "--version", env=report["env"]).stdout.startswith(
+        "1.13"
+    )
 
 
-def test_a_library_that_no_nvcc_at_hand_suits_is_named(bare):
-    bare.target(90, "12.8")
-    bare.tcprov("install", "nvcc==12.4")
-    pretend_installed(bare, "deep_gemm")
-    report = bare.ensure("--nvcc", "--offline", "--strict", code=1)
+def test_a_library_that_no_nvcc_at_hand_suits_is_named(triton_alone):
+    triton_alone.target(90, "12.8")
+    triton_alone.tcprov("install", "nvcc==12.4")
+    pretend_installed(triton_alone, "deep_gemm")
+    report = triton_alone.ensure("--nvcc", "--offline", "--strict", code=1)
     assert "DeepGEMM needs nvcc 12.9" in finding(report, "nvcc-unsuited")
-    report = bare.ensure("--nvcc", "--strict", code=0)
-    assert "release 12.9," in nvcc(bare, report, "", "--version").stdout
+    report = triton_alone.ensure("--nvcc", "--strict", code=0)
+    assert "release 12.9," in nvcc(triton_alone, report, "", "--version").stdout
 
 
 @pytest.mark.usefixtures("ampere")
-def test_doctor_names_each_library_and_nothing_is_fetched_for_it(bare):
-    bare.env["CUDA_HOME"] = "/nowhere"
+def test_doctor_names_each_library_and_nothing_is_fetched_for_it(triton_alone):
+    triton_alone.env["CUDA_HOME"] = "/nowhere"
     for module in ("flashinfer", "tilelang"):
-        pretend_installed(bare, module)
-    assert bare.ensure()["status"] == "ready" and not bare.index.requests
-    said = bare.tcprov("doctor").stdout
+        pretend_installed(triton_alone, module)
+    assert triton_alone.ensure()["status"] == "ready" and not triton_alone.index.requests
+    said = triton_alone.tcprov("doctor").stdout
     for name in ("FlashInfer", "TileLang"):
         assert f"{name} builds kernels with nvcc, and cannot here: it finds none" in said
-    assert "`tcprov run --nvcc -- ...`" in said and not bare.index.requests
-    plan = bare.ensure("--nvcc", "--dry-run")
-    assert "CUDA_HOME" in plan["env"] and not bare.index.requests
+    assert "`tcprov run --nvcc -- ...`" in said and not triton_alone.index.requests
+    plan = triton_alone.ensure("--nvcc", "--dry-run")
+    assert "CUDA_HOME" in plan["env"] and not triton_alone.index.requests
 
-    bare.env = bare.environment({**bare.ensure("--nvcc")["env"], "TCPROV_MANAGED": None})
-    report = bare.ensure("--smoke", command="doctor")
+    triton_alone.env = triton_alone.environment(
+        {**triton_alone.ensure("--nvcc")["env"], "TCPROV_MANAGED": None}
+    )
+    report = triton_alone.ensure("--smoke", command="doctor")
     flashinfer, tilelang = (f for f in report["findings"] if f["code"] == "nvcc-needed")
     assert "lacks lib64/libcublas.so" in flashinfer["message"]  # there is no torch to bring it
     assert (tilelang["severity"], "can use nvcc 13." in tilelang["message"]) == ("info", True)
 
 
-def test_the_hook_acts_before_a_library_looks(bare):
-    pretend_installed(bare, "tilelang", "import shutil; print(shutil.which('nvcc'))")
+def test_the_hook_acts_before_a_library_looks(triton_alone):
+    pretend_installed(triton_alone, "tilelang", "import shutil; print(shutil.which('nvcc'))")
     looks = (
         "import importlib.util as u, os; u.find_spec('tilelang'); print('CUDA_HOME' in os.environ)"
     )
-    bare.tcprov("hook", "install")
-    assert bare.program("import tilelang").stdout == "None\n" and not bare.index.requests
-    bare.tcprov("hook", "install", "--nvcc")
-    assert bare.program(looks).stdout == "False\n" and not bare.index.requests
-    assert os.path.isfile(bare.program("import tilelang").stdout.strip())
+    triton_alone.tcprov("hook", "install")
+    assert (
+        triton_alone.program("import tilelang").stdout == "None\n"
+        and not triton_alone.index.requests
+    )
+    triton_alone.tcprov("hook", "install", "--nvcc")
+    assert triton_alone.program(looks).stdout == "False\n" and not triton_alone.index.requests
+    assert os.path.isfile(triton_alone.program("import tilelang").stdout.strip())
 
 
 def with_libraries(machine, torch, triton, *requirements):

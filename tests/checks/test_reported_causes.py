@@ -47,8 +47,7 @@ def test_a_space_in_the_path_of_an_older_torch(machine):
     assert machine.program(f"{ACTIVATE}{TRAIN}").stdout == TRAINED
 
 
-@slow
-@pytest.mark.parametrize("torch", ["2.8.0", "2.13.0"])
+@pytest.mark.parametrize("torch", ["2.8.0", pytest.param("2.13.0", marks=slow)])
 def test_a_cxx_of_several_words_still_does_the_building(machine, torch):
     launcher = script(machine.folder / "launcher", f'touch {machine.folder}/used; exec "$@"')
     cpu(machine, torch).env["CXX"] = f"{launcher} g++"

@@ -14,8 +14,8 @@ AWKWARD = 'it\'s "a" $(touch pwned) `x` \\ é 日本'
 
 
 @pytest.mark.essential
-def test_what_the_user_reads(spark):
-    run = spark.tcprov("ensure")
+def test_what_the_user_reads(gb10):
+    run = gb10.tcprov("ensure")
     assert run.stderr + run.stdout == (
         "tcprov: Testing the compiler toolchain. Later runs will use the cached result.\n"
         "tcprov: Downloading ptxas 12.9.86 (11.8 MB).\n"
@@ -29,17 +29,17 @@ def test_what_the_user_reads(spark):
         "To get the repairs, start your program with `tcprov run -- python train.py`, or call "
         "tcprov.activate() in it.\n"
     )
-    assert list(json.loads(spark.tcprov("ensure", "--json").stdout)) == [
+    assert list(json.loads(gb10.tcprov("ensure", "--json").stdout)) == [
         *("schema", "status", "backend", "proof", "env", "ptxas", "downloaded_bytes", "findings")
     ]
 
 
 @pytest.mark.parametrize("shell", ["bash", "zsh", "dash", "fish"])
-def test_env_in_a_real_shell(spark, shell):
+def test_env_in_a_real_shell(gb10, shell):
     lab.program(shell)
-    spark.install("3.6.0", name="other")
-    spark.target(80, "13.0")  # so that only the pinned ptxas calls for a variable
-    spark.env.update(TCPROV_CACHE_DIR=spark.folder / AWKWARD, PY=spark.python, LANG="C.UTF-8")
+    gb10.install("3.6.0", name="other")
+    gb10.target(80, "13.0")  # so that only the pinned ptxas calls for a variable
+    gb10.env.update(TCPROV_CACHE_DIR=gb10.folder / AWKWARD, PY=gb10.python, LANG="C.UTF-8")
 
     def evaluate(options):
         command = f'"$PY" -m tcprov env --shell {shell.replace("dash", "sh")} {options}'
@@ -55,9 +55,9 @@ def test_env_in_a_real_shell(spark, shell):
         "printenv TCPROV_MANAGED",
         f"{evaluate('--dry')} && echo unreached",
     ]
-    first, second = spark.run(shell, "-c", "\n".join(lines), code=1).stdout.splitlines()
+    first, second = gb10.run(shell, "-c", "\n".join(lines), code=1).stdout.splitlines()
     assert AWKWARD in first and lab.version_of(first) == "12.9.86" and second == "unset"
-    assert not (spark.folder / "pwned").exists()
+    assert not (gb10.folder / "pwned").exists()
 
 
 @pytest.mark.parametrize("value", ["=ls", "a:=ls", "~", "a:~", "=it's"])
@@ -67,24 +67,24 @@ def test_zsh_expands_nothing_in_a_value(machine, value):
 
 
 @pytest.mark.essential
-def test_run_becomes_the_command(spark):
+def test_run_becomes_the_command(gb10):
     echo = 'cat; printf "%s|" "$@"; echo "$TRITON_PTXAS_PATH"; exit 7'
     with (lab.ROOT / "LICENSE").open() as stdin:
-        run = spark.tcprov("run", "sh", "-c", echo, "sh", "--json", AWKWARD, stdin=stdin, code=7)
-    assert run.stdout.startswith("MIT") and f"--json|{AWKWARD}|{spark.cache}" in run.stdout
-    spark.tcprov("run", "--", "sh", "-c", "kill -PIPE $$", code=-signal.SIGPIPE)
-    process = spark.start(
-        spark.python, "-m", "tcprov", "run", "--", "sh", "-c", "echo up; exec sleep 60"
+        run = gb10.tcprov("run", "sh", "-c", echo, "sh", "--json", AWKWARD, stdin=stdin, code=7)
+    assert run.stdout.startswith("MIT") and f"--json|{AWKWARD}|{gb10.cache}" in run.stdout
+    gb10.tcprov("run", "--", "sh", "-c", "kill -PIPE $$", code=-signal.SIGPIPE)
+    process = gb10.start(
+        gb10.python, "-m", "tcprov", "run", "--", "sh", "-c", "echo up; exec sleep 60"
     )
     process.stdout.readline()
     process.terminate()
     assert process.wait() == -signal.SIGTERM
-    assert "'no-such-program'" in spark.tcprov("run", "no-such-program", code=127).stderr
+    assert "'no-such-program'" in gb10.tcprov("run", "no-such-program", code=127).stderr
 
 
-def test_only_strict_stops_the_command(spark):
-    assert spark.tcprov("run", "--offline", "echo", "ran").stdout == "ran\n"
-    assert spark.tcprov("run", "--offline", "--strict", "echo", "ran", code=1).stdout == ""
+def test_only_strict_stops_the_command(gb10):
+    assert gb10.tcprov("run", "--offline", "echo", "ran").stdout == "ran\n"
+    assert gb10.tcprov("run", "--offline", "--strict", "echo", "ran", code=1).stdout == ""
 
 
 def test_bench_times_the_users_work_and_says_why_a_backend_cannot(machine):

@@ -38,8 +38,8 @@ def test_a_late_change_is_used_and_reuses_no_cached_kernel(machine, triton):
 
 
 @pytest.mark.essential
-def test_after_a_failed_compile_from_several_threads_and_twice(spark):
-    run = spark.program("""
+def test_after_a_failed_compile_from_several_threads_and_twice(gb10):
+    run = gb10.program("""
         import contextlib, io, os, tcprov, witness
         from concurrent.futures import ThreadPoolExecutor
 
@@ -58,8 +58,8 @@ def test_after_a_failed_compile_from_several_threads_and_twice(spark):
 
 
 @pytest.mark.essential
-def test_ensure_leaves_the_process_alone_and_strict_raises(spark):
-    run = spark.program("""
+def test_ensure_leaves_the_process_alone_and_strict_raises(gb10):
+    run = gb10.program("""
         import logging, os, tcprov
 
         logging.basicConfig(format="%(name)s %(levelname)s")

@@ -23,9 +23,9 @@ fcntl.flock = flock
 
 
 @pytest.mark.essential
-def test_a_cached_call_starts_nothing_and_imports_nothing_heavy(spark):
-    spark.ensure()
-    run = spark.program("""
+def test_a_cached_call_starts_nothing_and_imports_nothing_heavy(gb10):
+    gb10.ensure()
+    run = gb10.program("""
         import os, sys
         events, before = set(), set(sys.modules)
         sys.addaudithook(lambda event, _: events.add(event.split(".")[0] + ("exec" in event) * "!"))
@@ -61,28 +61,27 @@ def test_each_change_that_matters_makes_it_cold(machine):
     assert machine.ensure("--refresh")["is_cold"]
 
 
-def test_a_passing_failure_is_kept_five_minutes(spark):
-    spark.index.page_faults = [401]
-    assert codes(spark.ensure(), "error") == ["ptxas-unavailable"]
-    assert not spark.ensure()["is_cold"]
+def test_a_passing_failure_is_kept_five_minutes(gb10):
+    gb10.index.page_faults = [401]
+    assert codes(gb10.ensure(), "error") == ["ptxas-unavailable"]
+    assert not gb10.ensure()["is_cold"]
     later = "import time; now = time.time(); time.time = lambda: now + 301\n"
     assert (
-        json.loads(spark.program(ACTIVATE, env=spark.patching(later)).stdout)["status"]
-        == "repaired"
+        json.loads(gb10.program(ACTIVATE, env=gb10.patching(later)).stdout)["status"] == "repaired"
     )
 
 
-def test_an_offline_failure_does_not_outlive_being_offline(spark):
-    assert spark.ensure("--offline")["status"] == "unusable" and not spark.index.requests
-    assert spark.ensure()["status"] == "repaired"
+def test_an_offline_failure_does_not_outlive_being_offline(gb10):
+    assert gb10.ensure("--offline")["status"] == "unusable" and not gb10.index.requests
+    assert gb10.ensure()["status"] == "repaired"
 
 
-def test_inherited_variables_are_planned_afresh(spark):
+def test_inherited_variables_are_planned_afresh(gb10):
     users = str(lab.ptxas("12.4"))
-    inherited = spark.ensure(env={"TRITON_PTXAS_PATH": users})["env"]
-    again = spark.ensure(env=inherited)
+    inherited = gb10.ensure(env={"TRITON_PTXAS_PATH": users})["env"]
+    again = gb10.ensure(env=inherited)
     assert again["env"] == inherited and not again["is_cold"]
-    elsewhere = spark.ensure("--arch", "80", env=inherited)
+    elsewhere = gb10.ensure("--arch", "80", env=inherited)
     assert elsewhere["status"] == "ready"
     assert elsewhere["env"] == {**dict.fromkeys(inherited), "TRITON_PTXAS_PATH": users}
 
@@ -119,31 +118,31 @@ def finish(ranks):
 
 
 @pytest.mark.parametrize("prelude", ["", NO_FLOCK], ids=["flock", "no flock"])
-def test_64_ranks_share_one_download_and_one_test_though_the_first_is_killed(spark, prelude):
-    spark.index.file_faults = ["stall"]
-    spark.env.update(spark.patching(prelude))
-    spark.env["PIP_TIMEOUT"] = "120"  # or on a busy machine the first would retry by itself
-    first = spark.start(spark.python, "-c", ACTIVATE)
-    assert spark.index.stalled.wait(120)
-    ranks = [spark.start(spark.python, "-c", ACTIVATE) for _ in range(63)]
+def test_64_ranks_share_one_download_and_one_test_though_the_first_is_killed(gb10, prelude):
+    gb10.index.file_faults = ["stall"]
+    gb10.env.update(gb10.patching(prelude))
+    gb10.env["PIP_TIMEOUT"] = "120"  # or on a busy machine the first would retry by itself
+    first = gb10.start(gb10.python, "-c", ACTIVATE)
+    assert gb10.index.stalled.wait(120)
+    ranks = [gb10.start(gb10.python, "-c", ACTIVATE) for _ in range(63)]
     assert "Waiting for another process that is testing" in ranks[-1].stderr.readline()
     first.kill()
     first.communicate()
     messages = finish(ranks)
     assert messages.count("Testing the compiler") == messages.count("Downloading") == 1
-    assert spark.index.sent < 1.6 * 11.9e6
+    assert gb10.index.sent < 1.6 * 11.9e6
 
 
 # The probes must really run, so that the signals arrive while they are at work.
 @pytest.mark.parametrize("shared_results", [None], ids=["unshared"])
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
-def test_a_run_stopped_at_any_step_leaves_nothing_in_the_way(spark, stop):
+def test_a_run_stopped_at_any_step_leaves_nothing_in_the_way(gb10, stop):
     for delay in (0.3, 0.9, 1.4, 1.9, 2.6):
-        process = spark.start(spark.python, "-m", "tcprov", "ensure", "--refresh")
+        process = gb10.start(gb10.python, "-m", "tcprov", "ensure", "--refresh")
         time.sleep(delay)
         process.send_signal(stop)
         process.communicate()
-    assert spark.witness(121, spark.ensure()) == "12.9.86"
+    assert gb10.witness(121, gb10.ensure()) == "12.9.86"
 
 
 def test_under_torchrun(machine):

@@ -200,11 +200,11 @@ def test_a_triton_newer_than_the_manifest_is_asked(machine):
 
 
 @pytest.mark.essential
-def test_a_pinned_ptxas(spark):
-    assert codes(spark.ensure("--ptxas", "bundled"), "error") == ["ptxas-pin-unfit"]
-    report = spark.ensure("--ptxas", "12.4", "--arch", "80")
-    assert spark.witness(80, report).startswith("12.4")
-    assert spark.witness(121, spark.ensure("--ptxas", lab.ptxas("12.9"))) == "12.9.86"
+def test_a_pinned_ptxas(gb10):
+    assert codes(gb10.ensure("--ptxas", "bundled"), "error") == ["ptxas-pin-unfit"]
+    report = gb10.ensure("--ptxas", "12.4", "--arch", "80")
+    assert gb10.witness(80, report).startswith("12.4")
+    assert gb10.witness(121, gb10.ensure("--ptxas", lab.ptxas("12.9"))) == "12.9.86"
 
 
 def test_a_folder_from_pip_download_with_another_release_that_fits(machine):

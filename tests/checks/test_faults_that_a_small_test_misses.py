@@ -14,7 +14,7 @@ slow = pytest.mark.slow
 
 
 @pytest.fixture
-def older(machine):
+def triton_3_1(machine):
     """Triton 3.1 trusts whatever is in its cache."""
     machine.install("3.1.0")
     machine.driver = machine.add_gpus(80)
@@ -41,17 +41,17 @@ def test_a_compiler_that_fails_only_on_tritons_cuda_utils_gives_way_with_no_gpu(
     assert report["status"] == "repaired" and "C99 is needed" in text and "/bin/gcc, for" in text
 
 
-def test_an_empty_libcuda_so_and_the_cuda_utils_that_it_leaves_in_the_cache(older):
-    (older.driver / "libcuda.so").unlink()
-    (older.driver / "libcuda.so").touch()
-    report = cured(older, "libcuda-not-found", "undefined symbol: cu")
+def test_an_empty_libcuda_so_and_the_cuda_utils_that_it_leaves_in_the_cache(triton_3_1):
+    (triton_3_1.driver / "libcuda.so").unlink()
+    (triton_3_1.driver / "libcuda.so").touch()
+    report = cured(triton_3_1, "libcuda-not-found", "undefined symbol: cu")
     assert codes(report, "fixed") == ["libcuda-not-found", "cache-corrupt"]
 
 
 @pytest.mark.parametrize("damage", ["badly linked", "cut short"])
-def test_a_bad_cuda_utils_is_found_however_large_tritons_cache_is(older, damage):
-    older.program(BUILD)
-    [helper] = older.home.glob(".triton/cache/*/*.so")
+def test_a_bad_cuda_utils_is_found_however_large_tritons_cache_is(triton_3_1, damage):
+    triton_3_1.program(BUILD)
+    [helper] = triton_3_1.home.glob(".triton/cache/*/*.so")
     if damage == "cut short":
         helper.write_bytes(helper.read_bytes()[:600])
     else:
@@ -60,11 +60,14 @@ def test_a_bad_cuda_utils_is_found_however_large_tritons_cache_is(older, damage)
         subprocess.run(command, input=source, text=True, check=True)
         # In a huge cache, the search runs out of time before it comes to this file.
         no_time = "import tcprov.detect.kernel_caches as search; search.QUICK_SECONDS = 0"
-        older.env.update(older.patching(no_time))
+        triton_3_1.env.update(triton_3_1.patching(no_time))
     before = helper.read_bytes()
-    assert older.program(BUILD, code=None).returncode
-    older.program(f"import tcprov; tcprov.activate(strict=True)\n{BUILD}")
-    assert str(helper) in finding(older.ensure(), "cache-corrupt") and helper.read_bytes() == before
+    assert triton_3_1.program(BUILD, code=None).returncode
+    triton_3_1.program(f"import tcprov; tcprov.activate(strict=True)\n{BUILD}")
+    assert (
+        str(helper) in finding(triton_3_1.ensure(), "cache-corrupt")
+        and helper.read_bytes() == before
+    )
 
 
 def without_cuda_h(machine):
@@ -117,15 +120,15 @@ def test_a_triton_that_inductor_refuses_is_named_with_no_gpu(machine):
 
 
 @pytest.mark.parametrize("name", ["triton/__init__.py", "triton.py"])
-def test_what_hides_triton_is_named(spark, name):
-    script(spark.folder / name, "")
-    assert "triton" in spark.program("import triton.language", fails_with="triton-hidden").stderr
-    run = spark.program("import tcprov; print(tcprov.activate().status)")
-    hider = str(spark.folder / name.removesuffix("/__init__.py"))
+def test_what_hides_triton_is_named(gb10, name):
+    script(gb10.folder / name, "")
+    assert "triton" in gb10.program("import triton.language", fails_with="triton-hidden").stderr
+    run = gb10.program("import tcprov; print(tcprov.activate().status)")
+    hider = str(gb10.folder / name.removesuffix("/__init__.py"))
     assert run.stdout == "unusable\n" and f"finds {hider}, which is not Triton" in run.stderr
-    assert hider in spark.tcprov("run", "--", spark.python, "program.py").stderr
-    command = [sys.executable, "-m", "tcprov", "ensure", "--python", spark.python]
-    assert hider in spark.run(*command).stdout
+    assert hider in gb10.tcprov("run", "--", gb10.python, "program.py").stderr
+    command = [sys.executable, "-m", "tcprov", "ensure", "--python", gb10.python]
+    assert hider in gb10.run(*command).stdout
 
 
 @pytest.mark.parametrize("how", ["working folder", "python -E"])
@@ -194,10 +197,10 @@ def test_changes_after_a_warm_ready_are_noticed(host, mounts):
     assert ".h: No such file" in finding(host.ensure("--offline"), "compiler-missing")
 
 
-def test_a_triton_that_ignores_triton_home_gets_a_cache(older, mounts):
-    older.env["TRITON_HOME"] = older.folder / "tmp"
-    older.mount(older.home, "ro")
-    cured(older, "folder-unusable", "Read-only")
+def test_a_triton_that_ignores_triton_home_gets_a_cache(triton_3_1, mounts):
+    triton_3_1.env["TRITON_HOME"] = triton_3_1.folder / "tmp"
+    triton_3_1.mount(triton_3_1.home, "ro")
+    cured(triton_3_1, "folder-unusable", "Read-only")
 
 
 def test_an_empty_cache_variable(machine):

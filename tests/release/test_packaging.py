@@ -41,22 +41,22 @@ def test_an_installed_copy_does_the_main_job(machine, built, installer, source):
     assert "not installed" in machine.tcprov("hook", "status").stdout
 
 
-def test_uvx_serves_the_active_environment(spark, built):
+def test_uvx_serves_the_active_environment(gb10, built):
     uvx = [lab.UV, "tool", "run", "--python", sys.executable, "--from", built["wheel"], "tcprov"]
     assert repairs(
-        spark, *uvx, env={**lab.MACHINE_ENV, **spark.env, "VIRTUAL_ENV": spark.folder / "env"}
+        gb10, *uvx, env={**lab.MACHINE_ENV, **gb10.env, "VIRTUAL_ENV": gb10.folder / "env"}
     )
 
 
 @slow
 @pytest.mark.parametrize("version", ["3.10", "3.14"])
-def test_it_runs_on_the_oldest_and_newest_python(spark, built, version):
+def test_it_runs_on_the_oldest_and_newest_python(gb10, built, version):
     python = lab.interpreter(version)
-    call(lab.UV, "venv", "--python", python, spark.folder / "tool")
-    call(lab.UV, "pip", "install", "--python", spark.folder / "tool", built["wheel"])
-    tcprov, active = spark.folder / "tool/bin/tcprov", {"VIRTUAL_ENV": spark.folder / "env"}
-    assert repairs(spark, tcprov, env=active)
-    assert "Testing" not in spark.run(tcprov, "ensure", env=active).stderr
+    call(lab.UV, "venv", "--python", python, gb10.folder / "tool")
+    call(lab.UV, "pip", "install", "--python", gb10.folder / "tool", built["wheel"])
+    tcprov, active = gb10.folder / "tool/bin/tcprov", {"VIRTUAL_ENV": gb10.folder / "env"}
+    assert repairs(gb10, tcprov, env=active)
+    assert "Testing" not in gb10.run(tcprov, "ensure", env=active).stderr
 
 
 def test_python_3_8_is_served_with_python_and_by_the_hook(machine):
@@ -124,26 +124,26 @@ def test_the_conda_package_from_creation_to_removal(machine, channel, manager):
         ({}, "Now using"),
     ],
 )
-def test_the_post_link_script_always_exits_0_and_leaves_a_message(spark, env, words):
-    (lab.site_packages(spark.python) / "triton").symlink_to(lab.triton("3.4.0")[0] / "triton")
-    run = spark.run(
-        "sh", lab.ROOT / "conda/post-link.sh", env={"PREFIX": spark.folder / "env", **env}
+def test_the_post_link_script_always_exits_0_and_leaves_a_message(gb10, env, words):
+    (lab.site_packages(gb10.python) / "triton").symlink_to(lab.triton("3.4.0")[0] / "triton")
+    run = gb10.run(
+        "sh", lab.ROOT / "conda/post-link.sh", env={"PREFIX": gb10.folder / "env", **env}
     )
-    assert words in (spark.folder / "env/.messages.txt").read_text() and not run.stdout + run.stderr
+    assert words in (gb10.folder / "env/.messages.txt").read_text() and not run.stdout + run.stderr
 
 
-def test_a_hook_from_uvx_outlives_uvs_cache(spark, built):
-    spark.python = str(lab.environment(spark.folder / ".venv", lab.triton("3.4.0")))
-    env = {**lab.MACHINE_ENV, **spark.env, "UV_CACHE_DIR": spark.folder / "uv", "VIRTUAL_ENV": None}
+def test_a_hook_from_uvx_outlives_uvs_cache(gb10, built):
+    gb10.python = str(lab.environment(gb10.folder / ".venv", lab.triton("3.4.0")))
+    env = {**lab.MACHINE_ENV, **gb10.env, "UV_CACHE_DIR": gb10.folder / "uv", "VIRTUAL_ENV": None}
     uvx = [lab.UV, "tool", "run", "--python", sys.executable, "--from", built["wheel"], "tcprov"]
-    refusal = spark.run(*uvx, "hook", "install", env=env, cwd="/", code=2).stderr
+    refusal = gb10.run(*uvx, "hook", "install", env=env, cwd="/", code=2).stderr
     assert "which is tcprov's own: activate your environment" in refusal
-    spark.run(*uvx, "hook", "install", env=env)
-    spark.run(lab.UV, "cache", "clean", env=env)
-    assert spark.witness(121) == "12.9.86"
-    assert "It works." in spark.run(*uvx, "hook", "status", env=env).stdout
-    spark.run(*uvx, "hook", "remove", env=env)
-    assert not list(lab.site_packages(spark.python).glob("*tcprov*"))
+    gb10.run(*uvx, "hook", "install", env=env)
+    gb10.run(lab.UV, "cache", "clean", env=env)
+    assert gb10.witness(121) == "12.9.86"
+    assert "It works." in gb10.run(*uvx, "hook", "status", env=env).stdout
+    gb10.run(*uvx, "hook", "remove", env=env)
+    assert not list(lab.site_packages(gb10.python).glob("*tcprov*"))
 
 
 def installed(python):
@@ -182,19 +182,19 @@ def test_the_conda_recipe_has_the_same_dependencies():
 
 
 @pytest.mark.parametrize("version", ["3.10", "3.13"])
-def test_the_dependencies_work_at_their_floors_on_other_pythons(spark, built, version):
+def test_the_dependencies_work_at_their_floors_on_other_pythons(gb10, built, version):
     """Over TLS with a private authority, and from a conda channel."""
-    tool = spark.folder / "tool"
+    tool = gb10.folder / "tool"
     call(lab.UV, "venv", "--python", lab.interpreter(version), tool)
     call(lab.UV, "pip", "install", "--python", tool, built["wheel"], *lab.floors())
-    (spark.folder / "uv.toml").write_text("offline = false")
+    (gb10.folder / "uv.toml").write_text("offline = false")
     authority = trustme.CA()
-    authority.cert_pem.write_to_path(spark.folder / "ca.pem")
+    authority.cert_pem.write_to_path(gb10.folder / "ca.pem")
     with Index(authority.issue_cert("localhost")) as secure:
-        spark.env.update(PIP_CERT="ca.pem", VIRTUAL_ENV=spark.folder / "env")
-        spark.env.update(TCPROV_INDEX_URL=secure.url, TCPROV_CONDA_CHANNEL=secure.channel)
-        assert repairs(spark, tool / "bin/tcprov")
-        spark.run(tool / "bin/tcprov", "install", "library-headers")
+        gb10.env.update(PIP_CERT="ca.pem", VIRTUAL_ENV=gb10.folder / "env")
+        gb10.env.update(TCPROV_INDEX_URL=secure.url, TCPROV_CONDA_CHANNEL=secure.channel)
+        assert repairs(gb10, tool / "bin/tcprov")
+        gb10.run(tool / "bin/tcprov", "install", "library-headers")
     # With no source named, the default index and channel are looked up, and then refused.
     unnamed = {
         "TCPROV_INDEX_URL": None,
@@ -203,20 +203,18 @@ def test_the_dependencies_work_at_their_floors_on_other_pythons(spark, built, ve
     }
     for spec in ("ninja", "c++"):
         env = {**unnamed, "https_proxy": "http://127.0.0.1:9"}
-        assert (
-            "the proxy" in spark.run(tool / "bin/tcprov", "install", spec, env=env, code=1).stderr
-        )
+        assert "the proxy" in gb10.run(tool / "bin/tcprov", "install", spec, env=env, code=1).stderr
 
 
 @slow
-def test_pipx_serves_the_nearest_venv_and_its_hook_works(spark, built):
-    spark.python = str(lab.environment(spark.folder / ".venv", lab.triton("3.4.0")))
-    homes = {"PIPX_HOME": spark.folder / "pipx", "PIPX_BIN_DIR": spark.folder / "bin"}
+def test_pipx_serves_the_nearest_venv_and_its_hook_works(gb10, built):
+    gb10.python = str(lab.environment(gb10.folder / ".venv", lab.triton("3.4.0")))
+    homes = {"PIPX_HOME": gb10.folder / "pipx", "PIPX_BIN_DIR": gb10.folder / "bin"}
     env = {**lab.MACHINE_ENV, **homes, "PYTHONPATH": lab.layer("pipx", deps=True)}
-    spark.run(sys.executable, "-m", "pipx", "install", built["wheel"], env=env)
-    assert repairs(spark, spark.folder / "bin/tcprov")
-    spark.run(spark.folder / "bin/tcprov", "hook", "install")
-    assert spark.witness(121) == "12.9.86"
+    gb10.run(sys.executable, "-m", "pipx", "install", built["wheel"], env=env)
+    assert repairs(gb10, gb10.folder / "bin/tcprov")
+    gb10.run(gb10.folder / "bin/tcprov", "hook", "install")
+    assert gb10.witness(121) == "12.9.86"
 
 
 @slow

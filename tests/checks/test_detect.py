@@ -84,8 +84,8 @@ def test_neither_torch_nor_triton(machine):
     )
 
 
-def test_the_assumed_driver_is_stated(spark):
-    report = spark.ensure("--dry-run", env={"TCPROV_DRIVER_CUDA": None})
+def test_the_assumed_driver_is_stated(gb10):
+    report = gb10.ensure("--dry-run", env={"TCPROV_DRIVER_CUDA": None})
     assert "CUDA 12 is assumed" in finding(report, "driver-assumed")
 
 
@@ -135,9 +135,9 @@ def test_faults_of_torch_are_named(machine, torch, status, code, words):
     assert report["status"] == status and words in finding(report, code)
 
 
-def test_nothing_is_downloaded_for_a_torch_that_cannot_run(spark):
-    fake_torch(spark, cuda="12.4")
-    assert "torch-no-code" in codes(spark.ensure(), "error") and not spark.index.requests
+def test_nothing_is_downloaded_for_a_torch_that_cannot_run(gb10):
+    fake_torch(gb10, cuda="12.4")
+    assert "torch-no-code" in codes(gb10.ensure(), "error") and not gb10.index.requests
 
 
 def test_the_drivers_jit_cache_is_repaired_where_it_will_be_needed(machine):

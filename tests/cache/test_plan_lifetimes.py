@@ -142,13 +142,13 @@ def test_what_a_refresh_finds_beats_a_read_only_cache(healthy, mounts):
     assert statuses == ["ready", "repaired", "repaired"]
 
 
-def test_a_holder_of_the_lock_that_is_stopped_holds_nobody_up(spark):
-    spark.index.file_faults = ["stall"]
-    first = spark.start(spark.python, "-m", "tcprov", "ensure")
+def test_a_holder_of_the_lock_that_is_stopped_holds_nobody_up(gb10):
+    gb10.index.file_faults = ["stall"]
+    first = gb10.start(gb10.python, "-m", "tcprov", "ensure")
     try:
-        assert spark.index.stalled.wait(120)
+        assert gb10.index.stalled.wait(120)
         first.send_signal(signal.SIGSTOP)
-        assert spark.witness(121, spark.ensure())
+        assert gb10.witness(121, gb10.ensure())
     finally:
         first.kill()
         first.communicate()
@@ -156,16 +156,16 @@ def test_a_holder_of_the_lock_that_is_stopped_holds_nobody_up(spark):
 
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
 @pytest.mark.parametrize("arguments", [("-c", ACTIVATE), ("-m", "tcprov", "ensure")])
-def test_a_run_that_is_ended_leaves_no_scratch_folder(spark, stop, arguments):
-    spark.index.file_faults = ["stall"]
-    process = spark.start(spark.python, *arguments)
-    assert spark.index.stalled.wait(120) and list(spark.folder.glob("tmp/*"))
+def test_a_run_that_is_ended_leaves_no_scratch_folder(gb10, stop, arguments):
+    gb10.index.file_faults = ["stall"]
+    process = gb10.start(gb10.python, *arguments)
+    assert gb10.index.stalled.wait(120) and list(gb10.folder.glob("tmp/*"))
     process.send_signal(stop)
     process.communicate()
     assert process.returncode == -stop
     if stop == signal.SIGKILL and "ensure" in arguments:
-        spark.ensure()
-    assert not list(spark.folder.glob("tmp/*"))
+        gb10.ensure()
+    assert not list(gb10.folder.glob("tmp/*"))
 
 
 def test_old_plans_are_cleared_away_and_used_ones_stay(healthy):

@@ -144,12 +144,12 @@ def test_dotenv_is_plain_lines_and_nothing_else(machine):
     assert not undone.stdout and "cannot unset" in undone.stderr
 
 
-def test_require_gpu_is_not_met_by_compiling_alone(spark):
-    report = spark.ensure("--require-gpu", code=1)
+def test_require_gpu_is_not_met_by_compiling_alone(gb10):
+    report = gb10.ensure("--require-gpu", code=1)
     assert report["status"] == "repaired" and "visible GPU" in finding(report, "gpu-required")
-    assert not spark.tcprov("run", "--require-gpu", "--", "echo", "started", code=1).stdout
-    assert "gpu-required" in codes(spark.ensure("--require-gpu", command="doctor", code=1))
+    assert not gb10.tcprov("run", "--require-gpu", "--", "echo", "started", code=1).stdout
+    assert "gpu-required" in codes(gb10.ensure("--require-gpu", command="doctor", code=1))
     source = "import tcprov; print(tcprov.activate(fallback='none').ran_on_gpu)"
-    assert spark.program(source).stdout == "False\n"
-    refused = spark.program(source, env={"TCPROV_REQUIRE_GPU": "1"}, code=1)
+    assert gb10.program(source).stdout == "False\n"
+    refused = gb10.program(source, env={"TCPROV_REQUIRE_GPU": "1"}, code=1)
     assert "ToolchainError" in refused.stderr and "A GPU is required" in refused.stderr

@@ -27,11 +27,11 @@ def shared_results():
 
 
 @pytest.fixture
-def hanging_compiler(spark):
+def hanging_compiler(gb10):
     """CC never ends. Returns a function that waits for it to start, and gives its process id."""
-    mark = spark.folder / "compiler.pid"
-    spark.env["CC"] = script(
-        spark.folder / "cc", f"echo $$ > {mark}.new; mv {mark}.new {mark}; sleep 600"
+    mark = gb10.folder / "compiler.pid"
+    gb10.env["CC"] = script(
+        gb10.folder / "cc", f"echo $$ > {mark}.new; mv {mark}.new {mark}; sleep 600"
     )
 
     def process_id():
@@ -56,11 +56,11 @@ def has_ended(process_id):
 
 
 @pytest.mark.parametrize("way", ["activate", "hook", "hook from another environment"])
-def test_an_error_of_the_programs_signal_handler_reaches_the_program(spark, hanging_compiler, way):
+def test_an_error_of_the_programs_signal_handler_reaches_the_program(gb10, hanging_compiler, way):
     if way != "activate":
-        installer = spark.python if way == "hook" else sys.executable
-        spark.run(installer, "-m", "tcprov", "hook", "install", "--python", spark.python)
-    (spark.folder / "job.py").write_text(f"""
+        installer = gb10.python if way == "hook" else sys.executable
+        gb10.run(installer, "-m", "tcprov", "hook", "install", "--python", gb10.python)
+    (gb10.folder / "job.py").write_text(f"""
 import signal
 def give_up(*_):
     raise TimeoutError("mine")
@@ -70,17 +70,17 @@ try:
 except TimeoutError as error:
     print(error)
 """)
-    process = spark.start(spark.python, "job.py", env={"PYTHONPATH": lab.ROOT / "tests"})
+    process = gb10.start(gb10.python, "job.py", env={"PYTHONPATH": lab.ROOT / "tests"})
     compiler = hanging_compiler()
     process.send_signal(signal.SIGALRM)
     assert process.communicate()[0] == "mine\n"
-    assert soon(lambda: has_ended(compiler)) and not list(spark.folder.glob("tmp/tcprov-scratch*"))
+    assert soon(lambda: has_ended(compiler)) and not list(gb10.folder.glob("tmp/tcprov-scratch*"))
 
 
 @pytest.mark.parametrize("stop", [signal.SIGHUP, signal.SIGKILL])
 @pytest.mark.parametrize("arguments", [("-c", ACTIVATE), ("-m", "tcprov", "ensure")])
-def test_a_compiler_ends_with_the_process_that_asked(spark, hanging_compiler, stop, arguments):
-    process = spark.start(spark.python, *arguments)
+def test_a_compiler_ends_with_the_process_that_asked(gb10, hanging_compiler, stop, arguments):
+    process = gb10.start(gb10.python, *arguments)
     compiler = hanging_compiler()
     process.send_signal(stop)
     process.communicate()
@@ -107,9 +107,9 @@ def test_a_child_ends_even_if_tcprov_is_killed_as_soon_as_it_has_started(machine
     assert soon(lambda: has_ended(child))
 
 
-def test_a_first_call_leaves_signals_logging_and_modules_alone(spark):
-    (lab.site_packages(spark.python) / "noisy.pth").write_text("import sys; print(end='[noise]')")
-    run = spark.program("""
+def test_a_first_call_leaves_signals_logging_and_modules_alone(gb10):
+    (lab.site_packages(gb10.python) / "noisy.pth").write_text("import sys; print(end='[noise]')")
+    run = gb10.program("""
         import faulthandler, logging, os, signal, sys, tcprov
         faulthandler.register(signal.SIGTERM)
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)
@@ -122,8 +122,8 @@ def test_a_first_call_leaves_signals_logging_and_modules_alone(spark):
     assert "most recent call first" in run.stderr and "tcprov:" not in run.stderr
 
 
-def test_the_childs_messages_go_to_the_programs_logger(spark):
-    run = spark.program("""
+def test_the_childs_messages_go_to_the_programs_logger(gb10):
+    run = gb10.program("""
         import logging, sys, tcprov
         logging.basicConfig(stream=sys.stdout, level="INFO", format="%(name)s: %(message)s")
         tcprov.activate()
@@ -146,13 +146,13 @@ def test_the_child_finds_tcprov_where_the_program_found_it(machine):
 
 
 @pytest.mark.parametrize("executable", ["/nowhere/python", "/bin/false"])
-def test_a_child_that_cannot_start_leaves_the_toolchain_unchecked(spark, executable):
+def test_a_child_that_cannot_start_leaves_the_toolchain_unchecked(gb10, executable):
     source = f"import sys, tcprov; sys.executable = {executable!r}; print(tcprov.activate().status)"
-    run = spark.program(source)
+    run = gb10.program(source)
     assert run.stdout == "unchecked\n" and "Traceback" not in run.stderr
 
 
-def test_children_start_under_a_long_pythonpath(spark):
+def test_children_start_under_a_long_pythonpath(gb10):
     long_path = os.pathsep.join(f"/no/{'x' * 120}/{number}" for number in range(900))
     assert 110_000 < len(long_path) < 128_000
     source = """
@@ -161,7 +161,7 @@ def test_children_start_under_a_long_pythonpath(spark):
         undo = f'eval "$({sys.executable} -m tcprov env --undo)"; echo "$PYTHONPATH"'
         subprocess.run(undo, shell=True, check=True)
     """
-    run = spark.program(source, env={"PYTHONPATH": long_path})
+    run = gb10.program(source, env={"PYTHONPATH": long_path})
     assert run.stdout == f"repaired\n{long_path}\n"
 
 
@@ -189,20 +189,20 @@ def test_an_error_in_the_users_sitecustomize_is_shown_as_without_tcprov(tmp_path
     assert errors(f"{SHIM_FOLDER}:{tmp_path}") == errors(str(tmp_path)) != b""
 
 
-def test_importing_torch_does_not_wait_for_a_tcprov_that_hangs(spark):
-    spark.run(sys.executable, "-m", "tcprov", "hook", "install", "--python", spark.python)
-    hook = lab.site_packages(spark.python) / "_tcprov_hook.py"
-    hanging = script(spark.folder / "tool/python", f"touch {spark.folder}/started; sleep 600")
+def test_importing_torch_does_not_wait_for_a_tcprov_that_hangs(gb10):
+    gb10.run(sys.executable, "-m", "tcprov", "hook", "install", "--python", gb10.python)
+    hook = lab.site_packages(gb10.python) / "_tcprov_hook.py"
+    hanging = script(gb10.folder / "tool/python", f"touch {gb10.folder}/started; sleep 600")
     hook.write_text(hook.read_text().replace(sys.executable, str(hanging)))
     source = """
         import sys, triton
         sys.modules["_tcprov_hooked.activation.client"].LOOKUP_SECONDS = 1
         import torch
     """
-    (spark.folder / "torch.py").write_text("print('imported')")
-    (spark.cache / "tcprov-v1/tools/libcuda-compat-0123456789ab").mkdir(parents=True)
-    assert spark.program(source).stdout == "imported\n"
-    assert (spark.folder / "started").exists()
+    (gb10.folder / "torch.py").write_text("print('imported')")
+    (gb10.cache / "tcprov-v1/tools/libcuda-compat-0123456789ab").mkdir(parents=True)
+    assert gb10.program(source).stdout == "imported\n"
+    assert (gb10.folder / "started").exists()
 
 
 CATCH = """
@@ -214,10 +214,10 @@ CATCH = """
 """
 
 
-def test_the_error_of_a_strict_hook_from_another_environment_is_the_public_one(spark):
-    spark.run(sys.executable, "-m", "tcprov", "hook", "install", "--python", spark.python)
-    spark.env.update(TCPROV_STRICT="1", TCPROV_OFFLINE="1")
-    run = spark.program(CATCH.format("import witness; witness.check(121)"))
+def test_the_error_of_a_strict_hook_from_another_environment_is_the_public_one(gb10):
+    gb10.run(sys.executable, "-m", "tcprov", "hook", "install", "--python", gb10.python)
+    gb10.env.update(TCPROV_STRICT="1", TCPROV_OFFLINE="1")
+    run = gb10.program(CATCH.format("import witness; witness.check(121)"))
     assert "ptxas-unavailable" in json.loads(run.stdout)
 
 
@@ -244,9 +244,9 @@ def test_a_program_whose_check_was_killed_still_has_the_guard(no_cxx):
     assert no_cxx.program(source).stdout == "unchecked\n2.0\n"
 
 
-def test_a_sitecustomize_may_call_activate(spark):
+def test_a_sitecustomize_may_call_activate(gb10):
     """Each start adds a line, and the fourth stops a chain of children that would never end."""
-    starts = spark.folder / "starts"
+    starts = gb10.folder / "starts"
     source = f"""
 import os, tcprov
 if "TCPROV_PROBE_CHANNEL" not in os.environ:
@@ -255,48 +255,48 @@ if "TCPROV_PROBE_CHANNEL" not in os.environ:
     if os.path.getsize({str(starts)!r}) < 4:
         tcprov.activate()
 """
-    (spark.folder / "site").mkdir()
-    (spark.folder / "site/sitecustomize.py").write_text(source)
-    run = spark.program("import witness; witness.check(121)", env={"PYTHONPATH": "site"})
+    (gb10.folder / "site").mkdir()
+    (gb10.folder / "site/sitecustomize.py").write_text(source)
+    run = gb10.program("import witness; witness.check(121)", env={"PYTHONPATH": "site"})
     assert starts.read_text() == ".." and "Traceback" not in run.stderr
 
 
-def test_a_folder_that_hides_the_standard_library_does_not_break_the_child(spark):
-    (spark.folder / "utils").mkdir()
-    (spark.folder / "utils/logging.py").write_text("raise SystemExit('the program has its own')")
+def test_a_folder_that_hides_the_standard_library_does_not_break_the_child(gb10):
+    (gb10.folder / "utils").mkdir()
+    (gb10.folder / "utils/logging.py").write_text("raise SystemExit('the program has its own')")
     source = """
         import sys, tcprov
         sys.path.insert(0, "utils")
         print(*(finding.message for finding in tcprov.activate().findings))
     """
-    assert "child process" not in spark.program(source).stdout
+    assert "child process" not in gb10.program(source).stdout
 
 
-def test_a_frozen_application_does_not_start_itself(spark):
-    application = script(spark.folder / "app/run", f"touch {spark.folder}/relaunched")
+def test_a_frozen_application_does_not_start_itself(gb10):
+    application = script(gb10.folder / "app/run", f"touch {gb10.folder}/relaunched")
     source = f"""
         import sys, tcprov
         python, sys.executable, sys.frozen = sys.executable, {str(application)!r}, True
         print(tcprov.activate().status, tcprov.ensure(python=python).status)
     """
-    assert spark.program(source).stdout == "unchecked repaired\n"
-    assert not (spark.folder / "relaunched").exists()
+    assert gb10.program(source).stdout == "unchecked repaired\n"
+    assert not (gb10.folder / "relaunched").exists()
 
 
-def test_a_host_application_that_never_answers_is_given_up_on(spark):
-    host = script(spark.folder / "app/run", "sleep 600")
+def test_a_host_application_that_never_answers_is_given_up_on(gb10):
+    host = script(gb10.folder / "app/run", "sleep 600")
     source = f"""
         import sys, tcprov
         sys.executable, tcprov.activation.client.START_SECONDS = {str(host)!r}, 1
         print(tcprov.activate().status)
     """
-    assert spark.program(source).stdout == "unchecked\n"
+    assert gb10.program(source).stdout == "unchecked\n"
 
 
-def test_a_path_without_tcprovs_dependencies_raises_nothing(spark):
+def test_a_path_without_tcprovs_dependencies_raises_nothing(gb10):
     source = f"""
         import sys, tcprov
         sys.path.remove({str(lab.site_packages(sys.executable))!r})
         print(tcprov.activate().status)
     """
-    assert spark.program(source, env={"TCPROV_CACHE_DIR": None}).stdout == "unchecked\n"
+    assert gb10.program(source, env={"TCPROV_CACHE_DIR": None}).stdout == "unchecked\n"

@@ -11,13 +11,13 @@ COMPILE = "import witness; print(witness.check(121))"
 
 
 @pytest.mark.essential
-def test_install_status_and_remove(spark):
-    site = lab.site_packages(spark.python)
+def test_install_status_and_remove(gb10):
+    site = lab.site_packages(gb10.python)
     before = files_under(site)
-    assert "not installed" in spark.tcprov("hook", "status").stdout
-    assert str(site) in spark.tcprov("hook", "install").stdout
-    assert "It works." in spark.tcprov("hook", "status").stdout
-    spark.tcprov("hook", "remove")
+    assert "not installed" in gb10.tcprov("hook", "status").stdout
+    assert str(site) in gb10.tcprov("hook", "install").stdout
+    assert "It works." in gb10.tcprov("hook", "status").stdout
+    gb10.tcprov("hook", "remove")
     assert files_under(site) == before
 
 
@@ -79,21 +79,19 @@ def test_the_fallback_leaves_a_backend_of_the_users_own(machine, fallback):
     assert run.stdout == "2.0\n2.0\nown\n" and run.stderr.count("torch.compile will run") == 1
 
 
-def test_it_never_breaks_the_interpreter(spark):
-    spark.tcprov("hook", "install")
+def test_it_never_breaks_the_interpreter(gb10):
+    gb10.tcprov("hook", "install")
     healthy = "import witness; witness.check(80)"
-    spark.cache.write_text("not a folder")
-    assert "The hook could not check" in spark.program(healthy).stderr
-    site = lab.site_packages(spark.python)
+    gb10.cache.write_text("not a folder")
+    assert "The hook could not check" in gb10.program(healthy).stderr
+    site = lab.site_packages(gb10.python)
     (site / "0-layers.pth").write_text(str(lab.triton("3.4.0")[0]))  # tcprov is uninstalled
-    assert not spark.program(healthy).stderr
-    status = [*TCPROV, "hook", "status", "--python", spark.python]
-    assert (
-        "does not work: the tcprov that installed it is gone" in spark.run(*status, code=1).stdout
-    )
+    assert not gb10.program(healthy).stderr
+    status = [*TCPROV, "hook", "status", "--python", gb10.python]
+    assert "does not work: the tcprov that installed it is gone" in gb10.run(*status, code=1).stdout
     shutil.rmtree(site / "__pycache__")
     (site / "_tcprov_hook.py").write_text("damaged(")
-    assert not spark.program(healthy).stderr
+    assert not gb10.program(healthy).stderr
 
 
 def test_it_works_on_a_python_that_runs_no_import_lines(machine):

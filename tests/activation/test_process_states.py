@@ -15,23 +15,21 @@ WRITE_PTXAS = "import os, sys; open(sys.argv[1], 'w').write(os.environ['TRITON_P
 
 @pytest.mark.parametrize("state", STREAMS)
 @pytest.mark.parametrize("way", ["activate", "run"])
-def test_the_program_is_repaired_and_ends_well(spark, state, way):
-    answer = spark.folder / "answer"
+def test_the_program_is_repaired_and_ends_well(gb10, state, way):
+    answer = gb10.folder / "answer"
     if way == "run":
-        command = ["-m", "tcprov", "run", "--", spark.python, "-c", WRITE_PTXAS]
+        command = ["-m", "tcprov", "run", "--", gb10.python, "-c", WRITE_PTXAS]
     else:
         command = ["-c", f"import tcprov; tcprov.activate(); {WRITE_PTXAS}"]
-    run = spark.run(
-        "sh", "-c", f'{STREAMS[state]}; exec "$@"', "sh", spark.python, *command, answer
-    )
-    assert answer.read_text().startswith(str(spark.cache)), run.stderr
+    run = gb10.run("sh", "-c", f'{STREAMS[state]}; exec "$@"', "sh", gb10.python, *command, answer)
+    assert answer.read_text().startswith(str(gb10.cache)), run.stderr
 
 
-def test_an_application_that_embeds_python(spark):
+def test_an_application_that_embeds_python(gb10):
     source = (
         "import sys, tcprov; sys.executable = sys.stderr = None; print(tcprov.activate().status)"
     )
-    assert spark.program(source).stdout == "repaired\n"
+    assert gb10.program(source).stdout == "repaired\n"
 
 
 @pytest.mark.parametrize(
@@ -42,7 +40,7 @@ def test_an_application_that_embeds_python(spark):
         "resource.setrlimit(resource.RLIMIT_NOFILE, (8, 8))",
     ],
 )
-def test_a_process_at_its_limits_goes_on_unchecked(spark, refusal):
+def test_a_process_at_its_limits_goes_on_unchecked(gb10, refusal):
     """The limit on processes is not enforced for root, so its two effects are stood in for."""
     patch = f"""
         import resource, subprocess, threading
@@ -52,5 +50,5 @@ def test_a_process_at_its_limits_goes_on_unchecked(spark, refusal):
             return refusing
         {refusal}
     """
-    run = spark.program("import tcprov; print(tcprov.activate().status)", env=spark.patching(patch))
+    run = gb10.program("import tcprov; print(tcprov.activate().status)", env=gb10.patching(patch))
     assert run.stdout == "unchecked\n" and "Traceback" not in run.stderr

@@ -11,9 +11,9 @@ from tcprov import hook
 
 
 @pytest.fixture
-def user(spark):
-    del spark.env["TCPROV_NO_PERSIST"]
-    return spark
+def user(gb10):
+    del gb10.env["TCPROV_NO_PERSIST"]
+    return gb10
 
 
 def stored(machine):

@@ -147,12 +147,12 @@ def test_a_second_container_takes_the_result_of_the_first_ones_test(ampere, volu
     assert is_cold_in("fourth")
 
 
-def test_a_second_container_takes_no_tool_from_another_cache(spark, volume, mounts):
+def test_a_second_container_takes_no_tool_from_another_cache(gb10, volume, mounts):
     for name in ("first", "second"):
-        new_container(spark, name)
-        assert f"TRITON_PTXAS_PATH={spark.folder}/{name}/" in spark.tcprov("run", "env").stdout
-    new_container(spark, "third")
-    assert not is_cold(spark, env={"XDG_CACHE_HOME": spark.folder / "second/home/.cache"})
+        new_container(gb10, name)
+        assert f"TRITON_PTXAS_PATH={gb10.folder}/{name}/" in gb10.tcprov("run", "env").stdout
+    new_container(gb10, "third")
+    assert not is_cold(gb10, env={"XDG_CACHE_HOME": gb10.folder / "second/home/.cache"})
 
 
 def test_a_failure_removes_the_shared_result_and_reaches_no_other_container(ampere, volume, mounts):

@@ -219,7 +219,7 @@ def test_a_quoted_url_works_like_a_plain_one(machine, variable):
     machine.tcprov("install", "ninja", env={**UNNAMED, variable: f'"{url}"'})
 
 
-def test_a_login_in_a_malformed_url_is_neither_printed_nor_stored(spark):
+def test_a_login_in_a_malformed_url_is_neither_printed_nor_stored(gb10):
     urls = (
         "ada:s3cr3t@{}/simple",
         "http:/ada:s3cr3t@{}",
@@ -228,11 +228,11 @@ def test_a_login_in_a_malformed_url_is_neither_printed_nor_stored(spark):
     )
     urls += ("htp://ada:s3cr3t@{}", "http://ada:1/s3cr3t@{}/no", "http://ada:s3cr3t@[{}")
     names = ("TCPROV_INDEX_URL", "TCPROV_FIND_LINKS", "PIP_INDEX_URL")
-    spark.index.page_faults = [404] * 99
+    gb10.index.page_faults = [404] * 99
     for number, url in enumerate(urls):
-        env = {**UNNAMED, names[number % 3]: url.format(spark.index.origin.partition("//")[2])}
-        run = spark.tcprov("ensure", "--json", "--refresh", "-v", env=env, code=None)
-        stored = [path.read_text() for path in spark.cache.glob("*/receipts/*")]
+        env = {**UNNAMED, names[number % 3]: url.format(gb10.index.origin.partition("//")[2])}
+        run = gb10.tcprov("ensure", "--json", "--refresh", "-v", env=env, code=None)
+        stored = [path.read_text() for path in gb10.cache.glob("*/receipts/*")]
         assert "ptxas-unavailable" in run.stdout, url
         assert "s3cr3t" not in run.stdout + run.stderr + "".join(stored), url
 
@@ -252,26 +252,26 @@ def test_download_replaces_no_file_of_the_users(machine):
 
 
 @pytest.mark.parametrize("password", ["s3cr%40t", "s3cr-wrong"])
-def test_a_password_reaches_no_output_cached_plan_or_other_host(spark, password):
-    spark.index.login = LOGIN
-    spark.env["TCPROV_INDEX_URL"] = spark.index.url.replace("//", f"//ada:{password}@")
+def test_a_password_reaches_no_output_cached_plan_or_other_host(gb10, password):
+    gb10.index.login = LOGIN
+    gb10.env["TCPROV_INDEX_URL"] = gb10.index.url.replace("//", f"//ada:{password}@")
     with Index() as other:
-        spark.index.file_faults = [other.origin] * 2
-        run = spark.tcprov("ensure", "-v", code=int("wrong" in password))
-    receipts = "".join(path.read_text() for path in spark.cache.glob("*/receipts/*"))
+        gb10.index.file_faults = [other.origin] * 2
+        run = gb10.tcprov("ensure", "-v", code=int("wrong" in password))
+    receipts = "".join(path.read_text() for path in gb10.cache.glob("*/receipts/*"))
     assert receipts and "s3cr" not in run.stdout + run.stderr + receipts
     assert bool(other.requests) != ("wrong" in password)
     assert not any("Authorization" in headers for _, headers in other.requests)
 
 
-def test_the_air_gap(spark):
-    report = spark.ensure("--offline")
+def test_the_air_gap(gb10):
+    report = gb10.ensure("--offline")
     assert "tcprov download --dest DIR ptxas==12.9" in finding(report, "ptxas-unavailable")
-    [wheel] = spark.tcprov("download", "--dest", "the folder", "ptxas==12.9").stdout.splitlines()
-    assert (spark.folder / wheel).read_bytes() == lab.wheels_of("ptxas", "12.9")[0].read_bytes()
-    spark.index.requests.clear()
-    report = spark.ensure("--offline", env={"TCPROV_FIND_LINKS": "the folder"})
-    assert spark.witness(121, report) and not spark.index.requests
+    [wheel] = gb10.tcprov("download", "--dest", "the folder", "ptxas==12.9").stdout.splitlines()
+    assert (gb10.folder / wheel).read_bytes() == lab.wheels_of("ptxas", "12.9")[0].read_bytes()
+    gb10.index.requests.clear()
+    report = gb10.ensure("--offline", env={"TCPROV_FIND_LINKS": "the folder"})
+    assert gb10.witness(121, report) and not gb10.index.requests
 
 
 def test_the_aarch64_entry_under_qemu(machine):

@@ -123,15 +123,15 @@ def test_disable_does_nothing_even_under_strict(machine):
     assert report["status"] == "unchecked" and not machine.cache.exists()
 
 
-def test_the_working_directory_is_not_imported_by_probes(spark):
-    script(spark.folder / "triton/__init__.py", "raise SystemExit('shadowed')")
-    run = spark.run(
+def test_the_working_directory_is_not_imported_by_probes(gb10):
+    script(gb10.folder / "triton/__init__.py", "raise SystemExit('shadowed')")
+    run = gb10.run(
         sys.executable,
         "-m",
         "tcprov",
         "doctor",
         "--python",
-        spark.python,
+        gb10.python,
         env={"PYTHONPATH": "."},
         code=1,
     )

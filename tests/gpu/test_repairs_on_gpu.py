@@ -1,4 +1,4 @@
-"""Every check that needs a real GPU: Hopper, a CUDA 13 driver, and this interpreter's torch."""
+"""The repairs, on a real GPU: Hopper, a CUDA 13 driver, and this interpreter's torch."""
 
 import json
 from contextlib import suppress
