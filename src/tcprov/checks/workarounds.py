@@ -1,7 +1,7 @@
 """Report the workarounds for the faults of ptxas as a repair, on the GPUs that have those faults.
 
-This check comes last. Its variable changes no tool, so the others must not take it for a repair
-that calls for the full smoke test. `activation/patches/workarounds.py` lists the faults.
+This check comes last, since it reads what the smoke test has shown of the workarounds.
+`activation/patches/workarounds.py` lists the faults.
 """
 
 from __future__ import annotations
