@@ -81,6 +81,7 @@ def test_the_conda_package_from_creation_to_removal(machine, channel, manager):
     prefix, channels = machine.folder / "my-env", ["-c", channel.as_uri(), *CONDA_FORGE]
     machine.env = {**lab.MACHINE_ENV, **machine.env, "CONDA_PKGS_DIRS": lab.KEPT / "conda/packages"}
     machine.env["CONDA_OVERRIDE_CUDA"] = "12.9"
+    del machine.env["TCPROV_NO_PERSIST"]
     machine.target(110, "13.0")  # newer than the ptxas that conda-forge's Triton depends on
 
     def manage(*arguments, **named):
@@ -109,9 +110,13 @@ def test_the_conda_package_from_creation_to_removal(machine, channel, manager):
     assert "tcprov is offline" in manage(
         "install", *channels, "--force-reinstall", "tcprov", env=failing
     )
-    machine.run(*inside, "tcprov", "hook", "install")
-    manage("install", *channels, "--force-reinstall", "tcprov")  # as an update does
+    # The hook has outlived that reinstall, which does what an update does.
     assert "It works" in machine.run(*inside, "tcprov", "hook", "status").stdout
+    machine.run(*inside, "tcprov", "hook", "remove")
+    manage("install", *channels, "--force-reinstall", "tcprov")
+    assert "not installed" in machine.run(*inside, "tcprov", "hook", "status").stdout
+    machine.run(*inside, "python", "-c", "import sys; assert sys.tcprov_start_up")
+    machine.run(*inside, "tcprov", "hook", "install")
     manage("remove", "--force", "tcprov")
     assert [path.name for path in prefix.rglob("*tcprov*")] == [".tcprov-hook.json"]
 

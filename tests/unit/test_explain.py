@@ -43,7 +43,7 @@ def documented_errors():
 def test_every_error_in_the_troubleshooting_page_is_known(error, documented):
     frames = f'{IN_TRITON}  File "torch/_inductor/utils.py", in load_template\n'
     found = codes(frames + error)
-    advice = "add a signature to activation/signatures.py, or start the heading with 'tcprov says'"
+    advice = "add a row to known_errors/signatures.py, or start the heading with 'tcprov says'"
     assert len(found) == 1 and found[0] in documented, advice
 
 

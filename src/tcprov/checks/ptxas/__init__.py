@@ -4,13 +4,13 @@ Triton reads one variable for each kind of GPU. Here a `Slot` is such a variable
 a `Requirement` is a slot with all that its ptxas must satisfy. A `Route` is a way through the
 adapter: the target that Triton is given, the assembler, and the assembler's target.
 
-    trials.py     the checks, and the loop that proposes and tests candidates
-    real.py       real releases as candidates; `search` keeps their state and carries choices out
-    adapter.py    the adapter's routes as candidates; `routes` lists them
-    find.py       the requirements, and every ptxas on the machine
-    fit.py        whether one ptxas meets a requirement; `choose` picks the best, with no I/O
-    without_torch.py  the part of the quick smoke test
-    findings.py    the findings
+    trials.py         the checks, and the loop that proposes and tests candidates
+    without_torch.py  the part of the quick smoke test that tries ptxas
+    real.py           real releases as candidates; `search` keeps their state and applies choices
+    adapter.py        the adapter's routes as candidates; `routes` lists them
+    find.py           the requirements, and every ptxas on the machine
+    fit.py            whether one ptxas meets a requirement; `choose` picks the best, with no I/O
+    findings.py       what the user is told
 """
 
 from .review import review
