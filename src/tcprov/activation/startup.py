@@ -133,7 +133,8 @@ def _modules_for_variables() -> "list[str]":
     modules = []
     if VERIFY_VARIABLE in os.environ and not is_probe:
         modules.append("verify.in_program")
-    if any(name in os.environ for name in SHIM_VARIABLES) and (is_probe or not _is_disabled()):
+    is_on = "TCPROV_TARGETS" in os.environ if is_probe else not _is_disabled()
+    if is_on and any(name in os.environ for name in SHIM_VARIABLES):
         modules.append("activation.shim")
     return modules
 

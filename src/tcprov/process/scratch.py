@@ -15,6 +15,7 @@ from contextlib import contextmanager, suppress
 
 from tcprov import system
 from tcprov.activation import host_name
+from tcprov.activation.startup import SHIM_VARIABLES
 from tcprov.cache import location
 from tcprov.model import Request
 from tcprov.report import error
@@ -87,7 +88,9 @@ def _scratch_parent(request: Request) -> str:
 
 
 def _probe_environment(request: Request) -> dict[str, str]:
-    environ = {k: v for k, v in request.environ.items() if k not in _HIDDEN_FROM_PROBES}
+    # A probe that had inherited the guard would ask for the very check that it is part of.
+    hidden = (*_HIDDEN_FROM_PROBES, *SHIM_VARIABLES)
+    environ = {k: v for k, v in request.environ.items() if k not in hidden}
     if "PYTHONPATH" in environ:
         # Children run elsewhere, and must not import from the caller's working directory.
         entries = environ["PYTHONPATH"].split(os.pathsep)
