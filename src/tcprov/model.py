@@ -162,9 +162,14 @@ class Plan:
         return is_risky or loses_kernels or self.report.status in ("fallback", "unusable")
 
     @property
+    def is_for_other_platform(self) -> bool:
+        """Whether this is a system or an accelerator, such as ROCm, that tcprov leaves alone."""
+        return any(finding.code == "platform-not-provisioned" for finding in self.report.findings)
+
+    @property
     def needs_warning(self) -> bool:
-        is_served = not native.unserved_name()
-        return self.has_problem or (self.report.status == "unchecked" and is_served)
+        is_unchecked = self.report.status == "unchecked" and not self.is_for_other_platform
+        return self.has_problem or is_unchecked
 
     def to_dict(self) -> dict[str, Any]:
         return {**asdict(self), "report": self.report.to_dict()}

@@ -88,6 +88,8 @@ def summary(plan: Plan, fallback: str, dry_run: bool = False) -> str:
     lines = _lines_of(report.findings)
     if report.status == "unusable":
         return "\n".join(["Nothing can be compiled here, and there is no fallback.", *lines])
+    if report.status == "unchecked" and plan.is_for_other_platform:
+        return "\n".join(lines)
     if report.status == "unchecked":
         has_workarounds = bool(report.env.get(WORKAROUNDS_VARIABLE))
         has_repairs = any(finding.severity == "fixed" for finding in report.findings)

@@ -145,8 +145,9 @@ def test_the_child_finds_tcprov_where_the_program_found_it(machine):
     assert machine.program(source, cwd=machine.folder / "elsewhere").stdout == "ready\n"
 
 
-@pytest.mark.parametrize("executable", ["/nowhere/python", "/bin/false"])
+@pytest.mark.parametrize("executable", ["/nowhere/python", "failing/python"])
 def test_a_child_that_cannot_start_leaves_the_toolchain_unchecked(gb10, executable):
+    script(gb10.folder / "failing/python", "exit 1")
     source = f"import sys, tcprov; sys.executable = {executable!r}; print(tcprov.activate().status)"
     run = gb10.program(source)
     assert run.stdout == "unchecked\n" and "Traceback" not in run.stderr
@@ -283,8 +284,8 @@ def test_a_frozen_application_does_not_start_itself(gb10):
     assert not (gb10.folder / "relaunched").exists()
 
 
-def test_a_host_application_that_never_answers_is_given_up_on(gb10):
-    host = script(gb10.folder / "app/run", "sleep 600")
+def test_a_python_that_never_answers_is_given_up_on(gb10):
+    host = script(gb10.folder / "stalled/python", "sleep 600")
     source = f"""
         import sys, tcprov
         sys.executable, tcprov.activation.client.START_SECONDS = {str(host)!r}, 1

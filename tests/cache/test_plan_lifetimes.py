@@ -43,7 +43,8 @@ def test_a_probe_that_is_killed_shows_nothing(healthy, variable, action):
     program = lab.ptxas("12.8") if "PTXAS" in variable else "/usr/bin/gcc"
     healthy.env[variable] = failing_once(healthy, program, action)
     report = healthy.ensure()
-    assert (report["status"], codes(report), report["env"]) == ("unchecked", ["probe-killed"], {})
+    assert (report["status"], codes(report)) == ("unchecked", ["probe-killed"])
+    assert set(report["env"]) == {"TCPROV_SPLIT_PACKED_ADDS", "TCPROV_MANAGED"}
     assert healthy.ensure()["status"] == "ready" and not healthy.index.requests
 
 

@@ -106,8 +106,7 @@ def exchange(
             env=env,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            # The child writes only a progress bar there, and this process's own may be closed.
-            stderr=None if os.isatty(2) else subprocess.DEVNULL,
+            stderr=None if _has_stderr() else subprocess.DEVNULL,
             # Ctrl-C and its like reach only the program, whose own handlers decide what follows.
             start_new_session=True,
             creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
@@ -137,6 +136,14 @@ def exchange(
     if "failure" in reply:
         raise ChildFailed(f"tcprov's child process failed with {reply['failure']}")
     return reply
+
+
+def _has_stderr() -> bool:
+    """Return whether a child would inherit stderr. If not, its first file would serve as that."""
+    try:
+        return os.get_inheritable(2)
+    except OSError:
+        return False
 
 
 def _how_it_ended(status: int | None) -> str:

@@ -16,7 +16,8 @@ def own_interpreter() -> str:
     run the whole application again, so the Python that lies beside its library is named instead.
     """
     own = sys.executable
-    if own and PYTHON_NAME.fullmatch(os.path.basename(own)):
+    is_frozen = getattr(sys, "frozen", False)  # it has no Python, and tcprov starts none for it
+    if own and (is_frozen or PYTHON_NAME.fullmatch(os.path.basename(own))):
         return own
     versioned = "bin/python{}.{}".format(*sys.version_info)
     names = ("Scripts/python.exe", "python.exe") if sys.platform == "win32" else (versioned,)

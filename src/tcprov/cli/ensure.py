@@ -80,7 +80,7 @@ def ensure(as_json: bool, persist: bool, no_persist: bool, **chosen: Any) -> Non
         from .hook import install_with_options
 
         news = install_with_options(request, chosen)
-    elif is_declined or native.unserved_name():
+    elif is_declined or plan.is_for_other_platform:
         news = persisting.left_alone(installed, report.status in ("repaired", "fallback"))
     else:
         options = persisting.options_to_store(request, chosen)

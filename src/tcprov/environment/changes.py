@@ -17,7 +17,6 @@ from tcprov.faults import Fault
 from tcprov.model import Plan, Request
 from tcprov.options.declared import Options
 from tcprov.report import Finding, FrozenDict, __version__, error, for_report, info
-from tcprov.system import native
 
 from . import kernel_cache, program_folders, undo_record, way_in
 from .default_folders import INDUCTOR
@@ -59,7 +58,7 @@ def for_process(plan: Plan, request: Request) -> Plan:
 
 def without_check(plan: Plan, request: Request) -> Plan:
     """Fit a plan that no check has made. It gets the workarounds, and keeps earlier repairs."""
-    if native.unserved_name():
+    if plan.is_for_other_platform:
         return plan
     kept = {name: os.environ.get(name) for name in undo_record.former_values(os.environ)}
     choices = _exported_choices(request.options, has_guard=False)
@@ -83,6 +82,8 @@ def _workarounds(plan: Plan, request: Request) -> dict[str, str | None]:
 
     The program may run on another node, as it does when `srun` or `sbatch` starts it.
     """
+    if plan.is_for_other_platform:
+        return {}
     if request.options.no_workarounds or plan.rejects_workarounds:
         return {WORKAROUNDS_VARIABLE: None} if WORKAROUNDS_VARIABLE in request.environ else {}
     if WORKAROUNDS_VARIABLE in plan.report.env or plan.report.status == "unchecked":
