@@ -59,7 +59,7 @@ def test_a_bad_cuda_utils_is_found_however_large_tritons_cache_is(triton_3_1, da
         command = ["gcc", "-shared", "-fPIC", "-xc", "-", "-o", helper]
         subprocess.run(command, input=source, text=True, check=True)
         # In a huge cache, the search runs out of time before it comes to this file.
-        no_time = "import tcprov.detect.kernel_caches as search; search.QUICK_SECONDS = 0"
+        no_time = "import tcprov.detect.damaged_caches as search; search.QUICK_SECONDS = 0"
         triton_3_1.env.update(triton_3_1.patching(no_time))
     before = helper.read_bytes()
     assert triton_3_1.program(BUILD, code=None).returncode
