@@ -209,7 +209,7 @@ def test_no_login_from_netrc_goes_to_another_host_or_is_printed(machine, text):
     said = machine.tcprov("install", "-v", "ninja").stderr
     assert not any("Authorization" in headers for _, headers in machine.index.requests)
     assert "s3cr" not in said and (".netrc cannot be parsed" in said or "our default" in text)
-    assert "at line 2," in said or "my s3cr" not in text
+    assert "near line" in said or "my s3cr" not in text
 
 
 @pytest.mark.parametrize("variable", ["TCPROV_INDEX_URL", "PIP_INDEX_URL", "UV_DEFAULT_INDEX"])

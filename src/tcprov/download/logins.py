@@ -6,6 +6,7 @@ import netrc
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -41,7 +42,8 @@ class Logins:
         login, url = split_login(url)
         if login is not None:
             user, _, password = login.partition(":")
-            self._by_prefix[_prefix(url)] = (unquote(user), unquote(password))
+            with suppress(ValueError):  # the request will say that the URL is malformed
+                self._by_prefix[_prefix(url)] = (unquote(user), unquote(password))
         return url
 
     def hand_on(self, source: str, target: str) -> None:
@@ -76,7 +78,7 @@ class Logins:
                 raise ValueError
         except (netrc.NetrcParseError, OSError, ValueError) as error:
             # The error's own text is left out, since it can quote a password.
-            line = f" at line {error.lineno}" if isinstance(error, netrc.NetrcParseError) else ""
+            line = f" near line {error.lineno}" if isinstance(error, netrc.NetrcParseError) else ""
             warn_once(f"{path} cannot be parsed{line}, so no login from it is sent.")
             return {}
         return {
