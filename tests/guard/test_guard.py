@@ -56,7 +56,7 @@ def test_a_fault_after_the_check_sends_only_its_own_graphs_to_the_fallback(cpu):
         cpu,
         """
         report = tcprov.activate()
-        print(report.status, report.env == {})
+        print(report.status, all(name.startswith("TCPROV_") for name in report.env))
         open("broken", "w").close()
         print(uses_inductor(lambda x: x.sin() + 1, learnable))
         print(uses_inductor(lambda x: x.cos().t_() * 2, x, fullgraph=True))

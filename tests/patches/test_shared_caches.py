@@ -79,7 +79,9 @@ def test_a_graph_with_no_cpu_code_has_the_same_key_on_every_cpu(cpu):
         def key(device, capability):
             os.environ["ATEN_CPU_CAPABILITY"] = capability
             graph = torch.fx.symbolic_trace(torch.nn.Tanh())
-            details = FxGraphHashDetails(graph, [torch.empty(8, device=device)], {}, [])
+            with torch._subclasses.FakeTensorMode():
+                inputs = [torch.empty(8, device=device)]
+            details = FxGraphHashDetails(graph, inputs, {}, [])
             return FxGraphCachePickler(graph).get_hash(details)
 
         print(*(key(device, "avx2") == key(device, "avx512") for device in ("meta", "cpu")))

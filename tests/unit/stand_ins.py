@@ -11,6 +11,8 @@ from tcprov.checks.context import Context
 from tcprov.detect.facts import Driver, Gpu, Machine, Python, Torch, Triton
 from tcprov.download.downloader import Downloader
 from tcprov.download.store import Store
+from tcprov.engine import run_checks
+from tcprov.engine.quick_test import QuickTest
 from tcprov.model import Request
 from tcprov.options.declared import Options
 from tcprov.process.children import Result, Runner
@@ -115,6 +117,11 @@ class World:
         downloader = Downloader(request, Store.of(request), str(self.folder))
         probes = TorchBuildProbe(runner, {}), CudaUtilsBuilds(runner)
         return Context(request, KNOWN, runner, downloader, machine, *probes)
+
+
+def with_quick_test(context):
+    """Run the main checks as a program's first start does."""
+    return run_checks.run_main_checks(context, QuickTest(context.request, context.runner))
 
 
 def summary(result):

@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import pytest
 from machine import script
-from stand_ins import HEALTHY, failed, passed, ptxas, summary
+from stand_ins import HEALTHY, failed, passed, ptxas, summary, with_quick_test
 
 from tcprov.checks import ptxas as part
 from tcprov.checks.context import CheckResult
 from tcprov.checks.notes import ProofSoFar
 from tcprov.detect.facts import Gpu
-from tcprov.engine import run_checks
 from tcprov.smoke.torch_runs import TorchRun
+from tcprov.system import native
 
 VARIABLE = "TRITON_PTXAS_PATH"
 
@@ -146,9 +146,24 @@ def test_the_full_test_follows_a_quick_one_that_does_not_pass(world, fault):
     world.answers["try_kernels"] = kernels
     world.allow_quick_test()
     repairs = {"LD_LIBRARY_PATH": "ours"} if fault == "another driver" else {"CC": "gcc"}
-    context = run_checks.run_main_checks(world.context().after(CheckResult(env=repairs)))
+    context = with_quick_test(world.context().after(CheckResult(env=repairs)))
     result = context.so_far
     assert (result.last(ProofSoFar).proof, context.took_quick_test) == ("ran", not fault)
     assert (launchers[-1], bool(result.last(TorchRun))) == (
         ("torch", True) if fault else ("libcuda", False)
     )
+
+
+@pytest.mark.parametrize(("repairs", "runs"), [({}, 1), ({"TRITON_LIBDEVICE_PATH": "ours"}, 2)])
+def test_kernels_that_start_before_the_detection_serve_only_the_same_variables(
+    world, monkeypatch, repairs, runs
+):
+    seen = []
+    world.answers["try_kernels"] = lambda *asked: (
+        seen.append(asked[1]) or HEALTHY["try_kernels"](*asked)
+    )
+    monkeypatch.setattr(native, "has_gpu_device", lambda: True)
+    world.allow_quick_test()
+    world.request["path"] = (f"{world.folder}/site",)
+    assert with_quick_test(world.context().after(CheckResult(env=repairs))).took_quick_test
+    assert len(seen) == runs and repairs.items() <= seen[-1].items()

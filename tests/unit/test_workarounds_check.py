@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import pytest
-from stand_ins import HEALTHY, KNOWN, failed, passed, summary
+from stand_ins import HEALTHY, KNOWN, failed, passed, summary, with_quick_test
 
 from tcprov.activation import WORKAROUNDS_VARIABLE
 from tcprov.activation.patches.workarounds import FIRST_GPU, KERNELS, WORKAROUNDS
@@ -87,7 +87,7 @@ def test_a_failed_test_of_a_workaround_warns_and_keeps_inductor(world, events, e
 def test_the_workarounds_do_not_bring_on_the_full_smoke_test(world):
     world.allow_quick_test()
     del world.answers["try_torch"]
-    context = run_checks.run_main_checks(world.context())
+    context = with_quick_test(world.context())
     assert (summary(context.so_far), context.so_far.env) == (FIXED, TURNED_ON)
     assert context.took_quick_test
 

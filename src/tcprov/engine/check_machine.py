@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from dataclasses import replace
 
 from tcprov.cache import hardware
@@ -9,7 +10,7 @@ from tcprov.model import Plan, Request
 from tcprov.process import scratch, signals
 from tcprov.report import OptionError
 
-from .turns import take_turn
+from .turns import Turn, take_turn
 
 
 def check_machine(request: Request) -> Plan:
@@ -36,16 +37,24 @@ def check_machine(request: Request) -> Plan:
 
         try:
             with scratch.runner_for(request) as runner:
+                quick_test = run_checks.start_quick_test(request, runner)
                 driver = find_driver(runner)
-                if is_exact:
-                    return turn.save(run_checks.plan(request, runner, driver, main_plan))
                 # Ranks that see different GPUs share one check if those are of the same model.
                 models = sorted({(gpu.capability, gpu.name, gpu.index == 0) for gpu in driver.gpus})
                 exact = (hardware.kernel_driver(), driver.cuda, driver.status, models)
-                with take_turn(request, exact) as shared:
-                    plan = shared.others_plan or shared.save(
-                        run_checks.plan(request, runner, driver, main_plan)
-                    )
+                with (
+                    nullcontext(Turn(request)) if is_exact else take_turn(request, exact) as shared
+                ):
+                    if shared.others_plan:
+                        plan = shared.others_plan
+                    elif main_plan:
+                        plan = shared.save(
+                            run_checks.with_extras(main_plan, request, runner, driver)
+                        )
+                    else:
+                        plan = shared.save(
+                            run_checks.main_plan(request, runner, driver, quick_test)
+                        )
         except OptionError:
             raise
         except Exception as error:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from tcprov.cache.search_paths import packages_in
@@ -13,6 +15,8 @@ from tcprov.checks.ptxas import KernelsWithoutTorch
 from tcprov.detect.facts import Python, Torch
 from tcprov.detect.torch_binary import archs_in_binary
 from tcprov.log import logger
+from tcprov.model import Request
+from tcprov.process.children import Runner
 from tcprov.smoke.torch_runs import TorchBuild
 
 _REFUSAL = re.compile(r"sys\.version_info >= \(3, (\d+)\):\s+raise RuntimeError")
@@ -21,33 +25,46 @@ _REFUSAL = re.compile(r"sys\.version_info >= \(3, (\d+)\):\s+raise RuntimeError"
 class QuickTest:
     """Runs Triton's test kernels on a GPU. On the CPU, the compiler's own test has to be enough.
 
-    The kernels need no compiler, so they start at once and run while the compilers are checked.
+    The kernels need no compiler, so they run while the other checks do.
     """
 
-    def __init__(self, context: Context) -> None:
-        self._kernels = None
+    def __init__(self, request: Request, runner: Runner) -> None:
+        self._kernels = KernelsWithoutTorch(request, runner)
         self._may_pass = False
-        try:
-            self._may_pass = not _has_faults(context) and _is_ordinary(context)
-            if self._may_pass and context.machine.gpus:
-                self._kernels = KernelsWithoutTorch(context)
-        except Exception:
-            self._may_pass = False  # the full test meets the same error, and reports it
+
+    def prepare(self, context: Context) -> None:
+        """Start what is still needed, now that torch, Triton and the GPUs are known."""
+        with _left_to_full_test():
+            is_enough = not _has_faults(context) and _is_ordinary(context)
+            if is_enough and context.machine.gpus:
+                self._kernels.start_for(context)
+                context.cuda_utils_builds.start(context.probe_env, with_driver=True)
+            self._may_pass = is_enough
 
     def result(self, context: Context) -> CheckResult | None:
         """Return the result if the test has passed, or None if the full test must follow."""
-        if not self._may_pass or _has_faults(context):
-            return None
-        if not self._kernels:
+        passed = None
+        with _left_to_full_test():
+            passed = self._judge(context) if self._may_pass and not _has_faults(context) else None
+        self._kernels.cancel()  # a GPU in exclusive mode would refuse the full test beside them
+        return passed
+
+    def _judge(self, context: Context) -> CheckResult | None:
+        if not context.machine.gpus:
             # Nothing but Inductor itself can show that a repair works on the CPU.
             return None if context.probe_env else noting(ProofSoFar("compiled"))
         if "LD_LIBRARY_PATH" in context.so_far.env:
             return None  # only torch can show that it works with another driver library
-        try:
-            return self._kernels.result(context)
-        except Exception:
-            logger.debug("the quick smoke test could not finish", exc_info=True)
-            return None
+        return self._kernels.result(context)
+
+
+@contextmanager
+def _left_to_full_test() -> Iterator[None]:
+    """Swallow an error of the quick test. The full test then meets it again, and reports it."""
+    try:
+        yield
+    except Exception:
+        logger.debug("the quick smoke test could not finish", exc_info=True)
 
 
 def _has_faults(context: Context) -> bool:

@@ -28,16 +28,24 @@ from . import conclusion
 from .quick_test import QuickTest
 
 
-def plan(request: Request, runner: Runner, driver: Driver, main_plan: Plan | None) -> Plan:
-    """Run the main checks, or the extra ones on top of `main_plan`. A dry run has both."""
+def start_quick_test(request: Request, runner: Runner) -> QuickTest | None:
+    is_wanted = request.smoke_test == "quick" and not any(request.extras)
+    return QuickTest(request, runner) if is_wanted else None
+
+
+def main_plan(
+    request: Request, runner: Runner, driver: Driver, quick_test: QuickTest | None
+) -> Plan:
+    """Run the main checks. A dry run has the extra ones too."""
     if request.dry_run:
         return conclusion.plan_of(everything(request, runner, driver))
-    if not main_plan:
-        log.announce("Testing the compiler toolchain. Later runs will use the cached result.")
-        return conclusion.plan_of(
-            _with_retry(run_main_checks, _first_context(request, runner, driver))
-        )
+    log.announce("Testing the compiler toolchain. Later runs will use the cached result.")
+    run_main = partial(run_main_checks, quick_test=quick_test)
+    return conclusion.plan_of(_with_retry(run_main, _first_context(request, runner, driver)))
 
+
+def with_extras(main_plan: Plan, request: Request, runner: Runner, driver: Driver) -> Plan:
+    """Run the extra checks, and add their results to the plan of the main checks."""
     context = run(check_list.TARGETS, _first_context(request, runner, driver))
     if context.so_far.ends_run:
         return main_plan
@@ -94,10 +102,11 @@ def run(checks: tuple[Check, ...], context: Context) -> Context:
     return context
 
 
-def run_main_checks(context: Context) -> Context:
-    """Run every check but the extras, with the quick smoke test if that is allowed and passes."""
+def run_main_checks(context: Context, quick_test: QuickTest | None = None) -> Context:
+    """Run every check but the extras. The full smoke test is left out if the quick one passes."""
     context = run(check_list.TARGETS + check_list.TRITON, context)
-    quick_test = QuickTest(context) if context.request.smoke_test == "quick" else None
+    if quick_test:
+        quick_test.prepare(context)
     context = run(check_list.BUILD_TOOLS, context)
     passed = quick_test and quick_test.result(context)
     if passed:

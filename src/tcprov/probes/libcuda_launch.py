@@ -9,6 +9,17 @@ import this_system
 
 NOT_SUPPORTED = 801
 _MAX_DYNAMIC_SHARED_BYTES = 8
+_CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
+
+
+def capability(index: int) -> int:
+    cuda = ctypes.CDLL(this_system.DRIVER_LIBRARY)
+    device, major, minor = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
+    cuda.cuInit(0)
+    cuda.cuDeviceGet(ctypes.byref(device), index)
+    cuda.cuDeviceGetAttribute(ctypes.byref(major), _CAPABILITY_MAJOR, device)
+    cuda.cuDeviceGetAttribute(ctypes.byref(minor), _CAPABILITY_MINOR, device)
+    return major.value * 10 + minor.value
 
 
 class Gpu:

@@ -129,16 +129,24 @@ def attempt_with_workarounds(name: str) -> dict[str, Any]:
 
 def prepare_gpu() -> None:
     """Start the driver and make its context in a thread, while Triton is imported and compiles."""
+    has_asked = threading.Event()
 
     def work() -> None:
         with contextlib.suppress(Exception):  # a launch meets the same fault, and reports it
+            try:
+                request["gpu"] = libcuda_launch.capability(request["device"])
+            finally:
+                has_asked.set()
             libcuda_launch.Gpu(request["device"])
 
     threading.Thread(target=work, daemon=True).start()
+    with contextlib.suppress(Exception):
+        importlib.import_module("smoke_kernels")
+    has_asked.wait()
 
 
 def main() -> None:
-    if request["launcher"] == "libcuda":
+    if request["gpu"] is None:
         prepare_gpu()
     if request["stand_in"]:
         variable, version = request["stand_in"]

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from tcprov.process.children import Runner
+from tcprov.process.children import Child, Runner
 
 from .failure import Failure, first_failure
 
@@ -32,21 +32,22 @@ class CudaUtilsBuild:
 
 
 class CudaUtilsBuilds:
-    """Keeps each build's result, so that on a healthy machine one build serves every check."""
+    """Keeps each build, so that on a healthy machine one build serves every check."""
 
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
-        self._known: dict[object, CudaUtilsBuild] = {}
+        self._started: dict[object, Child] = {}
+
+    def start(self, env: Mapping[str, str | None], with_driver: bool) -> Child:
+        key = (frozenset(env.items()), with_driver)
+        if key not in self._started:
+            fresh = {**env, **self._runner.empty_caches()}
+            request = {"with_driver": with_driver}
+            self._started[key] = self._runner.probe("try_cuda_utils", request, fresh)
+        return self._started[key]
 
     def build(self, env: Mapping[str, str | None], with_driver: bool) -> CudaUtilsBuild:
-        key = (frozenset(env.items()), with_driver)
-        if key not in self._known:
-            self._known[key] = self._build(env, with_driver)
-        return self._known[key]
-
-    def _build(self, env: Mapping[str, str | None], with_driver: bool) -> CudaUtilsBuild:
-        fresh = {**env, **self._runner.empty_caches()}
-        result = self._runner.probe("try_cuda_utils", {"with_driver": with_driver}, fresh).result()
+        result = self.start(env, with_driver).result()
         failure = first_failure(result)
         if not with_driver:
             return CudaUtilsBuild(compiling=failure)

@@ -49,12 +49,18 @@ class KernelTest:
             "launcher": launcher,
             "stand_in": stand_in,
         }
+        if launcher == "libcuda" and gpu.index is not None:
+            # The probe asks the GPU itself, so that it can start before the GPU has been detected.
+            self._request["gpu"] = None
         self._child = self._start()
         self._results: KernelResults | None = None
 
     def _start(self) -> Child:
         request = {**self._request, "kernels": self._kernels}
         return self._runner.probe("try_kernels", request, self._env)
+
+    def cancel(self) -> None:
+        self._child.cancel()
 
     def results(self) -> KernelResults:
         self._results = self._results or self._collect()
