@@ -22,9 +22,8 @@ from . import store
 _PLAN_FILE = re.compile(r"[0-9a-f]{16}\.(json|[\w.]+\.part)")
 _ENTRY = re.compile(r"[a-z+-]+-.*[0-9a-f]{12}")
 _ENTRY_IN_PATH = r"[\w.+-]+"
-_LOCK = re.compile(
-    rf"([0-9a-f]{{16}}|{_ENTRY.pattern})\.(lock|held|said)"
-)  # `notices` writes the last
+# The .said files are those of cache/notices.py.
+_LOCK = re.compile(rf"([0-9a-f]{{16}}|{_ENTRY.pattern})\.(lock|held|said)")
 
 
 UNUSED_SECONDS = 30 * 86400

@@ -145,10 +145,9 @@ def _installs(context: Context) -> list[FileSignature]:
 def _places_of_cures(context: Context) -> tuple[FileSignature, ...]:
     """Record where the user may put what was missing, since that ends a cached failure."""
     links = context.options.find_links or ""
+    may_hold_login = public(links) != links and not os.path.exists(links)
     return file_signatures(
-        links
-        if public(links) == links or os.path.exists(links)
-        else None,  # a URL's login is secret
+        None if may_hold_login else links,
         *(f"{root}/tools" for root in context.downloader.store.roots),
         *(folder for folder, _ in toolkits.system_folders(context.request.environ)),
         *toolkits.USUAL_PARENTS,

@@ -131,9 +131,8 @@ def before_compiling(patches: dict[str, Any]) -> None:
         # would end up on different backends.
         is_old = not _has_confirmed and (guard_config["expires"] or float("inf")) < time.time()
         _has_confirmed = True
-        has_moved = bool(guard_config["faults"]) and guard_config[
-            "host_fingerprint"
-        ] != _host_fingerprint(patches)
+        checked_on = guard_config["host_fingerprint"]
+        has_moved = bool(guard_config["faults"]) and checked_on != _host_fingerprint(patches)
         # If the repaired ptxas is missing, Triton silently goes back to the faulty one.
         lacks_tools = not all(map(os.path.exists, guard_config["tools"]))
         if has_moved or lacks_tools or (is_old and guard_config["faults"]):
