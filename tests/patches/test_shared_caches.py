@@ -61,6 +61,14 @@ def test_nor_from_a_folder_that_the_user_has_named(cpu, torch):
     assert on_nodes(cpu, "hook", "wide", "narrow") == "True False\n"
 
 
+def test_nor_from_the_default_folder_under_a_shared_tmpdir(cpu, mounts):
+    (cpu.folder / "scratch").mkdir()
+    cpu.prefix = ["unshare", "-rm", "sh", "-c", 'mount --bind scratch /mnt && exec "$@"', "sh"]
+    cpu.env["TMPDIR"] = "/mnt"
+    assert on_nodes(cpu, None, "wide", "narrow") == "False True\n"
+    assert on_nodes(cpu, "run", "wide", "narrow") == "True False\n"
+
+
 def test_nor_where_the_key_does_not_show_that_the_graph_uses_the_cpu(cpu):
     blind = "import tcprov; tcprov.activate()\nfrom tcprov.activation.patches import cpu_keys\n"
     blind += "cpu_keys._may_compute_on_cpu = lambda *_: False"

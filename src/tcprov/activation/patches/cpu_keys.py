@@ -26,20 +26,22 @@ _MARK = "tcprov-cpu-{}"
 _CPP_KERNELS = (b"async_compile.cpp_pybinding", b"async_compile.cpp(", b"at::vec::")
 _INDUCTORS_HASH = re.compile(r"c[a-z2-7]{51}")
 _MAX_DAMAGED_BUILDS = 10
+_LOCAL_FOLDERS = ("/tmp/", "/var/tmp/", "/dev/shm/")
 
 
 def tag() -> str:
     """Return a name for this CPU's instruction set, or "" if no other node uses Inductor's cache.
 
-    Only the default folder, in the node's temporary folder, is taken to be the node's own.
+    Only the default folder, in one of the system's temporary folders, is taken to be the node's
+    own. Clusters often point TMPDIR at a scratch folder that all nodes share.
     """
     folder = os.environ.get("TORCHINDUCTOR_CACHE_DIR", "")
     runtime = sys.modules.get("torch._inductor.runtime.runtime_utils")
     default = getattr(runtime, "default_cache_dir", str)()
     is_default = not folder or os.path.abspath(folder) == os.path.abspath(default)
-    is_in_tcprovs_cache = "tcprov-v1" in default  # tcprov has moved TMPDIR, perhaps into the home
+    is_local = not default or default.startswith(_LOCAL_FOLDERS) or sys.platform != "linux"
     is_remote = os.environ.get("TORCHINDUCTOR_FX_GRAPH_REMOTE_CACHE") == "1"
-    return instruction_set() if not is_default or is_in_tcprovs_cache or is_remote else ""
+    return "" if is_default and is_local and not is_remote else instruction_set()
 
 
 def instruction_set() -> str:
