@@ -340,34 +340,39 @@ def workarounds(machine):
 
 
 def verifying(machine, model):
-    """Time `verify` against `run`: each kernel's check, and a step once all are checked."""
+    """Measure `verify` against `run`: what its checks take, and a step once all is checked."""
     from gpu_lab import PROGRAMS
 
     program = ("--", machine.python, PROGRAMS / "real_models.py", model, "--time")
     machine.ensure()
-    processes, firsts = [], []
-    for command in (("run",), ("verify", "--json", "result.json")):
+    processes, costs = [], []
+    for command in (["run"], ["verify", "--only", "kernels", "--json", "result.json"], ["verify"]):
         names = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
         caches = {name: tempfile.mkdtemp(dir=machine.folder) for name in names}
         argv = (machine.python, "-m", "tcprov", *command, *program)
         processes.append(machine.start(*argv, env=caches, stdin=subprocess.PIPE, stderr=None))
-        firsts.append(float(processes[-1].stdout.readline()))
+        costs.append(json.loads(processes[-1].stdout.readline()))
+        cost = costs[-1]
+        print(
+            f"{model} under `{' '.join(command[:3])}`: {cost['first']:.1f} s for the first step",
+            f"and {cost['next_two']:.1f} s for the next two, with {cost['gpu_bytes'] / 1e9:.2f} GB",
+            f"on the GPU and {cost['host_bytes'] / 1e9:.2f} GB on the host.",
+        )
 
     def step_seconds(process):
         print(file=process.stdin, flush=True)
         return float(process.stdout.readline())
 
     # The two programs take turns, since a shared machine's speed drifts within a minute.
-    rounds = [list(map(step_seconds, processes)) for _ in range(51)]
+    rounds = [list(map(step_seconds, (processes[0], processes[2]))) for _ in range(31)]
     step, checked_step = map(statistics.median, zip(*rounds, strict=True))
-    first, checked_first = firsts
     for process in processes:
         process.communicate()
-    kernels = json.loads((machine.folder / "result.json").read_text())["agreed"]
+        assert not process.returncode
     print_row(f"a step of {model} under `verify` / `run`", checked_step * 1e3, step * 1e3, 1.1)
-    each = (checked_first - first) / kernels
-    print(f"The first step took {checked_first:.1f} s against {first:.1f} s.")
-    print(f"That is {each:.3f} s for each of {kernels} kernels, and at most 0.3 s is allowed.")
+    kernels = json.loads((machine.folder / "result.json").read_text())["agreed"]
+    each = (costs[1]["first"] - costs[0]["first"]) / kernels
+    print(f"Each of {kernels} kernels added {each:.3f} s, and at most 0.3 s is allowed.")
 
 
 def main():
@@ -392,7 +397,7 @@ def main():
             return workarounds(machine)
         if arguments.verify:
             inherit(machine)
-            for model in ("lora", "flex"):
+            for model in ("lora", "flex", "large"):
                 verifying(machine, model)
             return None
         if arguments.gpu or arguments.first_start:

@@ -1,12 +1,11 @@
 """This interpreter's own torch and Triton, and broken copies of them."""
 
 import importlib.util
-import json
 import os
-import tempfile
 from pathlib import Path
 
 import lab
+import verifying
 
 PROGRAMS = Path(__file__).parent / "programs"
 RESORTS = ("another target", "nvJitLink", "newer driver", "stale driver")
@@ -41,12 +40,9 @@ def use_triton(machine, triton):
         import_first(machine, lab.layer(f"triton=={triton}"))
 
 
-def verify(machine, *arguments, options=(), code=0, **named):
+def verify(machine, *arguments, **named):
     """Return the JSON result of a Python program under `verify`, with the finished process."""
-    path = Path(tempfile.mkdtemp(dir=machine.folder), "result.json")
-    command = ("verify", "--json", path, *options, "--", machine.python, *arguments)
-    run = machine.run(machine.python, "-m", "tcprov", *command, code=code, **named)
-    return json.loads(path.read_text()), run
+    return verifying.verify(machine, machine.python, *arguments, **named)
 
 
 def strip(machine):

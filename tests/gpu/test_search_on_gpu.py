@@ -24,7 +24,9 @@ def search(machine, program, seeds, processes, *families, options=()):
 
     def one(number):
         arguments = (SEARCH / program, str(FIRST_SEED + number * count), str(count), *families)
-        result, run = verify(machine, *arguments, options=options, code=None)
+        result, run = verify(
+            machine, *arguments, options=["--only", "kernels", *options], code=None
+        )
         assert result["exit_code"] == 0 and not result["problems"], run.stderr[-3000:]
         return result["kernels"], run
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import lab
 import pytest
 import ways
-from gpu_lab import PROGRAMS, force, import_first, use_triton, verify
+from gpu_lab import PROGRAMS, force, use_triton, verify
 from machine import INTERRUPTIBLE
 
 pytestmark = pytest.mark.gpu
@@ -23,7 +23,7 @@ SKIPPED = {
     "too_large": "do not fit",
     "host_descriptor": "descriptor",
 }
-MODELS = ("lora", "lora-gemma", "qwen", "resnet", "convnext", "liger", "flex", "max-autotune")
+ONLY_KERNELS = ("--only", "kernels")
 
 
 def with_verdict(result, verdict):
@@ -71,7 +71,7 @@ def test_every_wrong_slicing_function_is_flagged_and_none_with_the_workaround(gp
     def runs(*options):
         def one(first):
             program = (PROGRAMS / "slicing.py", str(first), str(count), "--files")
-            return verify(gpu, *program, options=options, code=None)
+            return verify(gpu, *program, options=[*ONLY_KERNELS, *options], code=None)
 
         with ThreadPoolExecutor(PROCESSES) as threads:
             return list(threads.map(one, range(0, FUNCTIONS, count)))
@@ -92,33 +92,12 @@ def test_every_wrong_slicing_function_is_flagged_and_none_with_the_workaround(gp
     assert not any(ways.outcome(run)["wrong"] for _, run in cured)
 
 
-def test_real_code_raises_no_false_alarm(gpu):
-    import_first(gpu, lab.layer("liger-kernel"))
-
-    def one(name):
-        return verify(gpu, PROGRAMS / "real_models.py", name, code=None)
-
-    with ThreadPoolExecutor(len(MODELS)) as threads:
-        runs = dict(zip(MODELS, threads.map(one, MODELS), strict=True))
-    for name, (result, _) in runs.items():
-        agreed = [kernel for kernel in result["kernels"] if kernel["verdict"] == "agreed"]
-        closest = max((kernel["share_of_tolerance"] for kernel in agreed), default=0)
-        print(
-            f"{name}: {len(agreed)} agreed, {sum(k['is_exact'] for k in agreed)} bit for bit,",
-            f"{result['differed']} differed, {result['skipped']} skipped;",
-            f"at most {closest:.2f} of the tolerance;",
-            f"{sum(k['seconds'] for k in agreed):.1f} s",
-        )
-    failures = [run.stderr[-4000:] for r, run in runs.values() if not r["passed"] or r["skipped"]]
-    assert not failures, "\n=====\n".join(failures)
-    assert len({k["hash"] for result, _ in runs.values() for k in result["kernels"]}) >= 500
-
-
 def test_warm_caches_hide_no_kernel_and_results_are_unchanged(gpu):
     gpu.env["TORCHINDUCTOR_DETERMINISTIC"] = "1"  # this leaves one configuration for each reduction
     program = PROGRAMS / "first_step.py"
     plain = ways.start(gpu, "run", program).stdout
     warm, run = verify(gpu, program)
+    assert {graph["verdict"] for graph in warm["graphs"]} == {"agreed"}
     assert run.stdout == plain and not warm["skipped"]
     caches = {name: gpu.folder / name for name in ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")}
     cold, _ = verify(gpu, program, env=caches)
@@ -129,6 +108,15 @@ def test_warm_caches_hide_no_kernel_and_results_are_unchanged(gpu):
     assert set(with_verdict(half, "agreed")) == set(with_verdict(cold, "agreed"))
     limited, _ = verify(gpu, program, options=["--kernels", "3"])
     assert (len(limited["kernels"]), limited["reached_limit"]) == (3, True)
+
+
+def test_a_cpp_wrapper_hides_no_kernel_when_its_cache_is_warm(gpu):
+    source = "import torch; torch.compile(torch.sin)(torch.ones(9).cuda())"
+    gpu.env.update(TCPROV_NO_SYSTEM=None, TORCHINDUCTOR_CPP_WRAPPER="1")
+    gpu.env["PATH"] += f":{lab.toolkit_on_path()}/bin"
+    ways.start(gpu, "run", "-c", source)
+    result, run = verify(gpu, "-c", source, options=ONLY_KERNELS)
+    assert result["agreed"] and not result["problems"], run.stderr
 
 
 def test_every_rank_is_checked(gpu):

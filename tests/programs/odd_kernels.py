@@ -84,6 +84,11 @@ def polling(flag):
 
 
 @triton.jit
+def built_in_poll(flag):
+    tl.atomic_poll(flag, 1, scope="sys")
+
+
+@triton.jit
 def locking(lock):
     while tl.atomic_cas(lock, 0, 1) == 1:
         pass

@@ -14,8 +14,9 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 from tcprov.probes import smoke_kernels
-from tcprov.verify.in_program import assemble, references, skips
-from tcprov.verify.in_program.kernel import Kernel, Launch, Skip
+from tcprov.verify.in_program.kernels import assemble, references, skips
+from tcprov.verify.in_program.kernels.kernel import Kernel, Launch
+from tcprov.verify.in_program.skipping import Skip
 
 
 @triton.jit
@@ -75,6 +76,8 @@ reasons["cooperative"] = skipped("cooperative", "*i32", launch_cooperative_grid=
 if not triton.__version__.startswith("3.3"):
     reasons["host_descriptor"] = skipped("host_descriptor", "tensordesc<i32[16,16]>")
     reasons["device_descriptor"] = skipped("device_descriptor", "*i32")
+if hasattr(tl, "atomic_poll"):
+    reasons["built_in_poll"] = skipped("built_in_poll", "*i32")
 kernel, _, cubin = compiled(smoke_kernels.packed_add, "*i32", enable_fp_fusion=False)
 used, reference = assemble.as_in_program(kernel), assemble.reference(kernel)
 facts = {

@@ -9,8 +9,9 @@ import json
 
 import torch
 
-from tcprov.verify.in_program import assemble, bug_report, check, gpu
-from tcprov.verify.in_program.kernel import Kernel, Launch, Skip
+from tcprov.verify.in_program.kernels import assemble, bug_report, check, gpu
+from tcprov.verify.in_program.kernels.kernel import Kernel, Launch
+from tcprov.verify.in_program.skipping import Skip
 
 gpu.device, gpu.wait = lambda: torch.device("cpu"), lambda: None
 assemble.reference = assemble.build = bug_report.save = lambda *_: None
@@ -35,8 +36,8 @@ def verdict(tensors, ours, reference, ir=""):
     launch = Launch((1, 1, 1), 0, tensors, ["*"] * len(tensors), runners[0], lambda _: runners[1])
     try:
         *_, (name, details) = check.verdicts(Kernel("hash", {"name": "k"}, ir, ""), launch)
-    except Skip:
-        name = "skipped"
+    except Skip as skip:
+        name = "may have a race" if skip.details["may_have_race"] else "skipped"
     assert before == [storage.tolist() for storage in storages]
     return [details["wrong_values"], details["values"]] if name == "differed" else name
 
@@ -115,7 +116,9 @@ for name in ("uint8", "int16", "uint32", "int64", "bool"):
     cases[f"{name}, off by one"] = writing(getattr(torch, name), changed(1), changed(0))
 masked = changed(-3e38, N // 3)()
 tiny, mostly_masked = changed(1e-7), changed(-1e9, N * 3 // 4)().flip(0)
+two_masks = changed(-2e9, N // 4, mostly_masked.flip(0))().flip(0)
 cases |= {
+    "two masks": writing(torch.float32, changed(5, N // 4, two_masks), lambda: two_masks),
     "float32, a thousandth": writing(torch.float32, lambda: VALUES * 1.001) != "agreed",
     "float64, as if float32": writing(torch.float64, lambda: VALUES.float()) != "agreed",
     "float32 through bfloat16": writing(

@@ -5,25 +5,30 @@ import json
 import pytest
 
 from tcprov.verify import results
+from tcprov.verify.in_program import skipping
 from tcprov.verify.summary import summary
 
 
 def record(name, verdict, process="rank 0", **details):
-    identity = {"hash": name, "name": name, "source": f"{name}.py:1"}
+    identity = {"kind": "kernels", "hash": name, "name": name, "source": f"{name}.py:1"}
     return {**identity, "verdict": verdict, "process": process, **details}
 
 
-def read(folder, *processes, exit_code=0):
+def read(folder, *processes, exit_code=0, checks=results.KINDS):
     for number, records in enumerate(processes):
         lines = [json.dumps(line) for line in records]
         (folder / f"{number}.jsonl").write_text("\n".join([*lines, '{"hash": "cut sh']))
     (folder / "complete").touch()
-    return results.read(folder, exit_code)
+    return results.read(folder, checks, exit_code, [])
 
 
 AGREED = record("add", "agreed")
 SKIPPED = record("gather", "skipped", reason="it is a cooperative launch")
 DIFFERED = record("rope", "differed", "rank 1", wrong_values=1, values=8, files="/saved/rope")
+GRAPH = record("forward", "agreed", kind="graphs")
+SKIPPED_GRAPH = record("reduce", "skipped", kind="graphs", reason="it has a collective")
+CRASHED = record("norm", "skipped", **skipping.details_of(KeyError("x")))
+TOO_LARGE = record("wide", "skipped", **skipping.details_of(MemoryError()))
 
 
 @pytest.mark.parametrize(
@@ -38,19 +43,47 @@ DIFFERED = record("rope", "differed", "rank 1", wrong_values=1, values=8, files=
         ([AGREED], 3, 3),
         ([AGREED], -9, 137),
         ([DIFFERED], 3, 1),
+        ([GRAPH], 0, 0),
+        ([GRAPH, SKIPPED_GRAPH, AGREED], 0, 0),
+        ([SKIPPED_GRAPH, AGREED], 0, 1),
+        ([GRAPH, SKIPPED], 0, 1),
+        ([AGREED, CRASHED], 0, 1),
+        ([AGREED, TOO_LARGE], 0, 1),
+        ([GRAPH, {**TOO_LARGE, "kind": "graphs"}], 0, 1),
     ],
 )
-def test_only_a_whole_run_in_which_kernels_agreed_passes(tmp_path, records, exit_code, expected):
+def test_only_a_whole_run_in_which_all_agreed_passes(tmp_path, records, exit_code, expected):
     result = read(tmp_path, records, exit_code=exit_code)
     assert result.own_exit_code == expected
-    assert result.to_dict()["passed"] == summary(result).endswith("Passed.") == (expected == 0)
+    last_line = summary(result).splitlines()[-1]
+    assert result.to_dict()["passed"] == last_line.startswith("Passed.") == (expected == 0)
+
+
+def test_an_incomplete_run_counts_what_was_checked_and_gives_a_next_step(tmp_path):
+    failed = [{**(CRASHED if number % 2 else TOO_LARGE), "hash": number} for number in range(199)]
+    *_, first_hint, second_hint, last_line = summary(
+        read(tmp_path, [GRAPH, SKIPPED_GRAPH, AGREED, *failed])
+    ).splitlines()
+    assert "report the failed check" in first_hint and "smaller batch" in second_hint
+    assert last_line.endswith("incomplete. verify checked 1 of 2 graphs and 1 of 200 kernels.")
+
+
+def test_a_check_that_failed_on_one_rank_is_not_hidden_by_another(tmp_path):
+    result = read(tmp_path, [{**AGREED, "hash": "wide"}], [{**TOO_LARGE, "process": "rank 1"}])
+    assert not result.passed and result.kernels[0]["processes"] == ["rank 1"]
+
+
+def test_a_kernel_that_differs_from_itself_gets_a_warning(tmp_path):
+    racing = record("scan", "skipped", reason="it varies", may_have_race=True)
+    text = summary(read(tmp_path, [AGREED, racing]))
+    assert "WARNING  scan (scan.py:1)" in text and "may have a race" in text
 
 
 def test_a_kernel_counts_once_with_its_worst_verdict_on_any_rank(tmp_path):
     begun = record("add", "skipped", reason="the program ended during its check")
     first = [begun, AGREED, record("rope", "agreed"), SKIPPED]
     second = [{**begun, "process": "rank 1"}, DIFFERED, {**SKIPPED, "process": "rank 1"}]
-    result = read(tmp_path, first, second)
+    result = read(tmp_path, first, second, checks=["kernels"])
     assert {k["name"]: (k["verdict"], k["processes"]) for k in result.kernels} == {
         "add": ("agreed", ["rank 0"]),
         "rope": ("differed", ["rank 1"]),

@@ -1,26 +1,29 @@
-"""`tcprov verify`, as far as it can be tested without a GPU. tests/gpu has the rest."""
+"""The command `tcprov verify`, and as much of its check of kernels as needs no GPU."""
 
+import functools
 import json
 import signal
 import textwrap
 
 import lab
 import pytest
+import verifying
 import ways
 from machine import INTERRUPTIBLE
 
 PROGRAMS = lab.ROOT / "tests/programs"
 N = 4096
+RECORD_AGREEMENT = (
+    "from tcprov.verify.in_program import records;"
+    "records.write_verdict('kernels', dict(hash='1', name='k'), 'agreed', {})"
+)
 TRITONS = [
     *("3.3.1", "3.9.0", pytest.param("3.8.0", marks=pytest.mark.essential)),
     *(pytest.param(v, marks=pytest.mark.slow) for v in ("3.4.0", "3.5.1", "3.6.0", "3.7.1")),
 ]
 
 
-def verify(machine, *command, options=(), code=1, **named):
-    arguments = ("verify", "--json", "result.json", *options, "--", *command)
-    run = machine.run(machine.python, "-m", "tcprov", *arguments, code=code, **named)
-    return json.loads((machine.folder / "result.json").read_text()), run
+verify = functools.partial(verifying.verify, code=1)
 
 
 @pytest.fixture
@@ -47,7 +50,8 @@ def test_the_comparison_allows_for_rounding_and_noise_and_nothing_else(machine):
         "atomics, and wrong": [N, N],
         "only ours varies": True,
         "wrong only once": [N, N],
-        "a race": "skipped",
+        "a race": "may have a race",
+        "two masks": [N // 4, N],
         "atomics, and only ours varies widely": True,
         "atomics, and wrong only once": [N, N],
         "atomics, and only ours varies a little": "agreed",
@@ -73,7 +77,7 @@ def test_each_triton_is_hooked_and_its_kernels_are_assembled_again_or_skipped(ma
     machine.target("sm_90", "13.0")
     result, run = verify(machine, machine.python, PROGRAMS / "verify_compiled.py", lab.nvdisasm())
     assert (result["exit_code"], result["problems"]) == (0, []), run.stderr
-    assert "Failed: no kernel was checked." in run.stderr
+    assert "verify checked 0 of 0 graphs and 0 of 0 kernels." in run.stderr
     facts = ways.outcome(run)
     assert facts["is_hooked"] and "smoke_kernels.py:" in facts["source"]
     assert facts["has_atomics"] == [False, True]
@@ -84,6 +88,8 @@ def test_each_triton_is_hooked_and_its_kernels_are_assembled_again_or_skipped(ma
     assert facts["large_kernel"] == [False, True, True]
     words = {"loading_assembly": "inline assembly", "waiting": "wait", "cooperative": "cooperative"}
     words.update(polling="wait", pointer_table="makes pointers", host_descriptor="descriptor")
+    if triton == "3.9.0":
+        assert "wait" in facts["reasons"].pop("built_in_poll")
     for name, reason in facts["reasons"].items():
         assert words[name] in reason if name in words else reason is None, name
 
@@ -105,7 +111,7 @@ def test_a_kernel_gets_torchs_fast_launcher_only_after_its_check(unrepaired):
     source = """
         import types, torch._dynamo
         from torch._inductor.runtime.triton_heuristics import CachingAutotuner
-        from _tcprov_carried.verify.in_program import hooks, session
+        from _tcprov_carried.verify.in_program.kernels import hooks, session
 
         assert CachingAutotuner._build_fast_launcher.tcprov__fast_only_if_checked
         runner = types.MethodType(print, types.SimpleNamespace(hash="abc"))
@@ -124,9 +130,9 @@ def test_a_triton_that_cannot_be_hooked_is_named_and_the_program_still_runs(unre
 
 
 @pytest.mark.essential
-def test_without_a_gpu_the_program_is_not_started(machine):
+def test_without_a_gpu_a_check_of_kernels_alone_does_not_start_the_program(machine):
     machine.install("3.4.0")
-    result, run = verify(machine, "echo", "ran")
+    result, run = verify(machine, "echo", "ran", options=["--only", "Kernels"])
     assert not run.stdout and "no NVIDIA GPU" in run.stderr
     assert (result["passed"], result["exit_code"]) == (False, None)
 
@@ -135,7 +141,7 @@ def test_without_a_gpu_the_program_is_not_started(machine):
 @pytest.mark.parametrize(
     ("source", "code", "words"),
     [
-        ("pass", 1, "no kernel was checked"),
+        ("pass", 1, "must compile a graph with Inductor"),
         ("raise SystemExit(7)", 7, "failed with status 7"),
         ("import os; os.abort()", 134, "ended by signal 6"),
     ],
@@ -149,11 +155,7 @@ def test_there_is_a_summary_however_the_program_ends(unrepaired, source, code, w
 @pytest.mark.essential
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_reaches_the_program_and_its_verdicts_are_kept(unrepaired, number):
-    source = (
-        "import time; from tcprov.verify.in_program import records;"
-        "records.write(dict(hash='1', name='k', verdict='agreed', process='rank 0'));"
-        "print('running', flush=True); time.sleep(300)"
-    )
+    source = f"import time; {RECORD_AGREEMENT}; print('running', flush=True); time.sleep(300)"
     command = (unrepaired.python, "-m", "tcprov", "verify", unrepaired.python, "-c", source)
     process = unrepaired.start(*command, **INTERRUPTIBLE)
     assert process.stdout.readline() == "running\n"
@@ -164,8 +166,7 @@ def test_a_signal_reaches_the_program_and_its_verdicts_are_kept(unrepaired, numb
 @pytest.mark.essential
 def test_a_verdict_that_cannot_be_written_fails_the_run(unrepaired):
     source = (
-        "import resource; from tcprov.verify.in_program import records;"
-        "records.write(dict(hash='1', name='k', verdict='agreed', process='rank 0'));"
+        f"import resource; {RECORD_AGREEMENT};"
         "resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0)); records.write(dict(hash='2'))"
     )
     result, _ = verify(unrepaired, unrepaired.python, "-c", source)
@@ -184,6 +185,7 @@ def test_the_users_own_sitecustomize_still_runs(unrepaired):
     ("arguments", "code", "words"),
     [
         (("--kernels", "0", "echo"), 2, "--kernels"),
+        (("--only", "both", "echo"), 2, "--only"),
         (("--json", "absent/result.json", "echo"), 1, "absent/result.json: No such file"),
         (("--save-dir", "/dev/null/reports", "echo"), 1, "Not a directory"),
         (("no-such-program",), 127, "cannot run 'no-such-program'"),
@@ -199,7 +201,8 @@ def test_json_replaces_only_an_earlier_result_or_an_empty_file(unrepaired):
     path = unrepaired.folder / "result.json"
     path.touch()
     for _ in range(2):
-        assert verify(unrepaired, "true")[0]["exit_code"] == 0
+        unrepaired.tcprov("verify", "--json", path, "true", code=1)
+        assert json.loads(path.read_text())["exit_code"] == 0
     for text in ("#!/bin/sh\npython train.py\n", '{"schema": 1}', path.read_text() + "my notes"):
         path.write_text(text)
         run = unrepaired.tcprov("verify", "--json", "./result.json", "echo", "started", code=2)

@@ -21,20 +21,25 @@ from tcprov.activation.startup import VERIFY_VARIABLE
 from tcprov.cache import location
 from tcprov.cli import flags, starting
 
-from . import program, results
+from . import processes, program, results
 from .in_program.records import COMPLETE_MARK, RECORDS_FOLDER, Settings
 from .json_file import open_for_result
-from .results import Result
+from .results import KINDS, Result
 from .summary import summary
 
 _NO_GPU = (
-    "Triton has no NVIDIA GPU to run on here, so the program was not started.\n"
+    "Triton has no NVIDIA GPU here, so there is no kernel to check. The program was not started.\n"
     "hint: run `tcprov verify` on the GPU's own machine. If this is that machine, `tcprov doctor` "
     "says what is missing."
 )
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
+@click.option(
+    "--only",
+    type=click.Choice(KINDS, case_sensitive=False),
+    help="Make one of the two comparisons. The default is both, or graphs alone with no GPU.",
+)
 @click.option(
     "--kernels",
     type=click.IntRange(min=1),
@@ -58,17 +63,18 @@ _NO_GPU = (
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 def verify(
     command: tuple[str, ...],
+    only: str | None,
     kernels: int | None,
     json_path: str | None,
     save_dir: str | None,
     **chosen: Any,
 ) -> None:
-    """Run COMMAND, and check its GPU kernels for miscompiles.
+    """Run COMMAND, and check whether compiling it changed its numbers.
 
-    At its first launch, each Triton kernel runs on a copy of its inputs, and is compared with the
-    same code assembled without optimisation. Use a short trial run, since a check that faults
-    ends the program. The exit status is 0 only if COMMAND succeeded, kernels were checked and all
-    of them agreed.
+    Each graph that Inductor compiles is compared with eager, in its outputs and its gradients.
+    On a GPU, each Triton kernel is also compared with the same code assembled without
+    optimisation. Use a short trial run, since the checks take time and memory. The exit status is
+    0 only if COMMAND succeeded, no check was left incomplete, and all that was checked agreed.
 
     \b
     Example:
@@ -77,11 +83,13 @@ def verify(
     # The file is opened first, so that a wrong path does not cost a whole run.
     with open_for_result(json_path) as json_file:
         environ, plan = starting.prepare(command, chosen)
-        if plan and plan.report.status != "unchecked" and not plan.serves_gpu:
-            result = Result(problems=[_NO_GPU])
+        lacks_gpu = plan and plan.report.status != "unchecked" and not plan.serves_gpu
+        if lacks_gpu and only == "kernels":
+            result = Result([only], problems=[_NO_GPU])
         else:
-            environ = starting.with_way_in(environ, command, chosen)
-            result = _run(command, environ, _new_folder(save_dir), kernels)
+            checks = [only] if only else ["graphs"] if lacks_gpu else list(KINDS)
+            settings = Settings(str(_new_folder(save_dir)), kernels, own_interpreter(), checks)
+            result = _run(command, starting.with_way_in(environ, command, chosen), settings)
         log.to_stderr(summary(result))
         print(json.dumps(result.to_dict(), indent=2), file=json_file)
     sys.exit(result.own_exit_code)
@@ -96,18 +104,17 @@ def _new_folder(save_dir: str | None) -> Path:
     return Path(tempfile.mkdtemp(prefix=time.strftime("%Y-%m-%d-"), dir=save_dir)).absolute()
 
 
-def _run(
-    command: Sequence[str], environ: Mapping[str, str], folder: Path, limit: int | None
-) -> Result:
+def _run(command: Sequence[str], environ: Mapping[str, str], settings: Settings) -> Result:
+    folder = Path(settings.folder)
     records = folder / RECORDS_FOLDER
     records.mkdir()
     (records / COMPLETE_MARK).touch()
-    settings = Settings(str(folder), limit, own_interpreter())
+    search = processes.Search(records)
     environ = {**environ, VERIFY_VARIABLE: json.dumps(settings._asdict())}
     try:
         with starting.exiting_if_not_runnable(command):
-            exit_code = program.run(command, environ)
-        return results.read(records, exit_code)
+            exit_code = program.run(command, environ, search.look)
+        return results.read(records, settings.checks, exit_code, search.problems)
     finally:
         shutil.rmtree(records, ignore_errors=True)
         with suppress(OSError):

@@ -7,14 +7,18 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 # Schedulers use the last two to ask for a checkpoint.
 _PASSED_ON = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
+_INTERVAL = 0.5  # seconds; importing torch and compiling anything takes longer
 
 
-def run(command: Sequence[str], environ: Mapping[str, str]) -> int:
-    """Run the command, pass signals on to it, and return its exit code."""
+def run(command: Sequence[str], environ: Mapping[str, str], meanwhile: Callable[[], None]) -> int:
+    """Run the command, pass signals on to it, and return its exit code.
+
+    `meanwhile` is called again and again while the command runs.
+    """
     program = shutil.which(command[0], path=environ.get("PATH")) or command[0]
     process = subprocess.Popen([program, *command[1:]], env=environ, close_fds=False)
 
@@ -25,7 +29,11 @@ def run(command: Sequence[str], environ: Mapping[str, str]) -> int:
     for name in _PASSED_ON:
         if hasattr(signal, name):
             signal.signal(getattr(signal, name), pass_on)
-    return process.wait()
+    while True:
+        try:
+            return process.wait(_INTERVAL)
+        except subprocess.TimeoutExpired:
+            meanwhile()
 
 
 def _terminal_sends_ctrl_c() -> bool:

@@ -12,31 +12,57 @@ from typing import Any
 from .in_program.records import COMPLETE_MARK
 
 SCHEMA = 1
-_INCOMPLETE = "Some results are missing, since they could not be written. Try another --save-dir."
-# Where processes disagree about a kernel, the earliest of these verdicts stands.
+_UNWRITTEN = "Some results are missing, since they could not be written. Try another --save-dir."
+KINDS = ("graphs", "kernels")
 VERDICTS = ("differed", "agreed", "skipped")
 Record = dict[str, Any]
 
 
+def with_verdict(records: Sequence[Record], verdict: str) -> list[Record]:
+    return [record for record in records if record["verdict"] == verdict]
+
+
 @dataclass(frozen=True)
 class Result:
-    kernels: Sequence[Record] = ()  # docs/reference.md lists their fields
+    checks: Sequence[str] = KINDS  # the kinds of code that were to be checked
+    graphs: Sequence[Record] = ()  # docs/reference.md lists their fields
+    kernels: Sequence[Record] = ()
     problems: Sequence[str] = ()  # each is a reason why the run shows less than it should
     exit_code: int | None = None  # the program's; negative for a signal, None if it never started
     reached_limit: bool = False
 
-    def with_verdict(self, verdict: str) -> list[Record]:
-        return [kernel for kernel in self.kernels if kernel["verdict"] == verdict]
+    @property
+    def by_kind(self) -> dict[str, Sequence[Record]]:
+        return {kind: self.graphs if kind == "graphs" else self.kernels for kind in self.checks}
+
+    @property
+    def has_difference(self) -> bool:
+        return bool(with_verdict([*self.graphs, *self.kernels], "differed"))
+
+    @property
+    def failures(self) -> list[str]:
+        """The ways in which checks failed to finish, such as for lack of memory."""
+        return sorted({r["failure"] for r in (*self.graphs, *self.kernels) if "failure" in r})
+
+    @property
+    def wholly_skipped(self) -> list[str]:
+        """The kinds of which the program had some, and of which every one was skipped."""
+        return [
+            kind
+            for kind, records in self.by_kind.items()
+            if records and len(with_verdict(records, "skipped")) == len(records)
+        ]
 
     @property
     def passed(self) -> bool:
-        is_sound = self.with_verdict("agreed") and not self.with_verdict("differed")
-        return bool(is_sound) and not self.problems and self.exit_code == 0
+        if self.has_difference or self.problems or self.failures or self.wholly_skipped:
+            return False
+        return bool(self.graphs or self.kernels) and self.exit_code == 0
 
     @property
     def own_exit_code(self) -> int:
         """The status with which `tcprov verify` exits. A failed program's own is passed on."""
-        if self.exit_code and not self.with_verdict("differed"):
+        if self.exit_code and not self.has_difference:
             return self.exit_code if self.exit_code > 0 else 128 - self.exit_code
         return 0 if self.passed else 1
 
@@ -45,29 +71,34 @@ class Result:
             "schema": SCHEMA,
             "passed": self.passed,
             "exit_code": self.exit_code,
-            **{verdict: len(self.with_verdict(verdict)) for verdict in VERDICTS},
+            **{verdict: len(with_verdict(self.kernels, verdict)) for verdict in VERDICTS},
             "reached_limit": self.reached_limit,
             "problems": list(self.problems),
             "kernels": list(self.kernels),
+            "graphs": list(self.graphs),
         }
 
 
-def read(folder: Path, exit_code: int) -> Result:
-    problems = dict.fromkeys([] if (folder / COMPLETE_MARK).exists() else [_INCOMPLETE])
-    by_kernel: dict[str, list[Record]] = {}
+def read(folder: Path, checks: Sequence[str], exit_code: int, problems: Sequence[str]) -> Result:
+    """Read every process's file. `problems` are those that were found from outside."""
+    problems = [*problems, *([] if (folder / COMPLETE_MARK).exists() else [_UNWRITTEN])]
+    by_hash: dict[str, list[Record]] = {}
     reached_limit = False
     for path in sorted(folder.glob("*.jsonl")):
-        latest = {}  # a process's later record of a kernel replaces its earlier one
+        latest = {}  # a process's later record of a kernel or graph replaces its earlier one
         for record in _records_in(path):
             reached_limit |= "reached_limit" in record
             if "problem" in record:
-                problems[record["problem"]] = None
+                problems.append(record["problem"])
             elif "hash" in record:
                 latest[record["hash"]] = record
-        for name, record in latest.items():
-            by_kernel.setdefault(name, []).append(record)
-    kernels = [_merged(records) for records in by_kernel.values()]
-    return Result(kernels, list(problems), exit_code, reached_limit)
+        for digest, record in latest.items():
+            by_hash.setdefault(digest, []).append(record)
+    graphs, kernels = (
+        [_merged(records) for records in by_hash.values() if records[0]["kind"] == kind]
+        for kind in KINDS
+    )
+    return Result(checks, graphs, kernels, list(dict.fromkeys(problems)), exit_code, reached_limit)
 
 
 def _records_in(path: Path) -> Iterator[Record]:
@@ -77,9 +108,13 @@ def _records_in(path: Path) -> Iterator[Record]:
 
 
 def _merged(records: list[Record]) -> Record:
-    """Return the worst of one kernel's records, with the processes that share its verdict."""
+    """Return the worst record of one kernel or graph, with the processes that share its verdict."""
     # Of equal verdicts, the one with the most fields is from the check that got furthest.
-    worst = min(records, key=lambda record: (VERDICTS.index(record["verdict"]), -len(record)))
-    processes = {r["process"] for r in records if r["verdict"] == worst["verdict"]}
-    merged = {name: value for name, value in worst.items() if name != "process"}
+    worst = max(records, key=lambda record: (_severity(record), len(record)))
+    processes = {r["process"] for r in records if _severity(r) == _severity(worst)}
+    merged = {name: value for name, value in worst.items() if name not in ("kind", "process")}
     return {**merged, "processes": sorted(processes, key=lambda name: (len(name), name))}
+
+
+def _severity(record: Record) -> tuple[bool, ...]:
+    return record["verdict"] == "differed", "failure" in record, record["verdict"] == "agreed"

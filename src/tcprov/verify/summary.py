@@ -5,26 +5,34 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from tcprov.system import native
+from .differences import about_graph, about_kernel, some
+from .results import Record, Result, with_verdict
 
-from .results import Record, Result
-
-_MOST_NAMES = 3
-_WHAT_AGREEMENT_MEANS = (
-    "Agreement means that the optimiser of ptxas did no harm on the inputs of each kernel's first "
-    "launch. It says nothing about the code that Inductor and Triton generated."
+_WHAT_AGREEMENT_MEANS = {
+    "graphs": "A graph that agreed gave eager's results on the calls that were checked. Faults in "
+    "Dynamo itself, which captures the graphs, are beyond this check.",
+    "kernels": "A kernel that agreed took no harm from the optimiser of ptxas at its first launch.",
+}
+_GRAPHS_UNCHECKED = "That says nothing about the code that Inductor and Triton generated."
+_NOTHING_SEEN = (
+    "hint: the program must compile a graph with Inductor, which is torch.compile's default "
+    "backend, or launch Triton kernels on an NVIDIA GPU."
 )
-_NO_KERNEL = (
-    "hint: the program must launch Triton kernels on an NVIDIA GPU, through torch.compile or "
-    "directly. Its Python must also have tcprov or the hook installed, or else read PYTHONPATH."
+_MAY_HAVE_RACE = (
+    "Its results change from run to run, although it uses no atomics. So it may have a race, such "
+    "as a missing barrier or two threads that write to one place. It was not compared."
 )
-_CURES = {
-    "workarounds": "It agrees once tcprov's workarounds are on. Start your program with "
-    "`tcprov run -- ...`, and leave out --no-workarounds.",
-    "no-workarounds": "It agrees without tcprov's rewrite of its PTX. Pass --no-workarounds, and "
-    "report this to tcprov.",
-    "no-fused-multiply-add": "It agrees if multiplies and adds are not fused (--fmad=false), so "
-    "the cause may be rounding that the kernel magnifies.",
+# The next step after each way in which a check can fail to finish.
+_AFTER_FAILURE = {
+    "memory": "hint: give the checks more memory, with a smaller batch or fewer layers.",
+    "unfinished": "hint: let the program run on until its checks have finished.",
+    "error": "hint: please report the failed check to tcprov. Until then, `--only graphs` or "
+    "`--only kernels` makes the other comparison alone.",
+}
+_AFTER_ALL_SKIPPED = {
+    "graphs": "hint: every graph was skipped. Try a run without the causes above, such as one with "
+    "a single process and no process group. `--only kernels` leaves the graphs out.",
+    "kernels": "hint: every kernel was skipped. `--only graphs` leaves the kernels out.",
 }
 
 
@@ -33,23 +41,10 @@ def summary(result: Result) -> str:
 
 
 def _lines(result: Result) -> Iterator[str]:
-    agreed, differed, skipped = map(result.with_verdict, ("agreed", "differed", "skipped"))
     if result.exit_code is not None:
-        yield (
-            f"{_kernels(len(agreed))} agreed, {len(differed)} differed and {len(skipped)} "
-            f"{'was' if len(skipped) == 1 else 'were'} skipped."
-        )
-    for kernel in differed:
-        yield from ("", f"DIFFERED  {kernel['name']}")
-        yield from (f"  {line}" for line in _about_difference(kernel))
-    by_reason = defaultdict(list)
-    for kernel in skipped:
-        by_reason[kernel["reason"]].append(kernel["name"])
-    for reason, names in by_reason.items():
-        yield from ("", f"SKIPPED  {_kernels(len(names))}: {_some(list(dict.fromkeys(names)))}")
-        yield f"  {'It was' if len(names) == 1 else 'Each was'} skipped because {reason}."
-    if differed or skipped:
-        yield ""
+        yield " ".join(_counts(kind, records) for kind, records in result.by_kind.items())
+    paragraphs = [line for pair in result.by_kind.items() for line in _paragraphs(*pair)]
+    yield from [*paragraphs, ""] if paragraphs else []
     yield from result.problems
     if result.reached_limit:
         yield "Checking stopped at the limit that --kernels sets, so later kernels are not counted."
@@ -57,61 +52,67 @@ def _lines(result: Result) -> Iterator[str]:
         yield f"The program failed with status {result.exit_code}."
     elif result.exit_code:
         yield f"The program was ended by signal {-result.exit_code}."
-    if agreed:
-        yield _WHAT_AGREEMENT_MEANS
-    yield from _verdict(result)
+    for kind, records in result.by_kind.items():
+        if with_verdict(records, "agreed"):
+            yield _WHAT_AGREEMENT_MEANS[kind]
+            if "graphs" not in result.checks:
+                yield _GRAPHS_UNCHECKED
+    yield from _next_steps(result)
+    yield _verdict(result)
 
 
-def _verdict(result: Result) -> Iterator[str]:
+def _counts(kind: str, records: Sequence[Record]) -> str:
+    agreed, differed, skipped = (
+        len(with_verdict(records, verdict)) for verdict in ("agreed", "differed", "skipped")
+    )
+    verb = "was" if skipped == 1 else "were"
+    return f"{_counted(agreed, kind)} agreed, {differed} differed and {skipped} {verb} skipped."
+
+
+def _paragraphs(kind: str, records: Sequence[Record]) -> Iterator[str]:
+    """Describe each difference, each possible race, and each reason for skipping."""
+    for record in with_verdict(records, "differed"):
+        yield from ("", f"DIFFERED  {_title(kind, record)}")
+        lines = about_graph(record) if kind == "graphs" else about_kernel(record)
+        yield from (f"  {line}" for line in lines)
+        if record.get("files"):
+            yield f"  The files for a bug report are in {record['files']}"
+    by_reason = defaultdict(list)
+    for record in with_verdict(records, "skipped"):
+        if record.get("may_have_race"):
+            yield from ("", f"WARNING  {record['name']} ({record['source'] or 'unknown source'})")
+            yield f"  {_MAY_HAVE_RACE}"
+        else:
+            by_reason[record["reason"]].append(_title(kind, record))
+    for reason, titles in by_reason.items():
+        yield from ("", f"SKIPPED  {_counted(len(titles), kind)}: {some([*dict.fromkeys(titles)])}")
+        yield f"  {'It was' if len(titles) == 1 else 'Each was'} skipped because {reason}."
+
+
+def _title(kind: str, record: Record) -> str:
+    return f"{record['name']} ({record['source']})" if kind == "graphs" else str(record["name"])
+
+
+def _next_steps(result: Result) -> Iterator[str]:
+    yield from (_AFTER_FAILURE[failure] for failure in result.failures)
+    if not result.failures:
+        yield from (_AFTER_ALL_SKIPPED[kind] for kind in result.wholly_skipped)
+    if not (result.graphs or result.kernels or result.problems) and result.exit_code == 0:
+        yield _NOTHING_SEEN
+
+
+def _verdict(result: Result) -> str:
+    shares = [
+        f"{len(records) - len(with_verdict(records, 'skipped'))} of {_counted(len(records), kind)}"
+        for kind, records in result.by_kind.items()
+    ]
+    checked = f"verify checked {' and '.join(shares)}."
     if result.passed:
-        yield "Passed."
-    elif result.with_verdict("differed"):
-        yield "Failed: do not trust this program's numbers until every kernel agrees."
-    elif result.with_verdict("agreed"):
-        yield "Failed: the kernels that were checked agreed, but the run is incomplete."
-    else:
-        yield "Failed: no kernel was checked."
-        if not result.kernels and not result.problems and result.exit_code == 0:
-            yield _NO_KERNEL
+        return f"Passed. {checked}"
+    if result.has_difference:
+        return f"Failed: do not trust this program's numbers until everything agrees. {checked}"
+    return f"Failed: the run is incomplete. {checked}"
 
 
-def _about_difference(kernel: Record) -> Iterator[str]:
-    yield f"Its source is {kernel['source'] or 'unknown'}."
-    where = _some(kernel["processes"])
-    if "fault" in kernel:
-        yield f"It faulted in {where}, where its unoptimised assembly ran ({kernel['fault']})."
-    else:
-        wrong, total = kernel["wrong_values"], kernel["values"]
-        share = f"{100 * wrong / total:.3g}%"
-        yield f"In {where}, {share} of its values are wrong ({wrong} of {total})."
-    if kernel.get("differs_from_itself"):
-        yield "Its results also change from run to run, so the kernel itself may have a race."
-    if "alternatives" in kernel:
-        yield from _about_alternatives(kernel["alternatives"])
-    if kernel.get("files"):
-        yield f"The files for a bug report are in {kernel['files']}"
-
-
-def _about_alternatives(alternatives: Sequence[Record]) -> Iterator[str]:
-    for tried in alternatives:
-        if tried["agrees"] and tried["change"] in _CURES:
-            yield _CURES[tried["change"]]
-    others = [tried for tried in alternatives if tried["change"] == "ptxas"]
-    for ptxas in others:
-        if ptxas["agrees"]:
-            option = f"--ptxas {native.quoted(ptxas['path'])}"
-            yield f"It agrees with ptxas {ptxas['version']}, which `{option}` selects."
-    wrong = [ptxas["version"] for ptxas in others if ptxas["agrees"] is False]
-    if wrong:
-        yield f"It also differs with ptxas {', '.join(wrong)}."
-    if not any(tried["agrees"] for tried in alternatives):
-        yield "No other ptxas on this machine agrees. To download and try one, add `--ptxas X.Y`."
-
-
-def _kernels(count: int) -> str:
-    return "1 kernel" if count == 1 else f"{count} kernels"
-
-
-def _some(names: Sequence[str]) -> str:
-    rest = len(names) - _MOST_NAMES
-    return ", ".join(names[:_MOST_NAMES]) + (f" and {rest} more" if rest > 0 else "")
+def _counted(count: int, plural: str) -> str:
+    return f"{count} {plural.removesuffix('s') if count == 1 else plural}"

@@ -8,7 +8,9 @@ from __future__ import annotations
 import functools
 import json
 import os
+import re
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...activation import host_name, messages
@@ -17,12 +19,20 @@ from ...activation.startup import VERIFY_VARIABLE
 RECORDS_FOLDER = "records"
 # A process that cannot write a record deletes this file from that folder, which needs no space.
 COMPLETE_MARK = "complete"
+# Each process that `verify` can see maps this file from that folder into its memory.
+WATCHED_MARK = "watched"
+_LONGEST_NAME = 80
+
+
+class CannotHook(Exception):
+    """The program's code cannot be checked. The message is a sentence for the user."""
 
 
 class Settings(NamedTuple):
     folder: str  # holds the records, and the files for bug reports
     limit: int | None  # the number of kernels after which a process stops checking
     python: str  # an interpreter that can import tcprov
+    checks: list[str]  # "kernels", "graphs" or both
 
 
 # This is read at import, since the program may change its variables later.
@@ -61,7 +71,27 @@ def write(record: dict[str, Any]) -> None:
         )
 
 
+def write_verdict(
+    kind: str, identity: dict[str, Any], verdict: str, details: dict[str, Any]
+) -> None:
+    """Record a verdict. `kind` is "kernels" or "graphs", and `identity` has a hash and a name."""
+    write({"kind": kind, **identity, "verdict": verdict, "process": process_name(), **details})
+
+
+def save_files(name: str, digest: str, files: dict[str, str]) -> str | None:
+    """Write the files for a bug report, and return their folder, or None if that fails."""
+    plain_name = re.sub(r"\W", "", name)[:_LONGEST_NAME]
+    folder = Path(settings().folder, f"{plain_name}-{digest[:8]}")
+    try:
+        folder.mkdir(exist_ok=True)
+        for file, text in files.items():
+            (folder / file).write_bytes(os.fsencode(text))
+    except OSError:
+        return None
+    return str(folder)
+
+
 def write_problem(message: str) -> None:
-    """Record something that makes the whole run fail, and tell the user at once."""
+    """Record something that makes the whole run incomplete, and tell the user at once."""
     write({"problem": message})
     messages.warn_once(message)

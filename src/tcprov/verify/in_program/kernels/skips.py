@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 
-from .kernel import Kernel, Launch, Skip
+from ..skipping import Skip
+from .kernel import Kernel, Launch
 
 _STRING = r'"((?:[^"\\]|\\.)*)"'
 _INLINE_ASSEMBLY = re.compile(rf"\bttg?\.\w*inline_asm {_STRING}")
@@ -43,7 +44,7 @@ def _may_wait_for_others(kernel: Kernel) -> bool:
     reads_afresh = re.search(r"isVolatile = true|cacheModifier = cv|tt\.atomic_.*\bsys,", ir)
     # A kernel that also releases a lock or sets a flag is taken to wait only for its own threads.
     only_polls = "tt.atomic_" in ir and "tt.atomic_rmw exch" not in ir
-    return "scf.while" in ir and bool(reads_afresh or only_polls)
+    return "tt.atomic_poll" in ir or ("scf.while" in ir and bool(reads_afresh or only_polls))
 
 
 def _takes_descriptor(kernel: Kernel, launch: Launch) -> bool:

@@ -1,8 +1,7 @@
 """Copy the memory that a launch can reach, and run kernels on the copy.
 
-The program's own memory is only read, and only once. Whole storages are copied, since a kernel may
-index past the view that it is given, and storages that overlap share one buffer, which keeps their
-aliasing. Every run uses the same addresses, so a kernel that looks at its pointers still agrees.
+The program's own memory is only read, and only once. Every run uses the same addresses, so a kernel
+that looks at its pointers still agrees.
 """
 
 from __future__ import annotations
@@ -11,11 +10,10 @@ from typing import Any, Iterator, List, NamedTuple, Sequence
 
 import torch
 
-from .kernel import Launch, Runner, Skip
+from .. import storages
+from ..skipping import Skip
+from .kernel import Launch, Runner
 
-# Each buffer has this many zero bytes at both ends, since some kernels overrun a tensor slightly.
-# A copy also keeps its original's address modulo this number, on which vector loads rely.
-_MARGIN = 512
 # The types that `triton.reinterpret` can give to a tensor of integers.
 _REINTERPRETED = {"fp8e4nv": "float8_e4m3fn", "fp8e5": "float8_e5m2", "bf16": "bfloat16"}
 _REINTERPRETED.update(fp16="float16", fp32="float32", fp64="float64")
@@ -53,22 +51,20 @@ class Copies:
         self.parts: list[Part] = []
         self._work: Contents = []
         self._addresses: dict[int, int] = {}
-        for group in _overlapping_groups(list(_pointers_in(arguments))):
-            self._add_buffer(group, device)
+        pointers = list(_pointers_in(arguments))
+        for group in storages.overlapping_groups(pointer.storage for pointer in pointers):
+            ranges = set(map(storages.range_of, group))
+            members = [p for p in pointers if storages.range_of(p.storage) in ranges]
+            self._add_buffer(storages.copied(group, device), members)
         self._arguments = self._redirected(arguments)
 
-    def _add_buffer(self, group: Sequence[_Pointer], device: Any) -> None:
-        storages = {_range_of(pointer.storage): pointer.storage for pointer in group}
-        origin = min(start for start, _ in storages) // _MARGIN * _MARGIN - _MARGIN
-        size = (max(end for _, end in storages) - origin) // _MARGIN * _MARGIN + 2 * _MARGIN
-        before = torch.zeros(size, dtype=torch.uint8, device=device)
-        for (start, end), storage in storages.items():
-            before[start - origin : end - origin] = before.new_empty(0).set_(storage)
+    def _add_buffer(self, buffer: storages.Buffer, group: Sequence[_Pointer]) -> None:
+        before, origin = buffer
         work, number = torch.empty_like(before), len(self.before)
         tensors = [Part(number, p.start - origin, p.end - origin, p.dtype) for p in group]
         self.before.append(before)
         self._work.append(work)
-        self.parts += _parts(tensors, size)
+        self.parts += _parts(tensors, len(before))
         self._addresses.update((p.start, work.data_ptr() + p.start - origin) for p in group)
 
     def _redirected(self, value: Any) -> Any:
@@ -110,9 +106,7 @@ def _find_pointers(value: Any, kind: Any, device: Any) -> Any:
     storage = tensor.untyped_storage()
     if not storage.nbytes():
         return 0
-    start = storage.data_ptr() + tensor.storage_offset() * tensor.element_size()
-    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride()))
-    end = start + (last + 1) * tensor.element_size() if tensor.numel() else start
+    start, end = storages.range_of_view(tensor)
     dtype = getattr(torch, _REINTERPRETED.get(str(value.dtype), ""), tensor.dtype)
     return _Pointer(start, end, dtype, storage)
 
@@ -123,22 +117,6 @@ def _pointers_in(value: Any) -> Iterator[_Pointer]:
     elif isinstance(value, _Arguments):
         for member in value:
             yield from _pointers_in(member)
-
-
-def _range_of(storage: Any) -> tuple[int, int]:
-    return storage.data_ptr(), storage.data_ptr() + storage.nbytes()
-
-
-def _overlapping_groups(pointers: Sequence[_Pointer]) -> list[list[_Pointer]]:
-    groups: list[list[_Pointer]] = []
-    reached = 0
-    for pointer in sorted(pointers, key=lambda pointer: _range_of(pointer.storage)):
-        start, end = _range_of(pointer.storage)
-        if start >= reached:
-            groups.append([])
-        groups[-1].append(pointer)
-        reached = max(reached, end)
-    return groups
 
 
 def _parts(tensors: Sequence[Part], size: int) -> Iterator[Part]:

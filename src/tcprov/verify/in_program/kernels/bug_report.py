@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import platform
 import shlex
 import sys
@@ -12,15 +11,13 @@ from typing import Any
 
 import torch
 
-from . import assemble, records
+from .. import records
+from . import assemble
 from .kernel import Kernel, Launch
-
-_LONGEST_NAME = 80
 
 
 def save(kernel: Kernel, launch: Launch) -> str | None:
     """Write the kernel's files, and return their folder, or None if they cannot be written."""
-    folder = Path(records.settings().folder, f"{kernel.name[:_LONGEST_NAME]}-{kernel.hash[:8]}")
     used, reference = assemble.as_in_program(kernel), assemble.reference(kernel)
     used_name = "kernel.ptx" if used.ptx == reference.ptx else "kernel.rewritten.ptx"
     commands = [
@@ -35,13 +32,7 @@ def save(kernel: Kernel, launch: Launch) -> str | None:
         "commands.sh": "\n".join(commands) + "\n",
         "details.txt": _details(kernel, launch, used.ptxas),
     }
-    try:
-        folder.mkdir(exist_ok=True)
-        for name, text in files.items():
-            (folder / name).write_bytes(os.fsencode(text))
-    except OSError:
-        return None
-    return str(folder)
+    return records.save_files(kernel.name, kernel.hash, files)
 
 
 def _details(kernel: Kernel, launch: Launch, ptxas: str) -> str:

@@ -30,10 +30,6 @@ def is_capturing(stream: int) -> bool:
         return bool(torch.cuda.is_current_stream_capturing())
 
 
-def is_out_of_memory(error: Exception) -> bool:
-    return isinstance(error, torch.cuda.OutOfMemoryError)
-
-
 @contextmanager
 def apart_from_program(stream: int) -> Iterator[None]:
     """Run the block on this stream, where the program's modes and allocator do not see it."""

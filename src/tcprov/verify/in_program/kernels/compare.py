@@ -12,6 +12,7 @@ from typing import Any, Iterator, Mapping, NamedTuple, Sequence
 
 import torch
 
+from ..masks import masked_in
 from .copies import Contents, Copies, Part
 
 # A float may be off by this fraction of the sum of its own size and its tensor's typical size. The
@@ -34,7 +35,6 @@ _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _CHUNK = 1 << 22  # values that are compared at once, which bounds the memory in use
 _SAMPLE = 1 << 16
 _ENOUGH_FOR_A_MEDIAN = 1000
-_SMALLEST_MASK = 9000  # attention masks use a value such as -1e4, -1e9 or the type's lowest
 _NOISE_FACTOR = 4  # a few runs underestimate the noise
 _MOST_OWN_NOISE = 16  # as a multiple of the reference's noise, or else of the tolerance
 
@@ -91,7 +91,7 @@ def _float_chunks(part: Part, contents: Contents) -> Iterator[Any]:
 
 
 def _typical_size(part: Part, before: Contents, after: Contents) -> float:
-    """Return the median size of the values that the kernel wrote, without zeros and infinities.
+    """Return the median size of the values that the kernel wrote, without zeros and masks.
 
     Few values change where an earlier run has left its result in place. The whole part counts then.
     """
@@ -101,10 +101,7 @@ def _typical_size(part: Part, before: Contents, after: Contents) -> float:
     sample = changed if len(changed) >= _ENOUGH_FOR_A_MEDIAN else new.contiguous()
     sizes = _widened(sample.view(part.dtype)).abs()
     sizes = sizes[sizes.isfinite() & (sizes > 0)]
-    # If most values are an attention mask, their size would make any error look like rounding.
-    if len(sizes) and sizes.median() >= max(_SMALLEST_MASK, 0.99 * float(sizes.max())):
-        unmasked = sizes[sizes < sizes.max() / 100]
-        sizes = unmasked if len(unmasked) else sizes
+    sizes = sizes[~masked_in(sizes)]
     return float(sizes.median()) if len(sizes) else 0.0
 
 

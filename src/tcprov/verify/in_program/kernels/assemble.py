@@ -12,11 +12,12 @@ import sys
 from pathlib import Path
 from typing import Any, Iterator, NamedTuple
 
-from ...activation.own_python import own_interpreter
-from ...activation.patches import workarounds
-from ...activation.startup import VERIFY_VARIABLE
-from . import records
-from .kernel import Kernel, Skip
+from ....activation.own_python import own_interpreter
+from ....activation.patches import workarounds
+from ....activation.startup import VERIFY_VARIABLE
+from .. import records
+from ..skipping import Skip
+from .kernel import Kernel
 
 _SECONDS = 300
 _NO_FUSING = "--fmad=false"
@@ -94,7 +95,7 @@ def build(assembly: Assembly, folder: str) -> str:
         done = _run(assembly.command(str(source), output))
     if done.returncode:
         last_line = (done.stderr.strip().splitlines() or [f"status {done.returncode}"])[-1]
-        raise Skip(f"ptxas could not assemble it again ({last_line})")
+        raise Skip(f"ptxas could not assemble it again ({last_line})", failure="error")
     return output
 
 

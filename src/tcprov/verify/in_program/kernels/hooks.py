@@ -14,16 +14,13 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from ...activation.patching import wrap_once
+from ....activation.patching import wrap_once
+from ..records import CannotHook
 from . import references, session
 from .kernel import Kernel, Launch, Runner
 
 _OLDEST_TRITON = (3, 3)
 _LAUNCHER_PARAMETERS = ["self", "gridX", "gridY", "gridZ", "stream", "function"]
-
-
-class CannotHook(Exception):
-    """The program's kernels cannot be checked. The message is a sentence for the user."""
 
 
 def hook_triton(triton: Any) -> None:
@@ -171,9 +168,3 @@ def hook_graph_cache(bundler: Any) -> None:
 
 def _load_no_kernels(*_: Any) -> list[str]:
     return []
-
-
-def hide_from_dynamo(trace_rules: Any) -> None:
-    """Keep Dynamo from compiling these hooks, which can run below a compiled function."""
-    for package in (__package__, wrap_once.__module__.rpartition(".")[0]):
-        trace_rules.add(package)

@@ -6,14 +6,10 @@ import re
 from dataclasses import dataclass
 from typing import Any, Callable, Mapping, Sequence
 
-from ...activation.patches.triton_backend import ORIGINAL_PTX
+from ....activation.patches.triton_backend import ORIGINAL_PTX
 
 # A Runner launches one assembly of a kernel with the given arguments, on the program's grid.
 Runner = Callable[[Sequence[Any]], None]
-
-
-class Skip(Exception):
-    """A kernel cannot be checked. The message is the reason, as a clause about the kernel."""
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,9 @@ import time
 from contextlib import contextmanager
 from typing import Any, Iterator, Sequence, Tuple
 
-from . import records, skips
-from .kernel import Kernel, Launch, Skip
+from .. import records, skipping
+from . import skips
+from .kernel import Kernel, Launch
 
 Noted = Tuple[Kernel, Sequence[Any]]  # a kernel, and the types of its launcher's arguments
 
@@ -19,7 +20,9 @@ Noted = Tuple[Kernel, Sequence[Any]]  # a kernel, and the types of its launcher'
 waiting: dict[object, Noted] = {}
 _finished: set[str] = set()  # the hashes of the kernels that have their verdict
 _captured: set[str] = set()  # the hashes of those that were skipped during a CUDA graph's capture
-_checked: set[str] = set()  # the hashes of those that agreed or differed
+_checked: dict[str, str] = {}  # the verdict of each that agreed or differed, by its hash
+# The names of the launched kernels that differed. The check of a graph clears this, and reads it.
+wrong_launches: set[str] = set()
 
 
 @contextmanager
@@ -27,12 +30,7 @@ def reporting_errors() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        records.write_problem(f"A kernel could not be checked ({_described(error)}).")
-
-
-def _described(error: Exception) -> str:
-    first_line = str(error).partition("\n")[0]
-    return f"{type(error).__name__}: {first_line}"
+        records.write_problem(f"A kernel could not be checked ({skipping.described(error)}).")
 
 
 def on_launch(key: object, kernel: Kernel, launch: Launch) -> None:
@@ -53,7 +51,9 @@ def _handle(key: object, kernel: Kernel, launch: Launch) -> None:
     from . import gpu
 
     limit = records.settings().limit
-    if kernel.hash in _finished:
+    if _checked.get(kernel.hash) == "differed":
+        wrong_launches.add(kernel.name)
+    elif kernel.hash in _finished:
         waiting.pop(key, None)
     elif limit and len(_checked) >= limit:
         waiting.clear()
@@ -63,34 +63,34 @@ def _handle(key: object, kernel: Kernel, launch: Launch) -> None:
         if kernel.hash not in _captured:
             _captured.add(kernel.hash)
             _record(kernel, "skipped", reason="it was launched only during a CUDA graph's capture")
-    elif waiting.pop(key, None):  # another thread may have taken it
+    else:
+        noted = waiting.pop(key, None)
+        if not noted:
+            return  # another thread has taken it
         _finished.add(kernel.hash)
         _check(kernel, launch)
+        if _checked.get(kernel.hash) == "differed":
+            wrong_launches.add(kernel.name)
+            waiting[key] = noted  # so that its launches by other graphs are seen too
 
 
 def _check(kernel: Kernel, launch: Launch) -> None:
     from . import check, gpu
 
     start = time.perf_counter()
-    # This record stands unless a later one replaces it.
-    _record(kernel, "skipped", reason="the program ended during its check")
+    _record(kernel, "skipped", **skipping.UNFINISHED)
     try:
         skips.refuse_unsafe(kernel, launch)
         with gpu.apart_from_program(launch.stream):
             for verdict, details in check.verdicts(kernel, launch):
-                _checked.add(kernel.hash)
+                _checked[kernel.hash] = verdict
                 _record(kernel, verdict, **details, seconds=time.perf_counter() - start)
     except Exception as error:
-        if kernel.hash in _checked:
-            return  # the verdict stands, although the search for a cure has failed
-        if isinstance(error, Skip):
-            _record(kernel, "skipped", reason=str(error))
-        elif gpu.is_out_of_memory(error):
-            _record(kernel, "skipped", reason="copies of its inputs do not fit in the GPU's memory")
-        else:
-            _record(kernel, "skipped", reason=f"its check failed ({_described(error)})")
+        # A verdict stands, even if the search for a cure has failed.
+        if kernel.hash not in _checked:
+            _record(kernel, "skipped", **skipping.details_of(error))
 
 
 def _record(kernel: Kernel, verdict: str, **details: Any) -> None:
     identity = {"hash": kernel.hash, "name": kernel.name, "source": kernel.source}
-    records.write({**identity, "verdict": verdict, "process": records.process_name(), **details})
+    records.write_verdict("kernels", identity, verdict, details)

@@ -7,10 +7,12 @@ import tempfile
 from functools import partial
 from typing import Any, Callable, Iterator
 
-from . import assemble, bug_report, compare, gpu, records, references
+from .. import records
+from ..skipping import Skip
+from . import assemble, bug_report, compare, gpu, references
 from .compare import Difference
 from .copies import Contents, Copies, Part
-from .kernel import Kernel, Launch, Runner, Skip
+from .kernel import Kernel, Launch, Runner
 
 _REPEATS = 3  # further runs that show whether a kernel differs from itself
 
@@ -101,7 +103,8 @@ class _Trial:
             return found
         found = self.compared(ours)
         if not compare.count_wrong(found)[0] and math.inf in self._noise.values():
-            raise Skip("its results depend on the order in which its threads run")
+            reason = "its results depend on the order in which its threads run"
+            raise Skip(reason, may_have_race=not self._kernel.has_atomics)
         return found
 
     def _measure_noise(self, ours: Contents) -> None:

@@ -14,7 +14,8 @@ import threading
 from contextlib import suppress
 from typing import Any
 
-from . import assemble, records
+from .. import records
+from . import assemble
 from .kernel import Kernel
 
 _LARGE_PTX = 50_000  # characters; ptxas needs less than a tenth of a second for a smaller kernel
