@@ -180,7 +180,7 @@ def _verdict(report: Report, lines: Sequence[Line], request: Request) -> tuple[s
     if request.smoke_test == "none":
         return "No problem was found.", "Next, add --smoke to compile and run test kernels."
     if report.ran_on_gpu:
-        next_step = "Next, `tcprov verify -- python train.py` can check your own kernels."
+        next_step = "Next, `tcprov verify -- python train.py` can check your own program."
         return "No problem was found.", next_step
     return "No problem was found.", "Next, run your program as usual."
 

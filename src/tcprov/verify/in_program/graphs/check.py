@@ -12,6 +12,7 @@ from typing import Any, Iterator, NamedTuple, Sequence
 import torch
 
 from ..kernels.session import wrong_launches
+from ..skipping import Skip
 from . import (
     bug_report,
     compilers,
@@ -59,28 +60,27 @@ class Check:
         with torch._C.DisableTorchFunctionSubclass():
             programs = outcomes.of_forward(outputs, self._snapshot.tensors)
         with closing(isolation.OwnThread()) as thread:
-            trial, wrong, share = self._judged(programs, thread)
+            trial, wrong = self._judged(programs, thread)
             if wrong and self._may_have_other_random_numbers(trial):
                 del trial  # so that the next one has its memory
                 self._graph.fix_random_numbers()
-                trial, wrong, share = self._judged(programs, thread)
+                trial, wrong = self._judged(programs, thread)
             if wrong:
                 yield from (("differed", details) for details in self._studied(trial, wrong))
+            elif trial.backward_error:
+                raise Skip(f"eager cannot compute its gradients ({trial.backward_error})")
             else:
-                yield "agreed", {"share_of_tolerance": share}
+                yield "agreed", {}
 
-    def _judged(
-        self, programs: Outcome, thread: isolation.OwnThread
-    ) -> tuple[Trial, list[_Wrong], float]:
+    def _judged(self, programs: Outcome, thread: isolation.OwnThread) -> tuple[Trial, list[_Wrong]]:
         """Compare the gradients of the losses, and then those of the other outputs."""
         trial = Trial(self._graph, self._snapshot, programs, thread, from_losses=True)
-        wrong, share = self._compared(trial, self._as_compiled(trial, programs))
+        wrong = self._compared(trial, self._as_compiled(trial, programs))
         if wrong or not trial.has_other_roots:
-            return trial, wrong, share
+            return trial, wrong
         del trial
         trial = Trial(self._graph, self._snapshot, programs, thread, from_losses=False)
-        wrong, other_share = self._compared(trial, self._as_compiled(trial, programs))
-        return trial, wrong, max(share, other_share)
+        return trial, self._compared(trial, self._as_compiled(trial, programs))
 
     def _may_have_other_random_numbers(self, trial: Trial) -> bool:
         """Return whether the order in which random numbers are drawn could explain a difference."""
@@ -102,16 +102,18 @@ class Check:
         gradients = {key: value for key, value in again.values.items() if key.kind == "gradient"}
         return Outcome({**programs.values, **gradients}, programs.shared)
 
-    def _compared(self, trial: Trial, outcome: Outcome) -> tuple[list[_Wrong], float]:
-        """Return the wrong results, and the largest share of its tolerance that any result used."""
+    def _compared(self, trial: Trial, outcome: Outcome) -> list[_Wrong]:
+        """Return the wrong results. Outputs come first, and within each kind the worst."""
         found = trial.differences(outcome)
         order = ("output", "input", "gradient")
-        keys = sorted(wrong_in(found), key=lambda k: (order.index(k.kind), -found[k][0]))
+        keys = sorted(
+            wrong_in(found), key=lambda k: (order.index(k.kind), -found[k].share_of_tolerance)
+        )
         wrong = [_Wrong(key, found[key].description) for key in keys]
         for key, other, is_eagers in trial.changes_in_sharing(outcome):
             verb = "does not share" if is_eagers else "shares"
             wrong.append(_Wrong(key, f"{verb} its memory with {self._name(other)}, unlike eager's"))
-        return wrong, max((d.share_of_tolerance for d in found.values()), default=0)
+        return wrong
 
     def _name(self, key: Key) -> str:
         if key.kind == "output":
@@ -154,7 +156,7 @@ class Check:
         yield {**details, **self._cure_within_inductor(trial)}
 
     def _agrees(self, trial: Trial, compiler: Compiler) -> bool:
-        return not self._compared(trial, trial.run_compiled(compiler))[0]
+        return not self._compared(trial, trial.run_compiled(compiler))
 
     def _cure_within_inductor(self, trial: Trial) -> dict[str, Any]:
         """Return an option of torch.compile that keeps Inductor and gives eager's results."""

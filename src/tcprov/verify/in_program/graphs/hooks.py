@@ -79,7 +79,7 @@ class CheckedFunction:
         self._compiled, self._graph = compiled, graph
         self._schedule = Schedule(graph)
         self._number = 0
-        self._agreed: dict[str, Any] = {"checks": 0, "share_of_tolerance": 0, "seconds": 0}
+        self._checks, self._seconds = 0, 0.0  # of the checks in which the graph agreed
 
     def __getattr__(self, name: str) -> Any:
         # Dynamo would follow its own attributes to the function inside, and so bypass this one.
@@ -113,7 +113,7 @@ class CheckedFunction:
             if isolation.is_inside() or isolation.has_fake_tensors(arguments):
                 return None
             if isolation.is_capturing():
-                if not self._agreed["checks"]:
+                if not self._checks:
                     self._record("skipped", _ONLY_CAPTURED)
                 return None
             with isolation.unobserved(), torch._C.DisableTorchFunctionSubclass():
@@ -139,19 +139,13 @@ class CheckedFunction:
                         self._schedule.stop()
                         self._record(verdict, {**details, "call": call, "seconds": seconds})
                     else:
-                        self._record(verdict, self._added_up(details, seconds))
+                        self._checks, self._seconds = self._checks + 1, self._seconds + seconds
+                        self._record(verdict, {"checks": self._checks, "seconds": self._seconds})
         except Exception as error:
             messages.logger.debug("the check of a graph ended early", exc_info=True)
             # A difference stands, even if the search for its layer has failed.
             if not has_differed:
                 self._give_up(error)
-
-    def _added_up(self, details: dict[str, Any], seconds: float) -> dict[str, Any]:
-        """Return the details of an agreement, together with those of the earlier checks."""
-        share = max(self._agreed["share_of_tolerance"], details["share_of_tolerance"])
-        checks, seconds = self._agreed["checks"] + 1, self._agreed["seconds"] + seconds
-        self._agreed = {"checks": checks, "share_of_tolerance": share, "seconds": seconds}
-        return self._agreed
 
     def _give_up(self, error: Exception) -> None:
         self._schedule.stop()

@@ -10,7 +10,7 @@ from typing import Any, Callable, NamedTuple, Sequence
 
 import torch
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from .. import storages
 from ..skipping import Skip
@@ -66,7 +66,7 @@ class Snapshot:
         for value in tree_leaves(values):
             if not isinstance(value, torch.Tensor):
                 refuse_uncopyable(value)
-        self.values = tree_map_only(list, list, values)  # a compiled function may empty a list
+        self.values = tree_map(lambda leaf: leaf, values)  # the call may empty a list among them
         self.tensors = tensors_in(values)
         self._storages: dict[Any, Any] = {}
         self._buffers: list[tuple[Any, storages.Buffer, list[Any]]] = []

@@ -58,10 +58,13 @@ def unobserved() -> Iterator[None]:
 
 @contextmanager
 def restoring_state() -> Iterator[None]:
-    """Undo what the block does to the state that all threads share."""
+    """Set the state that all threads share for a check, and put it back afterwards."""
     cache = sys.modules["torch._functorch._aot_autograd.autograd_cache"].AOTAutogradCache
     with ExitStack() as stack:
         stack.callback(RandomState().restore)
+        stack.enter_context(torch.autograd.set_detect_anomaly(False))
+        for name in ("_global_forward_pre_hooks", "_global_forward_hooks"):  # subgraphs are modules
+            stack.enter_context(mock.patch.dict(getattr(torch.nn.modules.module, name), clear=True))
         # A graph that raises inside `sdpa_kernel` leaves these switched.
         for name in _ATTENTION_KERNELS:
             was_on = getattr(torch.backends.cuda, f"{name}_sdp_enabled")()

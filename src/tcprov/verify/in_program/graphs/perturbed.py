@@ -40,7 +40,7 @@ class Perturbation(NamedTuple):
         is_exact = (wide == wide.round()) & ((wide.abs() < 1 / own) | (wide.abs() >= SMALLEST_MASK))
         if is_exact.all():
             return
-        seed = int(torch.randint(1 << 62, (), generator=generator))
+        seed = int(torch.randint(1 << 62, (), generator=generator, device="cpu"))
         on_device = torch.Generator(values.device).manual_seed(seed)
         draws = torch.rand(values.shape, generator=on_device, device=values.device)
         is_moved = draws < (_SHARE if values.numel() > _FEW_VALUES else 0.5)

@@ -46,8 +46,9 @@ def _checkpoint(body: Any, *arguments: Any, **_: Any) -> Any:
 def written_by(node: Any, arguments: Any, named: Any, result: Any) -> list[Any]:
     """Return the tensors that an operation has made, or may have changed."""
     name = operations.name_of(node)
-    if operations.is_opaque(node) or name.startswith(("_fused", "_amp")) or "batch_norm" in name:
-        return parts_in([result, arguments, named] if result is None or "norm" in name else result)
+    writes_operands = operations.is_opaque(node) or name.startswith(("_fused", "_amp"))
+    if name.endswith(("batch_norm", "instance_norm")) or (writes_operands and result is None):
+        return parts_in([result, arguments, named])
     return parts_in([result, arguments[:1]] if operations.is_in_place(node) else result)
 
 
@@ -72,10 +73,8 @@ class Reference(Eager):
         result = super().call(node, arguments, named)
         with torch._C._DisableFuncTorch(), torch.no_grad():
             undetermined.fill_uninitialised(node, parts_in(result), is_junk=False)
-            operands, written = (
-                parts_in([arguments, named]),
-                written_by(node, arguments, named, result),
-            )
+            operands = parts_in([arguments, named])
+            written = written_by(node, arguments, named, result)
             own = operations.rounding_step(node, [arguments, named], operands, written)
         self.steps[node.name] = own
         numbers = (self._of_number.get(operand, 0) for operand in node.all_input_nodes)

@@ -44,6 +44,7 @@ class Trial:
         self._from_losses = from_losses
         self._roots: list[Key] | None = None
         self.has_other_roots = False
+        self.backward_error: str | None = None  # why eager has no gradients, if it should have
         self._perturbed_runs = 0
         self._perturbation_error: Exception | None = None
         self._judges: dict[Key, Judge] = {}
@@ -68,8 +69,11 @@ class Trial:
         nodes = all_nodes(self._graph.module)
         may_overflow = any(t.dtype == torch.float16 for n in nodes for t in example_tensors(n))
         for key, value in outcome.values.items():
-            is_number = value.device.type == "cpu" and not value.dim() and value.is_floating_point()
-            if key.kind == "gradient" or (key.kind == "output" and is_number and not steps[key]):
+            # Steps are noted only in the forward pass, and only for tensors.
+            is_python_float = (
+                key.kind == "output" and value.dtype == torch.float64 and not value.dim()
+            )
+            if key.kind == "gradient" or is_python_float:
                 steps[key] = max(eager.coarsest_step, _LEAST_STEP)
             self._judges[key] = Judge(value, steps[key], may_overflow)
 
@@ -135,7 +139,7 @@ class Trial:
         except RuntimeError as error:
             if not is_reference or skipping.is_out_of_memory(error):
                 raise
-            self._roots = []  # eager has no backward pass, as when a derivative is not implemented
+            self._roots, self.backward_error = [], skipping.described(error)
             return {}
 
     def _learn_from(self, perturbation: Perturbation) -> None:

@@ -39,7 +39,9 @@ def call_shuffled(
     if not isinstance(values, torch.Tensor) or not values.dim() or type(dim) is not int:
         return call(node, arguments, named)
     with torch._C._DisableFuncTorch():
-        order = torch.randperm(values.size(dim), generator=generator).to(values.device)
+        order = torch.randperm(values.size(dim), generator=generator, device="cpu").to(
+            values.device
+        )
     result = call(node, (values.index_select(dim, order), *arguments[1:]), named)
     if isinstance(result, tuple):
         pair = (result[0], order[result[1]])
