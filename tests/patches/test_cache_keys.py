@@ -69,7 +69,8 @@ sys.modules["vllm"].__path__ = [{str(lab.layer("vllm==0.35.0") / "vllm")!r}]
 helpers = sys.modules["vllm.config.utils"] = types.ModuleType("vllm.config.utils")
 helpers.normalize_value = repr
 import vllm.envs
-print(vllm.envs.compile_factors().get("tcprov"))
+factors = vllm.envs.compile_factors()
+print(factors.get("tcprov"), "tcprov_cpu" in factors)
 """
-    assert machine.program(source).stdout == "None\n"
-    assert ways.start(machine, way, "program.py").stdout == f"{TAG}\n"
+    assert machine.program(source).stdout == "None False\n"
+    assert ways.start(machine, way, "program.py").stdout == f"{TAG} True\n"

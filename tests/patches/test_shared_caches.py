@@ -65,6 +65,7 @@ def test_nor_from_the_default_folder_under_a_shared_tmpdir(cpu, mounts):
     (cpu.folder / "scratch").mkdir()
     cpu.prefix = ["unshare", "-rm", "sh", "-c", 'mount --bind scratch /mnt && exec "$@"', "sh"]
     cpu.env["TMPDIR"] = "/mnt"
+    cpu.env["TCPROV_NO_WORKAROUNDS"] = "1"  # so that nothing else brings tcprov into the program
     assert on_nodes(cpu, None, "wide", "narrow") == "False True\n"
     assert on_nodes(cpu, "run", "wide", "narrow") == "True False\n"
 

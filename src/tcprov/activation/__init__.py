@@ -170,7 +170,7 @@ def patch_on_import(variables: Collection[str]) -> None:
         _patch_after("torch._inductor.codecache", "saved_graphs", "check_loaded_graphs")
         _patch_after("torch._inductor.codecache", "aot_inductor", "mark_new_models")
         check_aot_inductor_models()
-    # These change nothing unless a repair is in force or a cache may be shared.
+    # These change nothing unless a repair is in force or a cache may be shared, as vLLM's may.
     _patch_after("torch._inductor.codecache", "cache_keys", "extend_inductors_key")
     _patch_after("vllm.envs", "cache_keys", "extend_vllms_key")
     _patch_after("torch._dynamo.package", "cache_keys", "extend_dynamos_key")

@@ -45,8 +45,7 @@ def for_process(plan: Plan, request: Request) -> Plan:
     passes_guard_on = request.is_for_another_program or activation.GUARD_VARIABLE in os.environ
     needs_guard = (
         wanted
-        # A cache folder that the user has named may be shared, so its keys need tcprov's patch.
-        or (request.is_for_another_program and INDUCTOR in request.environ)
+        or (request.is_for_another_program and _may_share_cache(request))
         or (plan.is_quick and passes_guard_on)
         or (may_fall_back and request.options.fallback != "none")
     )
@@ -54,6 +53,13 @@ def for_process(plan: Plan, request: Request) -> Plan:
         wanted[activation.GUARD_VARIABLE] = undo_record.compact_json(config)
     wanted.update(_exported_choices(request.options, activation.GUARD_VARIABLE in wanted))
     return _with_variables(replace(plan, guard_config=config), request, wanted)
+
+
+def _may_share_cache(request: Request) -> bool:
+    """Return whether other nodes may use Inductor's cache, whose keys then need tcprov's patch."""
+    from tcprov.activation.patches import cpu_keys  # a cached `activate()` must not pay for this
+
+    return INDUCTOR in request.environ or not cpu_keys.is_local(request.environ.get("TMPDIR", ""))
 
 
 def without_check(plan: Plan, request: Request) -> Plan:

@@ -45,11 +45,11 @@ def _factors_with_repairs(original: Any) -> Any:
 
 
 def _factors_with_repairs_and_cpu(original: Any) -> Any:
-    """Add the CPU too, since vLLM loads a graph by this key alone, whether it holds C++ or not."""
-    factors = _factors_with_repairs(original)
-    if "VLLM_CACHE_ROOT" in os.environ:
-        return {**factors, "tcprov_cpu": cpu_keys.instruction_set()}
-    return factors
+    """Add the CPU too, since vLLM loads a graph by this key alone, whether it holds C++ or not.
+
+    Its default folder lies in the home folder, which the nodes of a cluster share.
+    """
+    return {**_factors_with_repairs(original), "tcprov_cpu": cpu_keys.instruction_set()}
 
 
 def _source_id_with_repairs(original: Any, *arguments: Any, **named: Any) -> Any:

@@ -39,9 +39,13 @@ def tag() -> str:
     runtime = sys.modules.get("torch._inductor.runtime.runtime_utils")
     default = getattr(runtime, "default_cache_dir", str)()
     is_default = not folder or os.path.abspath(folder) == os.path.abspath(default)
-    is_local = not default or default.startswith(_LOCAL_FOLDERS) or sys.platform != "linux"
     is_remote = os.environ.get("TORCHINDUCTOR_FX_GRAPH_REMOTE_CACHE") == "1"
-    return "" if is_default and is_local and not is_remote else instruction_set()
+    return "" if is_default and is_local(default) and not is_remote else instruction_set()
+
+
+def is_local(folder: str) -> bool:
+    """Return whether a temporary folder is taken to be the node's own. An unnamed one is."""
+    return not folder or f"{folder}/".startswith(_LOCAL_FOLDERS) or sys.platform != "linux"
 
 
 def instruction_set() -> str:
