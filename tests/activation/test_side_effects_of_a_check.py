@@ -10,7 +10,7 @@ from pathlib import Path
 
 import lab
 import pytest
-from machine import QUICKER, script
+from machine import script
 
 from tcprov import system
 from tcprov.activation import SHIM_FOLDER
@@ -220,29 +220,6 @@ def test_the_error_of_a_strict_hook_from_another_environment_is_the_public_one(g
     gb10.env.update(TCPROV_STRICT="1", TCPROV_OFFLINE="1")
     run = gb10.program(CATCH.format("import witness; witness.check(121)"))
     assert "ptxas-unavailable" in json.loads(run.stdout)
-
-
-def test_the_guards_error_passes_through_dynamo_as_the_public_one(no_cxx):
-    """The compiler is lost after the check, and ranks may not fall back on their own."""
-    no_cxx.env.update(QUICKER, PATH=no_cxx.path_with_gxx, TCPROV_OFFLINE="1")
-    lines = [
-        "import os, torch; tcprov.activate()",
-        "os.environ.update(PATH='/nowhere', WORLD_SIZE='2')",
-        "torch.compile(torch.sin)(torch.ones(2))",
-    ]
-    assert json.loads(no_cxx.program(CATCH.format("; ".join(lines))).stdout) == ["cxx-missing"]
-
-
-def test_a_program_whose_check_was_killed_still_has_the_guard(no_cxx):
-    source = """
-        import sys, tcprov
-        python, sys.executable = sys.executable, "/nowhere/python"
-        print(tcprov.activate(offline=True).status)
-        sys.executable = python
-        import torch
-        print(torch.compile(lambda x: x * 2)(torch.ones(())).item())
-    """
-    assert no_cxx.program(source).stdout == "unchecked\n2.0\n"
 
 
 def test_a_sitecustomize_may_call_activate(gb10):

@@ -208,7 +208,7 @@ def test_closed_streams_and_a_packaging_module_do_not_stop_the_check(hopper, sta
     assert (hopper.folder / "status").read_text() == "repaired"
 
 
-@pytest.mark.parametrize("gpus", [pytest.param((), marks=essential), (80,)], ids=["none", "older"])
+@pytest.mark.parametrize("gpus", [(), (80,)], ids=["none", "older"])
 def test_a_login_node_passes_the_workarounds_on_to_the_job(machine, built, gpus):
     machine.install_wheel(built["wheel"], [*lab.triton("3.8.0"), *lab.torch("2.14.1")])
     machine.env.update(NVDISASM=lab.nvdisasm())
@@ -274,7 +274,6 @@ def test_verify_finds_tritons_launcher_by_every_way_in(hopper, way):
     assert json.loads((hopper.folder / "result.json").read_text())["problems"] == []
 
 
-@essential
 def test_doctor_counts_what_the_hook_repairs(hopper):
     assert "[fix]" in hopper.tcprov("doctor", code=1).stdout
     hopper.tcprov("ensure")

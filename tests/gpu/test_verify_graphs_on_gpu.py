@@ -34,7 +34,7 @@ def test_real_code_raises_no_false_alarm(gpu, name):
 @pytest.mark.parametrize("fault", ["cosine", "epsilon", "epsilon-bfloat16"])
 def test_a_fault_that_is_planted_in_a_llama_is_found(gpu, fault):
     result, run = verify(gpu, PROGRAMS / "real_models.py", f"wrong-{fault}", code=1)
-    assert (layers(result), result["differed"]) == ({"forward": "inductor"}, 0), run.stderr
+    assert (layers(result), result["differed"]) == ({"forward": "inductor"}, 1), run.stderr
     print(f"{fault}:", *result["graphs"][0]["results"], sep="\n")
 
 

@@ -256,3 +256,30 @@ def test_a_tool_that_was_cleaned_away_is_fetched_again(machine):
     """
     run = machine.program("import os, sys, tcprov\ntcprov.activate()" + textwrap.dedent(source))
     assert run.stdout.split() == ["1", "False", "1.0", "True"]
+
+
+def test_the_guards_error_passes_through_dynamo_as_the_public_one(no_cxx):
+    """The compiler is lost after the check, and ranks may not fall back on their own."""
+    no_cxx.env.update(QUICKER, PATH=no_cxx.path_with_gxx, TCPROV_OFFLINE="1")
+    source = """
+        import os, tcprov, torch
+        tcprov.activate()
+        os.environ.update(PATH="/nowhere", WORLD_SIZE="2")
+        try:
+            torch.compile(torch.sin)(torch.ones(2))
+        except tcprov.ToolchainError as error:
+            print(*(finding.code for finding in error.report.findings))
+    """
+    assert no_cxx.program(source).stdout == "cxx-missing\n"
+
+
+def test_a_program_whose_check_was_killed_still_has_the_guard(no_cxx):
+    source = """
+        import sys, tcprov
+        python, sys.executable = sys.executable, "/nowhere/python"
+        print(tcprov.activate(offline=True).status)
+        sys.executable = python
+        import torch
+        print(torch.compile(lambda x: x * 2)(torch.ones(())).item())
+    """
+    assert no_cxx.program(source).stdout == "unchecked\n2.0\n"

@@ -43,7 +43,6 @@ def on_nodes(machine, way, *nodes):
     return [ways.start(machine, way, "job.py", node).stdout for node in nodes][-1]
 
 
-@pytest.mark.essential
 def test_a_graph_from_a_wider_cpu_is_not_used_from_the_volume(cpu):
     cpu.env["TCPROV_KERNEL_CACHE"] = "volume"
     assert on_nodes(cpu, "run", "wide", "narrow") == "True False\n"

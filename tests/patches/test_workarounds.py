@@ -71,10 +71,7 @@ def faults(machine, way, **named):
     return ways.outcome(ways.start(machine, way, *program, *gpus, **named))
 
 
-@pytest.mark.parametrize(
-    "triton",
-    [pytest.param("3.4.0", marks=pytest.mark.essential), pytest.param("3.6.0", marks=slow)],
-)
+@pytest.mark.parametrize("triton", ["3.4.0", pytest.param("3.6.0", marks=slow)])
 def test_no_fault_is_left_even_over_a_cache_that_0_4_filled(machine, triton):
     set_up(machine, triton, gpus="90 100")
     assert faults(machine, None) == {"90": FAULTS, "100": FAULTS}

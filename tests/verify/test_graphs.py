@@ -30,7 +30,7 @@ def is_sound_and_unchanged(machine, *arguments):
     # The kernels are kept, but the program must trace its own graphs again.
     uncached = {"TORCHINDUCTOR_AUTOGRAD_CACHE": "0"}
     plain = machine.run(machine.python, PROGRAMS / "sound.py", *arguments, env=uncached)
-    assert run.stdout == plain.stdout
+    assert run.stdout == plain.stdout and "deprecated and use" not in run.stderr
     return result
 
 
@@ -69,7 +69,7 @@ def test_with_no_gpu_a_wrong_graph_is_described_and_saved_without_its_data(machi
 def test_sound_programs_are_neither_flagged_nor_changed(cpu):
     graphs = is_sound_and_unchanged(cpu)["graphs"]
     checks = {graph["name"]: graph["checks"] for graph in graphs}
-    assert (checks["changing_numbers"], checks["torch's own code"], checks["hooks"]) == (4, 2, 1)
+    assert (checks["changing_numbers"], checks["step"], checks["hooks"]) == (4, 2, 1)
 
 
 @pytest.mark.slow
@@ -78,6 +78,8 @@ def test_other_releases_of_torch_are_checked_too(machine, torch):
     machine.install(torch=torch)
     cases = ("hooks", "optimizer", "changing_numbers", "retained_graph", "dropout_turned_off")
     is_sound_and_unchanged(machine, "cpu", *cases)
+    if torch == "2.5.1":
+        return  # its torch.compile takes no pass among its options
     cases = ("output", "gradient", "beside_dropout", "later_shape", "side_effect")
     result, run = verify(machine, machine.python, PROGRAMS / "planted.py", "cpu", *cases, code=1)
     assert layers(result) == {case: PLANTED[case] for case in cases}, run.stderr
@@ -177,7 +179,7 @@ def test_a_check_that_fails_leaves_the_program_as_it_was_and_the_run_incomplete(
     result, run = verify_source(cpu, source, code=1)
     assert run.stdout == cpu.run(cpu.python, "program.py").stdout
     failures = {graph["name"]: graph.get("failure") for graph in result["graphs"]}
-    assert failures == {"small": None, "crashing": "error", "large": "memory"}, run.stderr
+    assert failures == {"small": None, "crashing": "eager", "large": "memory"}, run.stderr
     assert "only once" in run.stderr and "a smaller batch" in run.stderr
     assert "Failed: the run is incomplete. verify checked 1 of 3 graphs" in run.stderr
 

@@ -10,12 +10,14 @@ from __future__ import annotations
 import os
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from .in_program.records import WATCHED_MARK
 
-_LIBRARIES = re.compile(rb"/lib(torch_cpu|triton)\.so")
+# These are Python's own modules. Inductor's trial builds load libtorch too, without importing it.
+_LIBRARIES = re.compile(rb"/torch/_C\.[\w-]+\.so|/libtriton\.so")
 _ESCAPED = (
     "A process of {} used torch or Triton without loading tcprov, so verify could not see it.\n"
     "hint: install tcprov in that environment, or run `tcprov ensure` for it. Keep the variable "
@@ -27,8 +29,8 @@ class Search:
     """Looks through the descendants of this process each time that `look` is called."""
 
     def __init__(self, records: Path) -> None:
-        (records / WATCHED_MARK).write_bytes(b"\0")  # an empty file cannot be mapped
-        self._mark = os.fsencode(Path(records.parent.name, records.name, WATCHED_MARK))
+        (records / WATCHED_MARK).touch()
+        self._mark = os.path.join(records.parent.name, records.name, WATCHED_MARK)
         self._judged: set[tuple[int, bytes]] = set()
         self.problems: list[str] = []
 
@@ -42,12 +44,19 @@ class Search:
         command = (folder / "cmdline").read_bytes()  # it changes if the process calls exec
         if (process, command) in self._judged:
             return
-        maps = (folder / "maps").read_bytes()
-        if _LIBRARIES.search(maps):
+        if _LIBRARIES.search((folder / "maps").read_bytes()):
+            is_marked = any(path.endswith(self._mark) for path in _open_files(folder))
+            # This is read last, since it is empty for a process that has begun to close its files.
+            variables = (folder / "environ").read_bytes()
             self._judged.add((process, command))
-            variables = (folder / "environ").read_bytes()  # it is empty once the process has ended
-            if variables and self._mark not in maps and b"TCPROV_PROBE_CHANNEL=" not in variables:
+            if variables and not is_marked and b"TCPROV_PROBE_CHANNEL=" not in variables:
                 self.problems.append(_ESCAPED.format(os.fsdecode(command.partition(b"\0")[0])))
+
+
+def _open_files(folder: Path) -> Iterator[str]:
+    for link in (folder / "fd").iterdir():
+        with suppress(OSError):  # it has just been closed
+            yield os.readlink(link)
 
 
 def _descendants() -> list[int]:

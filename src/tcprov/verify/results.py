@@ -32,17 +32,21 @@ class Result:
     reached_limit: bool = False
 
     @property
+    def records(self) -> list[Record]:
+        return [*self.graphs, *self.kernels]
+
+    @property
     def by_kind(self) -> dict[str, Sequence[Record]]:
         return {kind: self.graphs if kind == "graphs" else self.kernels for kind in self.checks}
 
     @property
     def has_difference(self) -> bool:
-        return bool(with_verdict([*self.graphs, *self.kernels], "differed"))
+        return bool(with_verdict(self.records, "differed"))
 
     @property
     def failures(self) -> list[str]:
         """The ways in which checks failed to finish, such as for lack of memory."""
-        return sorted({r["failure"] for r in (*self.graphs, *self.kernels) if "failure" in r})
+        return sorted({r["failure"] for r in self.records if "failure" in r})
 
     @property
     def wholly_skipped(self) -> list[str]:
@@ -57,7 +61,7 @@ class Result:
     def passed(self) -> bool:
         if self.has_difference or self.problems or self.failures or self.wholly_skipped:
             return False
-        return bool(self.graphs or self.kernels) and self.exit_code == 0
+        return bool(self.records) and self.exit_code == 0
 
     @property
     def own_exit_code(self) -> int:
@@ -71,7 +75,7 @@ class Result:
             "schema": SCHEMA,
             "passed": self.passed,
             "exit_code": self.exit_code,
-            **{verdict: len(with_verdict(self.kernels, verdict)) for verdict in VERDICTS},
+            **{verdict: len(with_verdict(self.records, verdict)) for verdict in VERDICTS},
             "reached_limit": self.reached_limit,
             "problems": list(self.problems),
             "kernels": list(self.kernels),

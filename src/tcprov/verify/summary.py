@@ -26,6 +26,8 @@ _MAY_HAVE_RACE = (
 _AFTER_FAILURE = {
     "memory": "hint: give the checks more memory, with a smaller batch or fewer layers.",
     "unfinished": "hint: let the program run on until its checks have finished.",
+    "eager": "hint: try the program without torch.compile. If it raises there too, compiling hides "
+    "an error. If not, please report this to tcprov.",
     "error": "hint: please report the failed check to tcprov. Until then, `--only graphs` or "
     "`--only kernels` makes the other comparison alone.",
 }
@@ -97,7 +99,7 @@ def _next_steps(result: Result) -> Iterator[str]:
     yield from (_AFTER_FAILURE[failure] for failure in result.failures)
     if not result.failures:
         yield from (_AFTER_ALL_SKIPPED[kind] for kind in result.wholly_skipped)
-    if not (result.graphs or result.kernels or result.problems) and result.exit_code == 0:
+    if not (result.records or result.problems) and result.exit_code == 0:
         yield _NOTHING_SEEN
 
 

@@ -103,6 +103,23 @@ def cancellation():
 
 
 @case
+def more_accurate_than_eager():
+    def more_accurate_than_eager(table, rows, factors):
+        return F.embedding(rows, table).sum(), factors.prod()
+
+    table, factors = weights(2, 8, dtype=torch.bfloat16), (1 + random(2000) / 300).bfloat16()
+    trained(more_accurate_than_eager, table, torch.randint(2, (3000,), device=DEVICE), factors)
+
+
+@case
+def edge_of_domain():
+    def edge_of_domain(x):
+        return F.cosine_similarity(x, 3 * x).acos()
+
+    return trained(edge_of_domain, random(64, 32))
+
+
+@case
 def no_float_input():
     def no_float_input(steps):
         rates = torch.exp(torch.arange(64, device=DEVICE) * -9.21 / 64)

@@ -19,7 +19,7 @@ from ...activation.startup import VERIFY_VARIABLE
 RECORDS_FOLDER = "records"
 # A process that cannot write a record deletes this file from that folder, which needs no space.
 COMPLETE_MARK = "complete"
-# Each process that `verify` can see maps this file from that folder into its memory.
+# Each process that `verify` can see keeps this file in that folder open.
 WATCHED_MARK = "watched"
 _LONGEST_NAME = 80
 

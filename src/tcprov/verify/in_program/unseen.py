@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import mmap
 import os
 import sys
 import threading
@@ -22,15 +21,14 @@ _SAVED_GRAPH = (
     "VLLM_DISABLE_COMPILE_CACHE=1, or call torch.compile in place of loading the file."
 )
 
-_mapped: list[mmap.mmap] = []
 _this_thread = threading.local()
 
 
 def mark_this_process() -> None:
     """Show `verify/processes.py` that this process is checked. A forked child inherits the mark."""
     path = os.path.join(records.settings().folder, records.RECORDS_FOLDER, records.WATCHED_MARK)
-    with suppress(OSError), open(path, "rb") as file:
-        _mapped.append(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
+    with suppress(OSError):
+        os.open(path, os.O_RDONLY)  # it stays open for as long as the process lives
 
 
 def note_compiles(compile_fx: Any) -> None:

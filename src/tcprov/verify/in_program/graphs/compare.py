@@ -16,7 +16,7 @@ from . import operations
 
 # A result differs if it is this many units away, by the 2-norm or by its largest error.
 _LIMITS = (4, 8)
-_MOST_FLIPS = 4  # for rounded integers, as a multiple of the number that a perturbed run changed
+_MOST_FLIPS = 4  # for rounded integers and NaN, as a multiple of those that a perturbed run changed
 
 
 class Difference(NamedTuple):
@@ -76,7 +76,7 @@ class Judge:
             varies &= ~(ours.isfinite() & eager.isfinite())
             scaled = (distance / max(strength, 1) for distance in self._distances(ours, eager))
             self._noise = list(map(max, self._noise, scaled))
-        elif self._step:
+        if self._step:
             self._flips = max(self._flips, int(varies.sum()))
         if varies.any():
             self._is_open = varies if self._is_open is None else self._is_open | varies
@@ -100,7 +100,8 @@ class Judge:
         is_wrong &= ~(ours.isfinite() & eager.isfinite())
         if self._may_overflow:
             is_wrong &= eager.isfinite()  # Inductor computes in float32, where eager overflows
-        if is_wrong.any():
+        # Rounding decides whether `acos` of almost 1 is NaN, as it decides a tie.
+        if is_wrong.sum() > _MOST_FLIPS * self._flips:
             count = f"{int(is_wrong.sum())} of {eager.numel()} values"
             return Difference(math.inf, f"differs in {count} by a NaN or an infinity")
         return self._rounded_difference(ours, eager)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import re
 import sys
+import warnings
 from contextlib import suppress
 from typing import Any, Sequence
 
@@ -78,7 +79,9 @@ def _cache_hits() -> int:
 
 
 def settings_in(config: Any) -> dict[str, Any]:
-    return {name: getattr(config, name) for name in config._config}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # reading a deprecated setting warns
+        return {name: getattr(config, name) for name in config._config}
 
 
 def _with_tensors(module: Any, replacements: dict[int, Any]) -> Any:

@@ -43,7 +43,7 @@ def hook_inductor(compile_fx: Any) -> None:
 def _compile_and_wrap(original: Any, /, *arguments: Any, **named: Any) -> Any:
     # compile_fx calls itself. AOTInductor calls it too, and gets files in place of a function.
     is_nested = getattr(_this_thread, "is_compiling", False) or isolation.is_inside()
-    if is_nested or sys.modules["torch._inductor.virtualized"].V.aot_compilation:
+    if is_nested or sys.modules["torch._inductor.virtualized"].V.aot_compilation is True:
         return original(*arguments, **named)
     identity, graph, why_not = None, None, _NEVER_CALLED
     try:

@@ -8,6 +8,7 @@ import re
 import sysconfig
 import traceback
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -43,16 +44,23 @@ def identity_of(module: Any) -> dict[str, Any]:
     named = (frame for frame in frames if not _DECORATOR.match(frame.function))
     callers = (_Frame(f.filename, f.lineno, f.name) for f in reversed(traceback.extract_stack()))
     caller = next((frame for frame in callers if frame.is_users), None)
+    start = next(named, None) or next(iter(frames), None) or _traced_function()
     # A graph of nothing but torch's own code, such as an optimizer's, is known by its caller.
-    start = next(named, None) or next(iter(frames), None)
-    name = start.function if start else "torch's own code"
-    source = str(start or caller or "unknown")
+    is_torchs = start.file.startswith(_TORCH_AND_TCPROV)
+    source = str(caller if is_torchs and caller else start)
     return {
         "hash": _digest(f"{source} {[(node.name, node.op) for node in module.graph.nodes]}"),
-        "name": re.sub(r"^(torch_dynamo_resume_in_)+(.*?)(_at_\d+)+$", r"\2", name),
+        "name": re.sub(r"^(torch_dynamo_resume_in_)+(.*?)(_at_\d+)+$", r"\2", start.function),
         "source": source,
         "called_from": caller and str(caller),
     }
+
+
+def _traced_function() -> _Frame:
+    with suppress(AttributeError):
+        code = torch._dynamo.symbolic_convert.InstructionTranslator.current_tx().f_code
+        return _Frame(code.co_filename, code.co_firstlineno, code.co_name)
+    return _Frame("unknown", 0, "unknown")
 
 
 def make_unique(identity: dict[str, Any]) -> None:

@@ -49,6 +49,11 @@ _EXACT = _names("""
     adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d fmax fmin hardtanh relu6 threshold
     hardshrink heaviside copysign signbit nan_to_num isin count_nonzero
 """)
+# Eager may add up many values in their own narrow type here, or in these operations' gradients.
+_ACCUMULATING = _names("""
+    embedding embedding_bag getitem index_select gather take repeat_interleave index_add index_put
+    scatter_add scatter_reduce prod cumprod cumsum interpolate grid_sample
+""")
 _CASTS = ("to", "type", "type_as", "float", "double", "half", "bfloat16", "copy", "setitem")
 _IN_PLACE_OPERATORS = ("setitem", "iadd", "isub", "imul", "itruediv", "ifloordiv", "imod", "ipow")
 _PRODUCTS = ("mm", "matmul", "linear", "einsum", "dot", "attention", "conv", "lstm", "gru", "cdist")
@@ -84,6 +89,21 @@ def is_opaque(node: Any) -> bool:
     if isinstance(node.target, (torch._ops.OperatorBase, torch._ops.OpOverloadPacket)):
         return not str(node.target).startswith("aten.")
     return node.op == "call_module" or bool(_subgraphs(node))
+
+
+def accumulates_narrowly(node: Any) -> bool:
+    """Return whether an operation may sum or multiply many values in a type of 16 bits."""
+    example = node.meta.get("example_value")
+    is_narrow = getattr(example, "dtype", None) in (torch.float16, torch.bfloat16)
+    return is_narrow and name_of(node) in _ACCUMULATING and _makes_new_tensor(node)
+
+
+def _makes_new_tensor(node: Any) -> bool:
+    """Return False for a slice of a tensor, and for an item of a tuple."""
+    if name_of(node) != "getitem":
+        return "out" not in node.kwargs
+    indices = (n for n in tree_leaves(node.args[1]) if isinstance(n, torch.fx.Node))
+    return any(tensor.dim() for index in indices for tensor in example_tensors(index))
 
 
 def step_of(dtype: Any) -> float:

@@ -10,6 +10,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import torch
+from torch.utils._pytree import tree_map_only
 from torch.utils.weak import WeakIdKeyDictionary
 
 from ..masks import SMALLEST_MASK
@@ -23,7 +24,7 @@ _FEW_VALUES = 64  # of so few values, half are moved, or most runs would move no
 
 class Perturbation(NamedTuple):
     seed: int
-    strength: float  # in rounding steps; at 0, only what torch leaves open is varied
+    strength: float  # in rounding steps; at 0, nothing is moved, and long sums use float32
 
     def move(self, tensor: Any, step: float, generator: Any) -> None:
         """Move some of a tensor's values, in place and unseen by autograd."""
@@ -47,6 +48,10 @@ class Perturbation(NamedTuple):
         # Three quarters of a step round to one place, whatever the value.
         factor = max(0.5, 1 - 0.75 * max(step, own) * self.strength)
         values.copy_(torch.where(is_moved, wide * factor, wide))
+
+
+def _widened(tensor: Any) -> Any:
+    return tensor.float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor
 
 
 class Perturbed(Eager):
@@ -73,6 +78,10 @@ class Perturbed(Eager):
             result = undetermined.call_shuffled(
                 node, arguments, named, super().call, self._generator
             )
+        elif not self._perturbation.strength and operations.accumulates_narrowly(node):
+            # Inductor accumulates in float32, which can be far more accurate than eager.
+            wide = tree_map_only(torch.Tensor, _widened, (arguments, named))
+            result = super().call(node, *wide).to(node.meta["example_value"].dtype)
         else:
             result = super().call(node, arguments, named)
         with torch._C._DisableFuncTorch():

@@ -62,7 +62,13 @@ class Trial:
         def note_steps(forward: Outcome) -> None:
             steps.update({key: eager.step_behind(part) for key, part in forward.values.items()})
 
-        outcome = self._run(eager.run, copies, after_forward=note_steps)
+        try:
+            outcome = self._run(eager.run, copies, after_forward=note_steps)
+        except Exception as error:
+            if skipping.is_out_of_memory(error):
+                raise
+            reason = f"it raises when it is run eagerly ({skipping.described(error)})"
+            raise skipping.Skip(reason, failure="eager") from None
         has_drawn = not self._random_state.equals(isolation.RandomState())
         self.is_random = has_drawn or self._graph.has_fixed_numbers
         self._steps, self._shared = eager.steps, outcome.shared
