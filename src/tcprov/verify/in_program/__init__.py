@@ -18,7 +18,7 @@ _KERNEL_HOOKS = (
     ("torch._inductor.runtime.triton_heuristics", "kernels.hooks", "hook_static_launcher"),
     ("torch._inductor.triton_bundler", "kernels.hooks", "hook_graph_cache"),
 )
-_GRAPH_HOOKS = (("torch._inductor.compile_fx", "graphs.hooks", "hook_inductor"),)
+_GRAPH_HOOKS = (("torch._inductor.compile_fx", "graphs", "hook_inductor"),)
 _COMMON_HOOKS = (
     ("torch._inductor.compile_fx", "unseen", "note_compiles"),
     ("torch._inductor.codecache", "unseen", "watch_saved_graphs"),

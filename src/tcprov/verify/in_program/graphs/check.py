@@ -42,7 +42,7 @@ class _Wrong(NamedTuple):
 
 
 class Check:
-    """It is made before the program's call, and `verdicts` is called after that."""
+    """The check of one call. Create it before the program's call, and ask for `verdicts` after."""
 
     def __init__(self, graph: Graph, arguments: Sequence[Any]) -> None:
         self._graph = graph
@@ -60,27 +60,31 @@ class Check:
         with torch._C.DisableTorchFunctionSubclass():
             programs = outcomes.of_forward(outputs, self._snapshot.tensors)
         with closing(isolation.OwnThread()) as thread:
-            trial, wrong = self._judged(programs, thread)
+            trial, wrong = self._run_trials(programs, thread)
             if wrong and self._may_have_other_random_numbers(trial):
                 del trial  # so that the next one has its memory
                 self._graph.fix_random_numbers()
-                trial, wrong = self._judged(programs, thread)
+                trial, wrong = self._run_trials(programs, thread)
             if wrong:
-                yield from (("differed", details) for details in self._studied(trial, wrong))
+                yield from (
+                    ("differed", details) for details in self._describe_and_find_layer(trial, wrong)
+                )
             elif trial.backward_error:
                 raise Skip(f"eager cannot compute its gradients ({trial.backward_error})")
             else:
                 yield "agreed", {}
 
-    def _judged(self, programs: Outcome, thread: isolation.OwnThread) -> tuple[Trial, list[_Wrong]]:
+    def _run_trials(
+        self, programs: Outcome, thread: isolation.OwnThread
+    ) -> tuple[Trial, list[_Wrong]]:
         """Compare the gradients of the losses, and then those of the other outputs."""
         trial = Trial(self._graph, self._snapshot, programs, thread, from_losses=True)
-        wrong = self._compared(trial, self._as_compiled(trial, programs))
+        wrong = self._wrong_results(trial, self._compiled_results(trial, programs))
         if wrong or not trial.has_other_roots:
             return trial, wrong
         del trial
         trial = Trial(self._graph, self._snapshot, programs, thread, from_losses=False)
-        return trial, self._compared(trial, self._as_compiled(trial, programs))
+        return trial, self._wrong_results(trial, self._compiled_results(trial, programs))
 
     def _may_have_other_random_numbers(self, trial: Trial) -> bool:
         """Return whether the order in which random numbers are drawn could explain a difference."""
@@ -91,7 +95,7 @@ class Check:
         is_excused = any(map(random_ops.draws_in_memory_order, nodes))
         return is_excused or self._agrees(trial, compilers.AOT_EAGER)
 
-    def _as_compiled(self, trial: Trial, programs: Outcome) -> Outcome:
+    def _compiled_results(self, trial: Trial, programs: Outcome) -> Outcome:
         """Return the results to judge, which are the program's own as far as they can be."""
         if trial.is_random:
             return trial.run_compiled(compilers.INDUCTOR)
@@ -102,7 +106,7 @@ class Check:
         gradients = {key: value for key, value in again.values.items() if key.kind == "gradient"}
         return Outcome({**programs.values, **gradients}, programs.shared)
 
-    def _compared(self, trial: Trial, outcome: Outcome) -> list[_Wrong]:
+    def _wrong_results(self, trial: Trial, outcome: Outcome) -> list[_Wrong]:
         """Return the wrong results. Outputs come first, and within each kind the worst."""
         found = trial.differences(outcome)
         order = ("output", "input", "gradient")
@@ -121,7 +125,9 @@ class Check:
         name = self._input_names[key.position] + key.path
         return f"the gradient of {name}" if key.kind == "gradient" else f"the input {name}"
 
-    def _studied(self, trial: Trial, wrong: list[_Wrong]) -> Iterator[dict[str, Any]]:
+    def _describe_and_find_layer(
+        self, trial: Trial, wrong: list[_Wrong]
+    ) -> Iterator[dict[str, Any]]:
         """Yield the details of a difference, at first without its layer."""
         sources = identity.output_sources(self._graph.module)
         results = [
@@ -156,7 +162,7 @@ class Check:
         yield {**details, **self._cure_within_inductor(trial)}
 
     def _agrees(self, trial: Trial, compiler: Compiler) -> bool:
-        return not self._compared(trial, trial.run_compiled(compiler))
+        return not self._wrong_results(trial, trial.run_compiled(compiler))
 
     def _cure_within_inductor(self, trial: Trial) -> dict[str, Any]:
         """Return an option of torch.compile that keeps Inductor and gives eager's results."""

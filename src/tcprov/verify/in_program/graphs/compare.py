@@ -28,8 +28,8 @@ def are_equal(a: Any, b: Any) -> bool:
     return _form(a) == _form(b) and bool(torch.equal(_comparable(a), _comparable(b)))
 
 
-def _form(tensor: Any) -> tuple[Any, ...]:
-    return tuple(tensor.shape), tensor.dtype, tensor.device
+def _form(tensor: Any) -> str:
+    return f"{tensor.dtype} of shape {tuple(tensor.shape)} on {tensor.device}"
 
 
 def _comparable(tensor: Any) -> Any:
@@ -57,7 +57,7 @@ class Judge:
 
     def __init__(self, reference: Any, step: float, may_overflow: bool) -> None:
         self.reference, self._step, self._may_overflow = reference, step, may_overflow
-        self._is_open: Any = None  # marks the values that cannot be compared
+        self._is_undetermined: Any = None  # marks the values that cannot be compared
         self._noise = [0.0] * 4  # as `_distances` gives them
         self._flips = 0
 
@@ -79,20 +79,20 @@ class Judge:
         if self._step:
             self._flips = max(self._flips, int(varies.sum()))
         if varies.any():
-            self._is_open = varies if self._is_open is None else self._is_open | varies
+            self._is_undetermined = (
+                varies if self._is_undetermined is None else self._is_undetermined | varies
+            )
 
     def difference(self, result: Any) -> Difference:
         if _form(result) != _form(self.reference):
-            ours, eager = (
-                f"{d} of shape {s} on {on}" for s, d, on in map(_form, (result, self.reference))
-            )
+            ours, eager = _form(result), _form(self.reference)
             return Difference(math.inf, f"is {ours}, where eager's is {eager}")
         if are_equal(result, self.reference):
             return Difference(0)
         ours, eager = _comparable(result), _comparable(self.reference)
         is_wrong = _unequal(ours, eager)
-        if self._is_open is not None:
-            is_wrong &= ~self._is_open
+        if self._is_undetermined is not None:
+            is_wrong &= ~self._is_undetermined
         if not self._is_continuous:
             wrong = int(is_wrong.sum())
             share = wrong / (_MOST_FLIPS * self._flips) if self._flips else wrong and math.inf
@@ -107,10 +107,8 @@ class Judge:
         return self._rounded_difference(ours, eager)
 
     def _rounded_difference(self, ours: Any, eager: Any) -> Difference:
-        errors, sizes = (
-            self._distances(ours, eager),
-            self._distances(torch.zeros_like(eager), eager),
-        )
+        errors = self._distances(ours, eager)
+        sizes = self._distances(torch.zeros_like(eager), eager)
         limits = torch.finfo(self.reference.dtype)
         step = max(self._step, operations.step_of(self.reference.dtype))
         # A GPU may flush numbers below the smallest normal one to zero. Those of float16 it keeps.
@@ -134,8 +132,8 @@ class Judge:
             return [0.0] * 4
         wide = torch.promote_types(eager.dtype, torch.float32)
         ignored = ~(ours.isfinite() & eager.isfinite())
-        if self._is_open is not None:
-            ignored |= self._is_open
+        if self._is_undetermined is not None:
+            ignored |= self._is_undetermined
         errors = (ours.to(wide) - eager).abs_().masked_fill_(ignored, 0)
         is_mask = masked_in(eager.abs().nan_to_num_(0, 0))
         of_masks = _norms(errors[is_mask])

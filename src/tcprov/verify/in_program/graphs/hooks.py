@@ -14,7 +14,6 @@ from typing import Any
 import torch
 
 from ....activation import messages
-from ....activation.patching import wrap_once
 from .. import records, skipping
 from . import isolation, skips
 from .check import Check
@@ -22,7 +21,6 @@ from .graph import Graph
 from .identity import identity_of, make_unique
 from .schedule import Schedule
 
-_OLDEST_TORCH = "2.5"
 _NEVER_CALLED = {"reason": "the program never finished a call of it"}
 _ONLY_CAPTURED = {"reason": "it was called only during a CUDA graph's capture"}
 
@@ -31,16 +29,8 @@ _this_thread = threading.local()
 _one_at_a_time = threading.Lock()  # checks change global state, such as that of the generators
 
 
-def hook_inductor(compile_fx: Any) -> None:
-    if torch.__version__ < _OLDEST_TORCH:  # torch compares these as versions
-        raise records.CannotHook(
-            f"The graphs of torch {torch.__version__} cannot be checked, since `tcprov verify` "
-            f"needs torch {_OLDEST_TORCH} or later for that.\nhint: pass `--only kernels`."
-        )
-    wrap_once(compile_fx, "compile_fx", _compile_and_wrap)
-
-
-def _compile_and_wrap(original: Any, /, *arguments: Any, **named: Any) -> Any:
+def compile_and_wrap(original: Any, /, *arguments: Any, **named: Any) -> Any:
+    """Stand in for Inductor's `compile_fx`, which is `original`."""
     # compile_fx calls itself. AOTInductor calls it too, and gets files in place of a function.
     is_nested = getattr(_this_thread, "is_compiling", False) or isolation.is_inside()
     if is_nested or sys.modules["torch._inductor.virtualized"].V.aot_compilation is True:

@@ -61,7 +61,8 @@ class Perturbed(Eager):
         super().__init__(module)
         self._steps, self._perturbation = steps, perturbation
         self._generator = torch.Generator().manual_seed(perturbation.seed)
-        self._moved = WeakIdKeyDictionary()  # for each storage, the views of it that were moved
+        # For each storage, this holds the views of it that were moved, or None for all of it.
+        self._moved = WeakIdKeyDictionary()
         # A move of the divisor in `a / (a + b)` takes the result past 1. So where a later operation
         # may assert, only the graph's inputs are moved.
         self._before_assert: set[Any] = set()

@@ -106,9 +106,8 @@ def _weights_behind(tensors: Sequence[Any]) -> Iterator[Any]:
 
 
 def _sample(storage: Any) -> Any:
-    return storages.bytes_of(storage)[:: storage.nbytes() // _SAMPLED_BYTES | 1].to(
-        "cpu", copy=True
-    )
+    stride = storage.nbytes() // _SAMPLED_BYTES | 1  # an odd stride meets every byte of a float
+    return storages.bytes_of(storage)[::stride].to("cpu", copy=True)
 
 
 def _is_unchanged(reference: Any, sample: Any) -> bool:
