@@ -23,6 +23,8 @@ PLANTED = {
     **dict.fromkeys(("output", "gradient", "gradient_of_loss", "changed_input"), "inductor"),
     **dict.fromkeys(("shared_memory", "one_integer", "moved_values", "beside_mask"), "inductor"),
     **dict.fromkeys(("beside_dropout", "later_shape", "later_number", "after_step"), "inductor"),
+    **dict.fromkeys(("after_repeated_write", "lost_infinity"), "inductor"),
+    "declared_effect": "skipped",
     "decomposition": "decompositions",
     "undeclared_change": "aotautograd",
     "side_effect": "skipped",

@@ -88,7 +88,8 @@ def test_other_releases_of_torch_are_checked_too(machine, torch):
 def test_each_planted_fault_is_found_in_its_layer(cpu):
     result, run = verify(cpu, cpu.python, PROGRAMS / "planted.py", code=1)
     assert (layers(result), result["exit_code"]) == (PLANTED, 0), run.stderr
-    assert run.stdout.count("the side effect") == 1 and "planted.undeclared" in run.stderr
+    assert run.stdout.count("the side effect") == run.stdout.count("the logged call") == 1
+    assert "planted.undeclared" in run.stderr
     graphs = {graph["name"]: graph for graph in result["graphs"]}
     calls = [graphs[name]["call"] for name in ("later_shape", "later_number", "after_step")]
     assert calls == [3, 3, 3]

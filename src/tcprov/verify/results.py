@@ -121,4 +121,5 @@ def _merged(records: list[Record]) -> Record:
 
 
 def _severity(record: Record) -> tuple[bool, ...]:
-    return record["verdict"] == "differed", "failure" in record, record["verdict"] == "agreed"
+    needs_attention = "failure" in record or bool(record.get("may_have_race"))
+    return record["verdict"] == "differed", needs_attention, record["verdict"] == "agreed"

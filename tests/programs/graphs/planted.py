@@ -108,6 +108,26 @@ def beside_mask():
 
 
 @case
+def after_repeated_write():
+    def after_repeated_write(x, at):
+        table = x.clone()
+        table[at] = x[:1].expand(2, -1) + at[:, None].cumsum(0) * 1e-4
+        return table.sin().sum()
+
+    at, fault = torch.ones(2, device=DEVICE).long(), replacing(aten.sin.default, aten.cos.default)
+    trained(after_repeated_write, random(8, 8), at, **fault)
+
+
+@case
+def lost_infinity():
+    def lost_infinity(x):
+        return (x * 2).masked_fill(x > 0, -torch.inf)
+
+    fault = planting(aten.where.self, lambda node: node.update_arg(1, node.args[2]))
+    trained(lost_infinity, random(8).half(), **fault)
+
+
+@case
 def beside_dropout():
     def beside_dropout(x):
         return F.dropout(x.sin(), 0.1)
@@ -176,6 +196,24 @@ def undeclared_change():
         return y + 1
 
     trained(undeclared_change, random(8))
+
+
+@torch.fx.node.has_side_effect
+@torch.library.custom_op("planted::logged", mutates_args=[])
+def logged(x: torch.Tensor) -> torch.Tensor:
+    print("the logged call")
+    return x.clone()
+
+
+logged.register_fake(torch.empty_like)
+
+
+@case
+def declared_effect():
+    def declared_effect(x):
+        return logged(x)
+
+    trained(declared_effect, random(8))
 
 
 @case

@@ -331,7 +331,34 @@ def custom_backward():
 
 @torch.library.custom_op("sound::jitter", mutates_args=["total"])
 def jitter(x: torch.Tensor, total: torch.Tensor) -> None:
-    total += x + python_random.Random(0).random()
+    total += x + 0 * python_random.random()
+
+
+TABLE = torch.linspace(0.1, 0.9, 99, device=DEVICE)
+
+
+@torch.library.custom_op("sound::table", mutates_args=[])
+def table(x: torch.Tensor) -> torch.Tensor:
+    return TABLE
+
+
+table.register_fake(torch.empty_like)
+
+
+@case
+def kept_table():
+    def kept_table(x):
+        return (x + 300) - 300, table(x.float()).sum() + x
+
+    return trained(kept_table, random(99, dtype=torch.bfloat16)), TABLE
+
+
+@case
+def overflow():
+    def overflow(x):
+        return x * x / 1000
+
+    return trained(overflow, (random(64) * 300).half())
 
 
 @case
@@ -341,7 +368,8 @@ def custom_op():
         return total * 2
 
     total = random(8)
-    return trained(custom_op, random(8), total), total
+    python_random.seed(0)
+    return trained(custom_op, random(8), total), total, python_random.random()
 
 
 @case

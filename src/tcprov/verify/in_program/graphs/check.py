@@ -22,7 +22,6 @@ from . import (
     memory,
     outcomes,
     random_ops,
-    skips,
 )
 from .compilers import Compiler
 from .graph import Graph
@@ -31,8 +30,8 @@ from .outcomes import Key, Outcome
 from .trial import Trial, wait_for_gpu, wrong_in
 
 _MOST_RESULTS = 3  # the number of wrong results that are described
-# These options of Inductor's are turned off in turn. The cache comes first, since any other change
-# would miss it too.
+# These options of Inductor's are turned off in turn. The cache comes first: any changed option
+# gives a new cache key, and so would seem to cure a stale entry.
 _SUSPECTS = ("fx_graph_cache", "pattern_matcher")
 
 
@@ -47,7 +46,7 @@ class Check:
     def __init__(self, graph: Graph, arguments: Sequence[Any]) -> None:
         self._graph = graph
         held = graph.held_tensors()
-        self._snapshot = inputs.Snapshot([list(arguments), held])
+        self._snapshot = inputs.Snapshot(arguments, held)
         memory.refuse_if_too_large(graph.module, self._snapshot.size)
         self._snapshot.save()
         pairs = [*zip(graph.input_names(), arguments), *held.items()]
@@ -58,13 +57,13 @@ class Check:
         """Yield the verdict with its details, and then again whenever the details have grown."""
         wait_for_gpu()
         with torch._C.DisableTorchFunctionSubclass():
-            programs = outcomes.of_forward(outputs, self._snapshot.tensors)
+            own_call = outcomes.of_forward(outputs, self._snapshot.tensors)
         with closing(isolation.OwnThread()) as thread:
-            trial, wrong = self._run_trials(programs, thread)
+            trial, wrong = self._run_trials(own_call, thread)
             if wrong and self._may_have_other_random_numbers(trial):
                 del trial  # so that the next one has its memory
                 self._graph.fix_random_numbers()
-                trial, wrong = self._run_trials(programs, thread)
+                trial, wrong = self._run_trials(own_call, thread)
             if wrong:
                 yield from (
                     ("differed", details) for details in self._describe_and_find_layer(trial, wrong)
@@ -75,16 +74,16 @@ class Check:
                 yield "agreed", {}
 
     def _run_trials(
-        self, programs: Outcome, thread: isolation.OwnThread
+        self, own_call: Outcome, thread: isolation.OwnThread
     ) -> tuple[Trial, list[_Wrong]]:
         """Compare the gradients of the losses, and then those of the other outputs."""
-        trial = Trial(self._graph, self._snapshot, programs, thread, from_losses=True)
-        wrong = self._wrong_results(trial, self._compiled_results(trial, programs))
+        trial = Trial(self._graph, self._snapshot, own_call, thread, from_losses=True)
+        wrong = self._wrong_results(trial, self._compiled_results(trial, own_call))
         if wrong or not trial.has_other_roots:
             return trial, wrong
         del trial
-        trial = Trial(self._graph, self._snapshot, programs, thread, from_losses=False)
-        return trial, self._wrong_results(trial, self._compiled_results(trial, programs))
+        trial = Trial(self._graph, self._snapshot, own_call, thread, from_losses=False)
+        return trial, self._wrong_results(trial, self._compiled_results(trial, own_call))
 
     def _may_have_other_random_numbers(self, trial: Trial) -> bool:
         """Return whether the order in which random numbers are drawn could explain a difference."""
@@ -95,16 +94,16 @@ class Check:
         is_excused = any(map(random_ops.draws_in_memory_order, nodes))
         return is_excused or self._agrees(trial, compilers.AOT_EAGER)
 
-    def _compiled_results(self, trial: Trial, programs: Outcome) -> Outcome:
+    def _compiled_results(self, trial: Trial, own_call: Outcome) -> Outcome:
         """Return the results to judge, which are the program's own as far as they can be."""
         if trial.is_random:
             return trial.run_compiled(compilers.INDUCTOR)
         if not trial.has_gradients:
-            return programs
+            return own_call
         own = compilers.reusable_function(self._graph)
         again = trial.run_function(own) if own else trial.run_compiled(compilers.INDUCTOR)
         gradients = {key: value for key, value in again.values.items() if key.kind == "gradient"}
-        return Outcome({**programs.values, **gradients}, programs.shared)
+        return Outcome({**own_call.values, **gradients}, own_call.shared)
 
     def _wrong_results(self, trial: Trial, outcome: Outcome) -> list[_Wrong]:
         """Return the wrong results. Outputs come first, and within each kind the worst."""
@@ -114,8 +113,8 @@ class Check:
             wrong_in(found), key=lambda k: (order.index(k.kind), -found[k].share_of_tolerance)
         )
         wrong = [_Wrong(key, found[key].description) for key in keys]
-        for key, other, is_eagers in trial.changes_in_sharing(outcome):
-            verb = "does not share" if is_eagers else "shares"
+        for key, other, is_in_eager in trial.changes_in_sharing(outcome):
+            verb = "does not share" if is_in_eager else "shares"
             wrong.append(_Wrong(key, f"{verb} its memory with {self._name(other)}, unlike eager's"))
         return wrong
 
@@ -142,7 +141,7 @@ class Check:
             "layer": "unknown",
             "results": results,
             "wrong_results": len(wrong),
-            "custom_ops": sorted(set(skips.custom_ops(self._graph.module))),
+            "custom_ops": self._graph.custom_ops,
             "wrong_kernels": sorted(wrong_launches),
             "files": bug_report.save(self._graph, self._snapshot.tensors, self._input_names),
         }
@@ -170,12 +169,13 @@ class Check:
             for option in _SUSPECTS:
                 if self._agrees(trial, Compiler("inductor", ((option, False),))):
                     return {"cure": _without(option)}
+            return {}
         # A new compile is right, so the fault lies in what only the program's own function has.
-        elif self._graph.cached_function:
+        is_cached = self._graph.cached_function is not None
+        has_cuda_graphs = compilers.uses_cuda_graphs(self._graph)
+        if is_cached and not has_cuda_graphs:
             return {"layer": "aotautograd", "is_stale": True, "cure": _without("fx_graph_cache")}
-        elif compilers.uses_cuda_graphs(self._graph):
-            return {"cure": _without("triton.cudagraphs")}
-        return {}
+        return {"cure": _without("triton.cudagraphs")} if has_cuda_graphs and not is_cached else {}
 
 
 def _without(option: str) -> str:

@@ -1,7 +1,8 @@
 """Compile a graph again for a check, with Inductor or with only some of its layers.
 
 The program's own function is seldom fit to run on the copies. It may hold the program's tensors or
-a CUDA graph. And the backward pass that comes first decides whether any may pass `retain_graph`.
+a CUDA graph. And if a check compiled its backward graph, which reuses buffers, the program could no
+longer pass `retain_graph=True`.
 """
 
 from __future__ import annotations

@@ -13,7 +13,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from ....activation.guard.graphs import copy_of
-from . import random_ops
+from . import random_ops, skips
 from .nodes import all_nodes, change_nodes
 
 _CONFIGS = ("torch._inductor.config", "torch._functorch.config")
@@ -27,6 +27,7 @@ class Graph:
         self.module = copy_of(module)
         for node in all_nodes(self.module):
             node.meta.pop("grapharg", None)  # it would keep the first call's tensors alive
+        self.custom_ops = sorted(set(skips.custom_ops(module)))
         self.patches: dict[str, Any] = dict(named.get("config_patches") or {})
         self.decompositions = named.get("decompositions")
         # A backend of the user's may have changed these just for its call of Inductor.

@@ -122,7 +122,7 @@ class CheckedFunction:
         self._record("skipped", skipping.UNFINISHED)
         start, has_differed = time.perf_counter(), False
         try:
-            with isolation.unobserved(), isolation.restoring_state():
+            with isolation.unobserved(), isolation.restoring_state(bool(self._graph.custom_ops)):
                 for verdict, details in check.verdicts(outputs):
                     has_differed, seconds = verdict == "differed", time.perf_counter() - start
                     if has_differed:

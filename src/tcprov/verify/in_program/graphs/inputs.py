@@ -52,7 +52,8 @@ def refuse_uncopyable(value: Any) -> None:
 class Copies(NamedTuple):
     """One fresh copy of a call's inputs."""
 
-    values: Any  # they are nested as the originals are
+    arguments: list[Any]
+    held: dict[str, Any]  # the tensors that the graph holds itself, by their names
     # For each tensor that needs a gradient, by its position, the leaf that collects the gradient.
     leaves: dict[int, Any]
 
@@ -60,7 +61,8 @@ class Copies(NamedTuple):
 class Snapshot:
     """The inputs of one call. `save` must run before the program changes them."""
 
-    def __init__(self, values: Any) -> None:
+    def __init__(self, arguments: Sequence[Any], held: dict[str, Any]) -> None:
+        values = [list(arguments), held]
         if any(tensor.is_nested for tensor in tensors_in(values)):
             raise Skip("it takes a nested tensor, which cannot be copied")
         for value in tree_leaves(values):
@@ -137,7 +139,7 @@ class Snapshot:
             if owner in leaves:
                 by_position[position] = leaves.pop(owner)
         values = tree_map_only(torch.Tensor, lambda tensor: tensors[id(tensor)], self.values)
-        return Copies(values, by_position)
+        return Copies(values[0], values[1], by_position)
 
 
 class _NotALeaf(torch.autograd.Function):  # type: ignore[misc]

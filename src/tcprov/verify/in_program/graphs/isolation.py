@@ -57,11 +57,11 @@ def unobserved() -> Iterator[None]:
 
 
 @contextmanager
-def restoring_state() -> Iterator[None]:
+def restoring_state(has_custom_ops: bool) -> Iterator[None]:
     """Set the state that all threads share for a check, and put it back afterwards."""
     cache = sys.modules["torch._functorch._aot_autograd.autograd_cache"].AOTAutogradCache
     with ExitStack() as stack:
-        stack.callback(RandomState().restore)
+        stack.callback(RandomState(has_custom_ops).restore)
         stack.enter_context(torch.autograd.set_detect_anomaly(False))
         for name in ("_global_forward_pre_hooks", "_global_forward_hooks"):  # subgraphs are modules
             stack.enter_context(mock.patch.dict(getattr(torch.nn.modules.module, name), clear=True))
@@ -83,25 +83,28 @@ def release_memory(may_have_cycles: bool) -> None:
 
 
 class RandomState:
-    """The state of torch's generators, and of those that a custom op might use."""
+    """The state of the generators that a graph may draw from."""
 
-    def __init__(self) -> None:
+    def __init__(self, has_custom_ops: bool = False) -> None:
         gpus = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
-        self._torchs = [(own, own.get_state()) for own in (torch.default_generator, *gpus)]
-        self._modules = [(random.setstate, random.getstate())]
-        numpy = sys.modules.get("numpy.random")
-        if numpy:
-            self._modules.append((numpy.set_state, numpy.get_state(legacy=False)))
+        self._states = [(own, own.get_state()) for own in (torch.default_generator, *gpus)]
+        self._other_states: list[tuple[Any, Any]] = []
+        # Only a custom op can use these. A thread that loads data may be using them meanwhile.
+        if has_custom_ops:
+            self._other_states.append((random.setstate, random.getstate()))
+            numpy = sys.modules.get("numpy.random")
+            if numpy:
+                self._other_states.append((numpy.set_state, numpy.get_state(legacy=False)))
 
     def restore(self) -> None:
-        for generator, state in self._torchs:
+        for generator, state in self._states:
             generator.set_state(state)
-        for set_state, state in self._modules:
+        for set_state, state in self._other_states:
             set_state(state)
 
     def equals(self, other: RandomState) -> bool:
         """Return whether torch's generators are in the same state in both."""
-        return all(torch.equal(a, b) for (_, a), (_, b) in zip(self._torchs, other._torchs))
+        return all(torch.equal(a, b) for (_, a), (_, b) in zip(self._states, other._states))
 
 
 class OwnThread:

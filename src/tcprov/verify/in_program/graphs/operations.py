@@ -86,9 +86,14 @@ def is_in_place(node: Any) -> bool:
 
 def is_opaque(node: Any) -> bool:
     """Return whether an operation runs code of its own, as a custom op or a subgraph does."""
-    if isinstance(node.target, (torch._ops.OperatorBase, torch._ops.OpOverloadPacket)):
-        return not str(node.target).startswith("aten.")
+    if is_custom_op(node) or isinstance(node.target, torch._ops.HigherOrderOperator):
+        return True
     return node.op == "call_module" or bool(_subgraphs(node))
+
+
+def is_custom_op(node: Any) -> bool:
+    is_operator = isinstance(node.target, (torch._ops.OpOverload, torch._ops.OpOverloadPacket))
+    return is_operator and not str(node.target).startswith("aten.")
 
 
 def accumulates_narrowly(node: Any) -> bool:

@@ -90,7 +90,8 @@ def of_backward(roots: Values, leaves: dict[int, Any], move: Callable[[Any], Non
 
 
 def _seeded_like(root: Any, key: Key, move: Callable[[Any], None]) -> Any:
-    gradient = torch.ones_like(root)
+    # A loss gets a number other than 1, or a backward pass that ignored it would seem right.
+    gradient = torch.full_like(root, 0.75 - key.position % 4 / 8)
     for part in inputs.plain_parts(gradient).values():
         if part.numel() > 1 and (part.is_floating_point() or part.is_complex()):
             seed = 2 * key.position + (key.kind == "input")

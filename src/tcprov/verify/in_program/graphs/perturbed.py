@@ -45,7 +45,7 @@ class Perturbation(NamedTuple):
         on_device = torch.Generator(values.device).manual_seed(seed)
         draws = torch.rand(values.shape, generator=on_device, device=values.device)
         is_moved = draws < (_SHARE if values.numel() > _FEW_VALUES else 0.5)
-        # Three quarters of a step round to one place, whatever the value.
+        # After rounding, three quarters of a step move a value by one unit in its last place.
         factor = max(0.5, 1 - 0.75 * max(step, own) * self.strength)
         values.copy_(torch.where(is_moved, wide * factor, wide))
 
@@ -87,8 +87,10 @@ class Perturbed(Eager):
             result = super().call(node, arguments, named)
         with torch._C._DisableFuncTorch():
             undetermined.fill_uninitialised(node, parts_in(result), is_junk=True)
-        if node not in self._before_assert:
-            undetermined.spoil_repeated_writes(node, arguments, named, result)
+        undetermined.swap_repeated_writes(node, arguments, named, result)
+        if operations.is_custom_op(node):
+            # The result is about to be moved, and it may be a table that the op keeps for itself.
+            result = tree_map_only(torch.Tensor, torch.clone, result)
         for part in {id(p): p for p in written_by(node, arguments, named, result)}.values():
             if step and node not in self._before_assert:
                 self._move(part, step)

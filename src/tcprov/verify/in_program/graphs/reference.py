@@ -58,6 +58,7 @@ class Reference(Eager):
     def __init__(self, module: Any) -> None:
         super().__init__(module)
         self.steps: dict[str, float] = {}  # the step to which each node rounds, by its name
+        self.has_overflowed = False  # whether an operation went past the range of float16
         self._of_storage = WeakIdKeyDictionary()
         self._of_number: dict[Any, float] = {}
 
@@ -76,12 +77,16 @@ class Reference(Eager):
             operands = parts_in([arguments, named])
             written = written_by(node, arguments, named, result)
             own = operations.rounding_step(node, [arguments, named], operands, written)
+            if own and not self.has_overflowed:
+                is_past = any(p.dtype == torch.float16 and not p.isfinite().all() for p in written)
+                wide = (p for p in operands if p.element_size() > 1 and p is not result)
+                self.has_overflowed = is_past and all(p.isfinite().all() for p in wide)
         self.steps[node.name] = own
         numbers = (self._of_number.get(operand, 0) for operand in node.all_input_nodes)
         step = max([own, *numbers, *map(self.step_behind, operands)])
         if undetermined.may_break_ties(node):
             step = max(step, operations.STEPS[torch.float64])
-        # A size is exact, whatever the tensor holds.
+        # A Python number inherits the rounding of its operands, unless it is only their size.
         if isinstance(result, float) or not operands or operations.name_of(node) == "item":
             self._of_number[node] = step
         # An operation with code of its own may also write to its operands.

@@ -112,5 +112,5 @@ def _sample(storage: Any) -> Any:
 
 def _is_unchanged(reference: Any, sample: Any) -> bool:
     storage = reference()
-    # An input that requires a gradient is gone by now, and was no weight.
+    # A storage that has been freed belonged to an ordinary input, and not to a weight.
     return storage is None or torch.equal(_sample(storage), sample)

@@ -79,13 +79,15 @@ def _has_side_effect(node: Any) -> bool:
     target, home = node.target, _home_of(node.target)
     if home == "streams" or (home in _TORCHS_OWN and operations.name_of(node) in _ACTING):
         return True
-    if home in _TORCHS_OWN or not isinstance(
-        target, (torch._ops.OpOverload, torch._ops.OpOverloadPacket)
-    ):
+    if home in _TORCHS_OWN or home.partition(".")[0] in _PLAIN_PACKAGES:
         return False
+    # `has_side_effect` may have been given a function, an operator, or what `custom_op` returns.
+    declared = {getattr(f, "_opoverload", f) for f in torch.fx.node._side_effectful_functions}
+    if not operations.is_custom_op(node):
+        return target in declared
     packet = getattr(target, "overloadpacket", target)
     overloads = [getattr(packet, name) for name in packet.overloads()]
     # Older releases keep the declared effects in a table.
     effect_of = getattr(effects, "_get_effect", None) or effects.SIDE_EFFECTS.get
-    is_kept_by_fx = torch.fx.node._side_effectful_functions.intersection([packet, *overloads])
-    return bool(is_kept_by_fx) or any(effect_of(overload) is not None for overload in overloads)
+    has_effect = any(effect_of(overload) is not None for overload in overloads)
+    return has_effect or not declared.isdisjoint([packet, *overloads])

@@ -15,8 +15,8 @@ from .outcomes import Key, Outcome
 from .perturbed import Perturbation, Perturbed
 from .reference import Reference
 
-# These are tried in turn, until no difference is left. The strong ones tip the near ties that the
-# others missed.
+# These are tried in turn, until no difference is left. The later ones move values by three steps,
+# so that a comparison of nearly equal values is sure to come out the other way in one of them.
 _PERTURBATIONS = [Perturbation(*pair) for pair in enumerate((1, 0, 1, 0, 3, 3, 3, 3, 3, 3))]
 _LEAST_STEP = operations.STEPS[torch.float64]
 
@@ -33,13 +33,13 @@ class Trial:
         self,
         graph: Graph,
         snapshot: inputs.Snapshot,
-        programs: Outcome,
+        own_call: Outcome,
         thread: isolation.OwnThread,
         from_losses: bool,
     ) -> None:
         self._graph, self._snapshot, self._thread = graph, snapshot, thread
-        self._programs_inputs = {k: v for k, v in programs.values.items() if k.kind == "input"}
-        self._random_state = isolation.RandomState()
+        self._live_inputs = {k: v for k, v in own_call.values.items() if k.kind == "input"}
+        self._random_state = isolation.RandomState(bool(graph.custom_ops))
         self._perturbations = iter(_PERTURBATIONS)
         self._from_losses = from_losses
         self._roots: list[Key] | None = None
@@ -56,7 +56,7 @@ class Trial:
 
     def _run_reference(self) -> None:
         copies = self._snapshot.copies()
-        eager = Reference(self._graph.holding(copies.values[1]))
+        eager = Reference(self._graph.holding(copies.held))
         steps: dict[Key, float] = {}
 
         def note_steps(forward: Outcome) -> None:
@@ -73,7 +73,7 @@ class Trial:
         self.is_random = has_drawn or self._graph.has_fixed_numbers
         self._steps, self._shared = eager.steps, outcome.shared
         nodes = all_nodes(self._graph.module)
-        may_overflow = any(t.dtype == torch.float16 for n in nodes for t in example_tensors(n))
+        has_float16 = any(t.dtype == torch.float16 for n in nodes for t in example_tensors(n))
         for key, value in outcome.values.items():
             # Steps are noted only in the forward pass, and only for tensors.
             is_python_float = (
@@ -81,11 +81,13 @@ class Trial:
             )
             if key.kind == "gradient" or is_python_float:
                 steps[key] = max(eager.coarsest_step, _LEAST_STEP)
+            # An overflow inside the backward pass cannot be seen, so it is assumed.
+            may_overflow = eager.has_overflowed or (has_float16 and key.kind == "gradient")
             self._judges[key] = Judge(value, steps[key], may_overflow)
 
     def run_compiled(self, compiler: compilers.Compiler) -> Outcome:
         copies = self._snapshot.copies()
-        held, known = copies.values[1], self._graph.compiled_again
+        held, known = copies.held, self._graph.compiled_again
         function = known.get((compiler, self.is_random))
         if function is None:
             function = compilers.compiled(
@@ -106,10 +108,10 @@ class Trial:
         after_forward: Callable[[Outcome], None] = lambda _: None,
     ) -> Outcome:
         def work() -> Outcome:
-            tensors = inputs.tensors_in(copies.values)
+            tensors = inputs.tensors_in([copies.arguments, copies.held])
             earlier = [tensor.grad_fn for tensor in tensors]
             self._random_state.restore()
-            outputs = function(*copies.values[0])
+            outputs = function(*copies.arguments)
             wait_for_gpu()
             outcome = outcomes.of_forward(outputs, tensors)
             after_forward(outcome)
@@ -122,10 +124,9 @@ class Trial:
 
     def _set_aside(self, outcome: Outcome) -> None:
         """Keep the results safe from the backward pass, and let go of unchanged inputs."""
-        programs = self._programs_inputs
         for key, value in outcome.values.items():
-            is_same = key in programs and compare.are_equal(value, programs[key])
-            outcome.values[key] = programs[key] if is_same else value.clone()
+            is_same = key in self._live_inputs and compare.are_equal(value, self._live_inputs[key])
+            outcome.values[key] = self._live_inputs[key] if is_same else value.clone()
 
     def _gradients(
         self, roots: outcomes.Values, leaves: dict[int, Any], move: Callable[[Any], None]
@@ -150,7 +151,7 @@ class Trial:
 
     def _learn_from(self, perturbation: Perturbation) -> None:
         copies = self._snapshot.copies()
-        eager = Perturbed(self._graph.holding(copies.values[1]), self._steps, perturbation)
+        eager = Perturbed(self._graph.holding(copies.held), self._steps, perturbation)
         generator = torch.Generator().manual_seed(perturbation.seed)
         try:
             outcome = self._run(

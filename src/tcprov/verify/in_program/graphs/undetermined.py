@@ -49,24 +49,27 @@ def call_shuffled(
     return order[result] if operations.name_of(node) == "argsort" else result
 
 
-def spoil_repeated_writes(node: Any, arguments: Any, named: Any, result: Any) -> None:
-    """Put junk wherever one operation wrote several values, since any of them may be the last."""
+def swap_repeated_writes(node: Any, arguments: Any, named: Any, result: Any) -> None:
+    """Where one operation wrote several values to a place, put one that lost. Any may win."""
     name = operations.plain_name_of(node)
     if named or len(arguments) < 3 or not isinstance(arguments[-1], torch.Tensor):
         return
+    values = arguments[-1].detach()
     if name in ("setitem", "index_put") and inputs.tensors_in(arguments[1]):
         index = tuple(arguments[1]) if name == "index_put" else arguments[1]
         places = _positions(arguments[0])[index]
     elif name == "scatter":
         places = _positions(arguments[0]).gather(arguments[1], arguments[2])
+        values = values[tuple(map(slice, places.shape))]
     elif name == "index_copy":
         places = _positions(arguments[0]).index_select(arguments[1], arguments[2])
     else:
         return
     target = (arguments[0] if result is None else result).data
-    is_repeated = places.flatten().bincount(minlength=target.numel()).view(target.shape) > 1
-    # Integers may be indices, and zero is the one that is always in range.
-    target.masked_fill_(is_repeated, math.nan if target.is_floating_point() else 0)
+    if places.unique().numel() < places.numel():
+        values, places = (t.flatten() for t in torch.broadcast_tensors(values.to(target), places))
+        has_lost = target.flatten()[places] != values
+        target[torch.unravel_index(places[has_lost], target.shape)] = values[has_lost]
 
 
 def _positions(tensor: Any) -> Any:
