@@ -87,7 +87,12 @@ def activate(
         planner.tell_user_or_raise(plan, request)
         planner.tell_of_python_path(plan, request)
         keep_for_later_calls(options.choices)
-        activation.apply(plan.report.env, plan.guard_config, service.respond)
+        changed = activation.apply(plan.report.env, plan.guard_config, service.respond)
+    # This comes after the lock is released, since a thread that is compiling needs it to finish.
+    if changed and "torch._dynamo" in sys.modules:
+        from .activation.refresh import forget_graphs
+
+        forget_graphs(changed)
     return plan.report
 
 

@@ -57,6 +57,38 @@ def test_after_a_failed_compile_from_several_threads_and_twice(gb10):
     assert run.stdout == "failed\nrepaired\nTrue True\n" and run.stderr.count("Testing the") == 1
 
 
+def test_a_repair_while_another_thread_compiles_does_not_deadlock(no_cxx):
+    run = no_cxx.program("""
+        import faulthandler, threading, tcprov, torch
+        from torch._dynamo.comptime import comptime
+
+        tcprov.activate()
+        is_tracing, is_resetting, reset = threading.Event(), threading.Event(), torch._dynamo.reset
+
+        def announce_and_reset():
+            is_resetting.set()
+            reset()
+
+        def wait_for_reset(_):
+            is_tracing.set()
+            is_resetting.wait()
+
+        @torch.compile
+        def double(x):
+            comptime(wait_for_reset)  # Dynamo holds its lock here, and the guard comes next
+            return x * 2
+
+        torch._dynamo.reset = announce_and_reset
+        faulthandler.dump_traceback_later(240, exit=True)
+        thread = threading.Thread(target=lambda: print(double(torch.ones(1)).item()))
+        thread.start()
+        is_tracing.wait()
+        tcprov.activate(kernel_cache="kernels")
+        thread.join()
+    """)
+    assert run.stdout == "2.0\n"
+
+
 @pytest.mark.essential
 def test_ensure_leaves_the_process_alone_and_strict_raises(gb10):
     run = gb10.program("""

@@ -57,6 +57,10 @@ class InForce:
 
 
 def lock() -> _thread.RLock:
+    """Return the lock around each check and repair.
+
+    The guard takes it while Dynamo holds its own lock, so its holder must never wait for Dynamo.
+    """
     return _lock
 
 
@@ -137,10 +141,7 @@ def fallback_in_force() -> str | None:
 
 
 def apply(
-    env: Mapping[str, str | None],
-    new_config: GuardConfig | None,
-    client: Client,
-    in_compile: bool = False,
+    env: Mapping[str, str | None], new_config: GuardConfig | None, client: Client
 ) -> set[str]:
     """Set the variables and install the guard. Return the changed ones that affect compiles."""
     global has_run
@@ -162,7 +163,7 @@ def apply(
     if changed and (is_in_use or changed & {"LD_LIBRARY_PATH", "TMPDIR"}):
         from .refresh import after_change
 
-        after_change({name: former[name] for name in changed}, in_compile)
+        after_change({name: former[name] for name in changed})
     has_run = True
     if new_config:
         is_first = InForce.guard_config is None

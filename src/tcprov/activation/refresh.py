@@ -49,7 +49,7 @@ def _loaded(module: str, *names: str) -> Any:
     return value
 
 
-def after_change(former: Mapping[str, str | None], in_compile: bool) -> None:
+def after_change(former: Mapping[str, str | None]) -> None:
     """Bring loaded libraries up to date. `former` maps each changed variable to its old value."""
     changed = set(former)
     if "LD_LIBRARY_PATH" in changed:
@@ -73,8 +73,6 @@ def after_change(former: Mapping[str, str | None], in_compile: bool) -> None:
         forget_kernels()
     if changed - NEED_NO_RECOMPILE:
         forget_attempts()
-        if not in_compile:
-            forget_graphs()
     elif changed & _READ_BY_WORKERS:
         _restart_workers()
 
@@ -118,9 +116,10 @@ def forget_lost_files() -> None:
     forget_attempts()
 
 
-def forget_graphs() -> None:
+def forget_graphs(changed: set[str]) -> None:
+    """Reset Dynamo if these variables affect compiles. This waits for other threads' compiles."""
     reset = _loaded("torch._dynamo", "reset")
-    if reset:
+    if reset and changed - NEED_NO_RECOMPILE:
         reset()
 
 

@@ -181,7 +181,7 @@ def _fire(variables: dict[str, str]) -> None:
         except Exception as error:
             has_workarounds = not _is_chosen("no_workarounds")
             wanted = {WORKAROUNDS_VARIABLE: "1"} if has_workarounds else {}
-            apply(wanted, None, _send, in_compile=True)
+            apply(wanted, None, _send)
             if errors.is_for_program(error):
                 raise
             problem = f"The hook could not check this machine: {error}."
@@ -204,4 +204,4 @@ def _activate(variables: dict[str, str]) -> None:
     response = _send(client.new_request(variables))
     if response["refusal"]:
         raise errors.toolchain_error(response["refusal"], response["report"])
-    apply(response["report"]["env"], response["guard_config"], _send, in_compile=True)
+    apply(response["report"]["env"], response["guard_config"], _send)

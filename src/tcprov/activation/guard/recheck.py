@@ -66,7 +66,7 @@ def _adopt(guard_config: GuardConfig, response: Response, patches: dict[str, Any
     told = {fault["message"] for fault in guard_config["faults"] if fault["is_told"]}
     for fault in new_config["faults"]:
         fault["is_told"] = fault["message"] in told
-    changed = apply(report["env"], new_config, InForce.send, in_compile=True)
+    changed = apply(report["env"], new_config, InForce.send)
     new_config["host_fingerprint"] = _host_fingerprint(patches)
     return bool(changed - refresh.NEED_NO_RECOMPILE)
 
