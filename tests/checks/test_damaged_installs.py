@@ -78,6 +78,21 @@ def test_a_slim_images_missing_files_are_not_blamed_for_another_fault(machine):
     assert codes(report, "error") == ["smoke-failed"], report["findings"]
 
 
+def test_a_stray_file_is_named_but_not_blamed_for_a_failure_that_does_not_point_to_it(machine):
+    triton = machine.install("3.6.0", breakable=True)
+    (triton / "tools/former.py").touch()
+    machine.target(80, "12.8")
+    refuse = "def compile(*_, **__): raise ValueError('no luck')"
+    patch = f"import triton; names = {{}}; exec({refuse!r}, names); triton.compile = names['compile']"
+    site = lab.site_packages(machine.python)
+    (site / "refusing.pth").write_text(f"{patch}\n")
+    report = machine.ensure()
+    assert codes(report, "error") == ["smoke-failed"], report["findings"]
+    assert "no luck" in finding(report, "smoke-failed")
+    assert "tools/former.py" in finding(report, "install-damaged")
+    assert "probably the cause" not in json.dumps(report)
+
+
 def install_with_pip(folder):
     lab.call(
         lab.interpreter(lab.OWN_PYTHON),

@@ -39,7 +39,7 @@ def check(context: Context) -> CheckResult:
     for package in _TITLES:
         symptom = next((f for f in unexplained if package in _SYMPTOMS[f.code]), None)
         damage = _damage(context, package, symptom) if symptom or context.request.dry_run else None
-        if damage and symptom:
+        if damage and symptom and _may_explain(damage, symptom):
             unexplained.remove(symptom)
             result += _in_place_of(context, symptom, damage)
         elif damage:
@@ -53,6 +53,15 @@ def _is_unexplained(finding: Finding) -> bool:
     has_other_cause = known and known.code not in (*_SYMPTOMS, "install-damaged", "triton-mismatch")
     lies_outside = hints.outside_cause(finding.message) or hints.blames_variable(finding)
     return finding.code in _SYMPTOMS and not has_other_cause and not lies_outside
+
+
+def _may_explain(damage: Comparison, symptom: Finding) -> bool:
+    """Return whether to blame the damage. Most stray files are never imported, and do no harm."""
+    if damage.missing or damage.changed or symptom.code in _NOT_FOUND:
+        return True
+    known = signatures.known_cause(symptom.message)
+    is_named = any(file in symptom.message for file in damage.leftover)
+    return is_named or (known is not None and known.code == "install-damaged")
 
 
 def _in_place_of(context: Context, symptom: Finding, damage: Comparison) -> CheckResult:
