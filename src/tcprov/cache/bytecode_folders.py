@@ -19,7 +19,6 @@ from . import location, volume
 
 FOLDER = "bytecode"
 MAX_BYTES = 1 << 30  # for each folder; one torch with what it imports takes about a tenth of this
-UNUSED_SECONDS = 30 * 86400
 _ENTRY = re.compile(r"[0-9a-f]{64}(\.\w+\.part)?")
 _LONGEST_PATH = 4096
 
@@ -61,7 +60,7 @@ def old_or_too_many(found: list[Entry]) -> Iterator[Entry]:
     total = 0
     for entry in found:
         total += entry.size
-        if total > MAX_BYTES or time.time() - entry.used > UNUSED_SECONDS:
+        if total > MAX_BYTES or time.time() - entry.used > location.UNUSED_SECONDS:
             yield entry
 
 

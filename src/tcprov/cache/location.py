@@ -12,6 +12,7 @@ from tcprov.system import native
 
 # The cache's format version is in the name of the one folder that tcprov makes there.
 LAYOUT = "tcprov-v1"
+UNUSED_SECONDS = 30 * 86400  # a plan or bytecode that is unused for this long is cleared away
 
 
 def spare_folders(environ: Mapping[str, str]) -> Iterator[str]:

@@ -14,6 +14,7 @@ from typing import Any, Literal
 
 from tcprov.activation import host_name
 from tcprov.cache import bytecode_folders, plans
+from tcprov.cache.location import UNUSED_SECONDS
 from tcprov.model import Plan
 from tcprov.process import locks
 
@@ -25,8 +26,6 @@ _ENTRY_IN_PATH = r"[\w.+-]+"
 # The .said files are those of cache/notices.py.
 _LOCK = re.compile(rf"([0-9a-f]{{16}}|{_ENTRY.pattern})\.(lock|held|said)")
 
-
-UNUSED_SECONDS = 30 * 86400
 MAX_PLANS = 2000
 
 
