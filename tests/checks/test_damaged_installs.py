@@ -83,7 +83,9 @@ def test_a_stray_file_is_named_but_not_blamed_for_a_failure_that_does_not_point_
     (triton / "tools/former.py").touch()
     machine.target(80, "12.8")
     refuse = "def compile(*_, **__): raise ValueError('no luck')"
-    patch = f"import triton; names = {{}}; exec({refuse!r}, names); triton.compile = names['compile']"
+    patch = (
+        f"import triton; names = {{}}; exec({refuse!r}, names); triton.compile = names['compile']"
+    )
     site = lab.site_packages(machine.python)
     (site / "refusing.pth").write_text(f"{patch}\n")
     report = machine.ensure()

@@ -51,6 +51,16 @@ def test_a_preloaded_library_that_kills_the_c_compiler(host):
     assert not host.index.requests
 
 
+def test_a_preloaded_library_that_kills_nvcc_is_named(machine):
+    machine.install("3.5.1")
+    machine.target(80, "13.0")
+    machine.env["TCPROV_CONDA_CHANNEL"] = machine.index.channel
+    preload_that_kills(machine, "cicc")
+    report = machine.ensure("--nvcc", "--strict", code=1)
+    assert "LD_PRELOAD" in finding(report, "loader-variable")
+    machine.ensure("--nvcc", "--strict", env={"LD_PRELOAD": None}, code=0)
+
+
 def test_a_library_path_that_breaks_the_cxx_compiler(machine):
     machine.install(torch="2.14.1")
     broken = script(machine.folder / "old/libmpfr.so.6", "")

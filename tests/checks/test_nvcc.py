@@ -235,6 +235,13 @@ def test_the_downloaded_gxx_serves_where_no_other_does(triton_alone, fault):
     assert fault != "absent" or report["env"]["CXX"].startswith(str(triton_alone.cache))
 
 
+@pytest.mark.usefixtures("ampere")
+def test_a_cxx_with_a_stray_quote_is_replaced(triton_alone):
+    report = triton_alone.ensure("--nvcc", "--strict", env={"CXX": 'g++"'}, code=0)
+    assert "nvcc-host-compiler" in codes(report, "fixed")
+    triton_alone.run(report["env"]["CXX"], "--version")
+
+
 @pytest.mark.parametrize("headers", ["in brief", pytest.param("real", marks=pytest.mark.slow)])
 def test_new_glibc_headers_cost_no_download_of_a_compiler(triton_alone, headers):
     if headers == "real":

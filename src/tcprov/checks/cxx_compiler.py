@@ -93,12 +93,7 @@ def _building_cpp(context: Context) -> CheckResult:
 
 
 def _in_use(context: Context) -> list[str]:
-    """Return the command that CXX names. It may have several words, as in `ccache g++`."""
-    named = context.env.get("CXX", "g++")
-    try:
-        return [named] if os.path.isfile(named) else shlex.split(named) or [named]
-    except ValueError:
-        return [named]
+    return compilers.command_in(context.env.get("CXX", "g++"))
 
 
 def _fault(

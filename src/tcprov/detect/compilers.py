@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import glob
 import os
+import shlex
 import shutil
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -26,6 +27,14 @@ _C_SOURCE = "#include <dlfcn.h>\n#include <stdlib.h>\nvoid *grab(void) { return 
 
 def on_path(name: str, environ: Mapping[str, str]) -> str | None:
     return shutil.which(name, path=environ.get("PATH", os.defpath))
+
+
+def command_in(value: str) -> list[str]:
+    """Return the command that a value of CXX names. It may have several words: `ccache g++`."""
+    try:
+        return [value] if os.path.isfile(value) else shlex.split(value) or [value]
+    except ValueError:
+        return [value]
 
 
 def tritons_choice(environ: Mapping[str, str]) -> str | None:

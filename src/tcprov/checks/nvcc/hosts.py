@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -61,7 +60,7 @@ def use(context: Context, nvcc: Toolkit, ccbin: str | None, working: str) -> Che
     if ccbin:
         flags = context.env.get("NVCC_APPEND_FLAGS", "")
         env["NVCC_APPEND_FLAGS"] = f"{flags} -ccbin {ccbin}".strip()
-    in_use = shlex.split(context.env.get("CXX") or "c++") or ["c++"]
+    in_use = compilers.command_in(context.env.get("CXX") or "c++")
     works = _builds(context, in_use)
     refusal = _torchs_refusal(context, nvcc, in_use[0]) if works else None
     result = CheckResult()
