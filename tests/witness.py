@@ -8,7 +8,6 @@ cubin is one that this GPU could not load, or a driver of the CUDA major in WITN
 
 import os
 import re
-import shlex
 import struct
 import sys
 import tempfile
@@ -22,7 +21,7 @@ def note_command(event, arguments):
     if event == "subprocess.Popen":
         words = arguments[1] if isinstance(arguments[1], list) else [arguments[1]]
         if os.name == "nt":  # there the event has the whole command line
-            words = [word.strip('"') for word in shlex.split(arguments[1], posix=False)]
+            words = [word.strip('"') for word in re.findall(r'"[^"]*"|\S+', arguments[1])]
         commands.append(words)
     elif event == "os.system":
         commands.append(os.fsdecode(arguments[0]).split())
