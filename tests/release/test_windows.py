@@ -241,6 +241,7 @@ def test_the_guides_commands_for_portable_comfyui(pc):
     pc.add_gpus(103)
     lab.call(lab.program("git"), "clone", "-q", lab.ROOT, pc.folder / "tcprov")
     pc.env.update(PIP_NO_INDEX="1", PIP_FIND_LINKS=wine.as_windows(wine.wheels_for_pip()))
+    del pc.env["TCPROV_NO_PERSIST"]
     program = f"{COMPILE.format(103)}; {BUILD}"
     pc.program(program, fails_with="ptxas-too-old-for-gpu")
     guide = (lab.ROOT / "docs/guide/windows.md").read_text()
