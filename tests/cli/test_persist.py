@@ -57,6 +57,21 @@ def test_the_hook_of_an_earlier_release_is_renewed_with_its_options(user, releas
     assert "Renewed" not in user.tcprov("ensure").stdout
 
 
+@pytest.mark.parametrize("damage", ["empty start-up file", "interpreter gone"])
+def test_a_hook_that_status_calls_broken_is_renewed(user, damage):
+    site = lab.site_packages(user.python)
+    user.tcprov("ensure")
+    if damage == "empty start-up file":
+        (site / "tcprov-hook.pth").write_text("")
+    else:
+        other = lab.environment(user.folder / "other", [], with_tcprov=True)
+        user.run(other, "-m", "tcprov", "hook", "install", "--python", user.python)
+        shutil.rmtree(user.folder / "other")
+    assert "`tcprov ensure` renews" in user.tcprov("hook", "status", code=1).stdout
+    assert "Renewed" in user.tcprov("ensure").stdout
+    assert "It works." in user.tcprov("hook", "status").stdout
+
+
 def test_a_site_packages_that_is_not_the_users_own_is_left_alone(user):
     if os.getuid():
         pytest.skip("needs root, to give a folder to another user")

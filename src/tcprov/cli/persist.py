@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -56,7 +57,7 @@ def install(request: Request, options: Mapping[str, str]) -> str:
 
 def by_default(request: Request, installed: hook.Hook | None, options: Mapping[str, str]) -> str:
     """Install or renew the hook where a plain `ensure` may. Return what to say, which may be ""."""
-    if installed and not installed.is_outdated:
+    if installed and not _needs_renewal(installed):
         return _with_options_not_kept("", options, installed)
     environment = installed.environment if installed else environment_of(request)
     refusal = _reason_to_leave_alone(environment, bool(installed), options)
@@ -79,10 +80,16 @@ def by_default(request: Request, installed: hook.Hook | None, options: Mapping[s
 
 def left_alone(installed: hook.Hook | None, has_repairs: bool) -> str:
     """Return what to say when the user has declined the hook, which may be ""."""
-    fault = installed and installed.is_outdated and installed.fault()
+    fault = installed and _needs_renewal(installed) and installed.fault()
     if fault:
         return f"warning: The hook does not work: {fault}. {HOW_TO_RENEW}"
     return _HOW_TO_USE if has_repairs and not installed else ""
+
+
+def _needs_renewal(installed: hook.Hook) -> bool:
+    # Trying the hook takes a process. That is spared where the hook runs this very tcprov.
+    runs_another = installed.config.get("python") != sys.executable
+    return installed.is_outdated or (runs_another and bool(installed.fault()))
 
 
 def _reason_to_leave_alone(

@@ -104,7 +104,8 @@ class Hook:
             return True
         # It is compared with the tcprov that it loads, which may be newer than the running one.
         expected = system.read_text(f"{self.package}/activation/startup.py")
-        is_whole = all(map(Path.exists, _files(self.environment.site)))
+        pth, _, start = _files(self.environment.site)
+        is_whole = all(MODULE in system.read_text(file) for file in (pth, start))
         return not (is_whole and expected and self.source.startswith(expected))
 
     def fault(self) -> str | None:
