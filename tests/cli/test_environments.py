@@ -144,6 +144,13 @@ def test_dotenv_is_plain_lines_and_nothing_else(machine):
     assert not undone.stdout and "cannot unset" in undone.stderr
 
 
+def test_a_dry_run_that_requires_a_gpu_goes_by_the_driver(machine):
+    machine.install("3.4.0")
+    assert "gpu-required" in codes(machine.ensure("--dry-run", "--require-gpu", code=1))
+    machine.add_gpus(80, runs_ptx=True)
+    assert "gpu-required" not in codes(machine.ensure("--dry-run", "--require-gpu", code=0))
+
+
 def test_require_gpu_is_not_met_by_compiling_alone(gb10):
     report = gb10.ensure("--require-gpu", code=1)
     assert report["status"] == "repaired" and "visible GPU" in finding(report, "gpu-required")

@@ -12,9 +12,10 @@ from tcprov.smoke.failure import first_failure
 
 def checked(plan: Plan, request: Request) -> Plan:
     """Return the plan, marked as refused unless the required GPU works."""
-    if not plan.report.ran_on_gpu:
+    # A dry run has no smoke test, so it goes by the driver alone.
+    if not plan.report.ran_on_gpu and request.smoke_test != "none":
         return planner.without_required_gpu(plan)
-    fault = None if request.dry_run else _fault_now(plan, request)
+    fault = _fault_now(plan, request)
     return planner.without_required_gpu(plan, fault) if fault else plan
 
 
