@@ -52,6 +52,12 @@ def test_a_home_that_cannot_serve(gb10, mounts, options):
     assert gb10.witness(121, report) and not gb10.ensure()["is_cold"]
 
 
+def test_cache_dir_names_a_cache_on_a_full_disk(machine, mounts):
+    machine.mount(machine.cache, "size=1m,mode=755")
+    command = 'mkdir "$TCPROV_CACHE_DIR/tcprov-v1" && "$@" cache dir'
+    assert machine.run("sh", "-c", command, "sh", *TCPROV).stdout == f"{machine.cache}\n"
+
+
 def test_a_disk_that_fills_during_the_download(gb10, mounts):
     gb10.mount(gb10.cache, "size=20m,mode=755")
     assert "No space left" in finding(gb10.ensure(), "ptxas-unavailable")

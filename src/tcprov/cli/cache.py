@@ -68,7 +68,10 @@ def folder() -> None:
     Example:
       tcprov cache dir
     """
-    for root in _roots()[-1:]:
+    # A cache on a full disk comes before the spare one that stands in for it meanwhile.
+    roots = _roots()
+    in_use = [root for root in roots if root.exists() and location.may_write(str(root))]
+    for root in in_use[:1] or roots[-1:]:
         click.echo(root.parent)
 
 
