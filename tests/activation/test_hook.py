@@ -5,7 +5,7 @@ import sys
 
 import lab
 import pytest
-from machine import TCPROV, files_under
+from machine import QUICKER, TCPROV, files_under
 
 COMPILE = "import witness; print(witness.check(121))"
 
@@ -45,6 +45,17 @@ def test_a_kernel_launch_triggers_it_in_an_interpreter_without_tcprov(machine):
     launch = "import os, witness; witness.scale[(1,)]; print(os.environ['TRITON_PTXAS_PATH'])"
     assert machine.program(launch).stdout.startswith(str(machine.cache))
     assert machine.program(COMPILE).stdout.startswith(str(machine.cache))
+
+
+def test_an_unusable_cache_of_inductors_is_moved_to_the_same_folder_each_time(machine):
+    machine.install("3.8.0", "2.14.1")
+    (machine.folder / "file").touch()
+    machine.env.update(QUICKER, TORCHINDUCTOR_CACHE_DIR=machine.folder / "file/cache")
+    source = "import os, torch._dynamo; print(os.environ['TORCHINDUCTOR_CACHE_DIR'])"
+    assert "NotADirectoryError" in machine.program(source, code=1).stderr
+    machine.tcprov("ensure", "--persist")
+    first, second = (machine.program(source).stdout for _ in range(2))
+    assert first == second and first.startswith(str(machine.cache))
 
 
 def test_a_program_that_never_compiles_starts_nothing(machine):

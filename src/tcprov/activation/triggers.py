@@ -93,7 +93,7 @@ def _keep_bytecode() -> None:
     """Ask tcprov for its folders of bytecode now, since the import of torch needs them."""
     with suppress(Exception):
         if not _has_activated() and bytecode.torch_in_need():
-            bytecode.install(_send({**client.new_request({}), "cached_only": True})["bytecode"])
+            bytecode.install(_ask_for_cached_plan()["bytecode"])
 
 
 def _apply_cached_driver() -> None:
@@ -101,7 +101,7 @@ def _apply_cached_driver() -> None:
     if _has_activated() or not driver.is_any_cached():
         return
     with suppress(Exception), lock():
-        response = _send({**client.new_request({}), "cached_only": True})
+        response = _ask_for_cached_plan()
         if driver.wanted_folder(response["report"]["env"].get("LD_LIBRARY_PATH")):
             apply(response["report"]["env"], response["guard_config"], _send)
 
@@ -119,7 +119,10 @@ def _make_inductors_folder() -> None:
         named = os.environ.get("TORCHINDUCTOR_CACHE_DIR")
         folder = named or inductors_default_folder(tempfile.gettempdir(), getpass.getuser())
         return os.makedirs(folder, exist_ok=True)
-    os.environ["TORCHINDUCTOR_CACHE_DIR"] = tempfile.mkdtemp(prefix="torchinductor-")
+    moved = None
+    with suppress(Exception):  # a cached plan names a folder that later programs get too
+        moved = _ask_for_cached_plan()["report"]["env"].get("TORCHINDUCTOR_CACHE_DIR")
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = moved or tempfile.mkdtemp(prefix="tcprov-inductor-")
 
 
 def _arm_torch(torch: Any) -> None:
@@ -198,6 +201,10 @@ def _send(request: ClientRequest) -> Response:
     if _config["is_own"]:
         send = importlib.import_module("tcprov.service").respond
     return send({**request, "options": _config["options"]})
+
+
+def _ask_for_cached_plan() -> Response:
+    return _send({**client.new_request({}), "cached_only": True})
 
 
 def _activate(variables: dict[str, str]) -> None:
