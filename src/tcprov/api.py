@@ -54,7 +54,7 @@ def activate(
         no_system: Ignore toolkits, compilers and headers outside the environment and PATH.
         fallback: What to run on if compiling cannot work: "aot_eager", "eager" or "none". The last
             never lifts a fallback that is already in force, as the hook's is.
-        strict: Raise unless compiling works with no known risk of wrong numbers.
+        strict: Raise unless compiling works with no warning of wrong numbers.
         offline: Use no network.
         nvcc: Also provide a complete CUDA toolkit.
         compat: When to use NVIDIA's forward-compatibility driver: "auto", "off" or a CUDA version.
@@ -122,7 +122,8 @@ def ensure(
     Args:
         python: The interpreter or the environment to check. The default is the running one, if it
             has torch or Triton, and otherwise the active environment.
-        dry_run: Only report what would be repaired. Nothing is downloaded, run or cached.
+        dry_run: Only report what would be repaired. Nothing is downloaded or cached, and there is
+            no smoke test.
     """
     arguments = dict(locals())
     if is_disabled():

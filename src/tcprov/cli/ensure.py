@@ -133,7 +133,8 @@ class _FailsInEval(click.Command):
 @click.option(
     "--shell",
     type=click.Choice(list(shells.FAILURES), case_sensitive=False),
-    help="The shell to write for. Default: the current one.",
+    help="The shell to write for. Default: fish if SHELL names it, or else sh. On Windows, the "
+    "current one.",
 )
 @click.option("--undo", is_flag=True, help="Print what puts the former values back.")
 @click.option(

@@ -43,7 +43,8 @@ verbose = click.option(
 python = click.option(
     "--python",
     metavar="PATH",
-    help="The Python or environment to work on. Default: the active one.",
+    help="The Python or environment to work on. Default: the command's or tcprov's own, if it has "
+    "torch or Triton, or else the active one.",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 _refresh = click.option("--refresh", is_flag=True, help="Check again, even if a result is cached.")

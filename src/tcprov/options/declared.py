@@ -77,7 +77,7 @@ class Options:
     strict: bool = _option(
         False,
         parsing.switch,
-        "Fail unless compiling works, with no known risk of wrong numbers.",
+        "Fail unless compiling works, with no warning of wrong numbers.",
         lasts=False,
     )
     require_gpu: bool = _option(
