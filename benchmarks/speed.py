@@ -192,7 +192,7 @@ def first_start(machine):
     )
 
 
-def container_starts(machine):
+def container_starts(machine, rounds):
     """Time a new container's first training step: by each way in, with an image, with a volume."""
     from gpu_lab import PROGRAMS, build_image, compiled_files
 
@@ -231,7 +231,7 @@ def container_starts(machine):
     under_run(*with_volume)()  # this is the first container, and it warms the disk's cache too
     kept = compiled_files(folder / "volume")
     actions = [lambda: machine.run(plain, program), *(start for start, _ in starts.values())]
-    baseline, *times = medians(actions, 3, reset, warms_up=False)
+    baseline, *times = medians(actions, rounds, reset, warms_up=False)
     for (title, (_, limit)), ours in zip(starts.items(), times, strict=True):
         print_row(f"{title} / first start without tcprov", ours, baseline, limit)
     assert compiled_files(folder / "volume", machine.home, folder / "tmp") == kept
@@ -434,7 +434,7 @@ def verifying(machine, model):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gpu", action="store_true")
-    parser.add_argument("--first-start", action="store_true")
+    parser.add_argument("--first-start", type=int, nargs="?", const=3, metavar="ROUNDS")
     parser.add_argument("--no-bytecode", type=int, nargs="?", const=3, metavar="ROUNDS")
     parser.add_argument("--last-resorts", action="store_true")
     parser.add_argument("--workarounds", action="store_true")
@@ -462,7 +462,9 @@ def main():
             return None
         if arguments.gpu or arguments.first_start:
             inherit(machine)
-            return on_gpu(machine) if arguments.gpu else container_starts(machine)
+            if arguments.gpu:
+                return on_gpu(machine)
+            return container_starts(machine, arguments.first_start)
         on_cpu = Machine(Path(tempfile.mkdtemp(dir=folder)), index)
         layers = [*lab.triton("3.8.0", as_published=True), *lab.torch("2.14.1")]
         on_cpu.python = str(lab.environment(on_cpu.folder / "env", layers, with_tcprov=True))
