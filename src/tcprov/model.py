@@ -152,6 +152,9 @@ class Plan:
 
     @property
     def passes_strict(self) -> bool:
+        # Under --arch, Triton passes its test for a GPU that this torch could never use.
+        if self.report.ptxas and any(f.code == "torch-cpu-only" for f in self.report.findings):
+            return False
         return self.report.works and not is_broken(self.faults, "right-results", "extensions")
 
     def is_refused_by(self, options: Options) -> bool:

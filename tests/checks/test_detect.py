@@ -135,6 +135,17 @@ def test_faults_of_torch_are_named(machine, torch, status, code, words):
     assert report["status"] == status and words in finding(report, code)
 
 
+def test_strict_refuses_a_torch_for_the_cpu_where_a_gpu_is_named(machine):
+    machine.install("3.4.0")
+    machine.target(86, "12.8")
+    fake_torch(machine, cuda=None)
+    machine.ensure(code=0)
+    assert "torch-cpu-only" in codes(machine.ensure("--strict", code=1))
+    run = machine.tcprov("run", "--strict", "--", "echo", "started", code=1)
+    assert not run.stdout and "[torch-cpu-only]" in run.stderr
+    assert run.stderr.endswith("not started, because --strict is not met.\n")
+
+
 def test_nothing_is_downloaded_for_a_torch_that_cannot_run(gb10):
     fake_torch(gb10, cuda="12.4")
     assert "torch-no-code" in codes(gb10.ensure(), "error") and not gb10.index.requests

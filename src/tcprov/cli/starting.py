@@ -45,7 +45,8 @@ def plan_and_tell(request: Request) -> Plan:
     if not plan.is_cached or plan.needs_warning or fails(plan, request):
         flags.say_which(request)
         tell = log.report_problem if plan.needs_warning or fails(plan, request) else log.announce
-        tell(wording.summary(plan, request.options.fallback))
+        fallback = "none" if plan.is_refused_by(request.options) else request.options.fallback
+        tell(wording.summary(plan, fallback))
     return plan
 
 
@@ -87,6 +88,8 @@ def prepare(command: Sequence[str], chosen: dict[str, Any]) -> tuple[dict[str, s
     request = flags.read_request(chosen, OPERATOR, command)
     plan = plan_and_tell(flags.as_seen_from(_program_folder(command), request))
     if plan.is_refused_by(request.options):
+        option = "--require-gpu" if plan.lacks_required_gpu else "--strict"
+        log.to_stderr(f"The command was not started, because {option} is not met.")
         sys.exit(1)
     _tell_what_is_covered(command, plan, request)
     return system.overlay(os.environ, plan.report.env), plan
