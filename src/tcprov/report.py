@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NoReturn
 
-__version__ = "0.5.0.dev0"
+__version__ = "0.5.0"
 
 Status = Literal["ready", "repaired", "fallback", "unusable", "unchecked"]
 Severity = Literal["error", "fixed", "warning", "info"]

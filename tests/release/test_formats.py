@@ -1,7 +1,7 @@
 """What earlier releases stored, installed or exported still works.
 
-formats/1 was written by 0.1.0, formats/1-additions by 0.3.0, and formats/1-release-0.4 by 0.4.0.
-Those files must never be edited.
+formats/1 was written by 0.1.0, formats/1-additions by 0.3.0, and each other folder by the release
+that it names. Those files must never be edited.
 """
 
 import json
@@ -19,6 +19,7 @@ from tcprov.download import store
 STORED = lab.ROOT / "tests/formats/1"
 ADDITIONS = lab.ROOT / "tests/formats/1-additions"
 RELEASE_0_4 = lab.ROOT / "tests/formats/1-release-0.4"
+RELEASE_0_5 = lab.ROOT / "tests/formats/1-release-0.5"
 
 
 @pytest.mark.essential
@@ -69,9 +70,14 @@ def test_the_tools_of_0_3_open_whole(machine):
 
 
 @pytest.mark.essential
-def test_the_tool_and_the_manifest_of_0_4_open_whole():
-    [entry] = RELEASE_0_4.glob("cache/tcprov-v1/tools/*")
+@pytest.mark.parametrize("release", [RELEASE_0_4, RELEASE_0_5], ids=["0.4", "0.5"])
+def test_a_later_releases_tool_opens_whole(release):
+    [entry] = release.glob("cache/tcprov-v1/tools/*")
     assert store.is_whole(entry)
+
+
+@pytest.mark.essential
+def test_the_manifest_of_0_4_and_0_5_opens_whole():
     known = manifest.load(str(RELEASE_0_4 / "manifest.json"))
     stored = json.loads((RELEASE_0_4 / "manifest.json").read_text())
     assert len(known.tools) == len(stored["tools"])
@@ -115,8 +121,9 @@ def assert_can_be_undone(machine, saved):
         (ADDITIONS, "env-another-target.sh", "3.6.0", 107),
         (ADDITIONS, "env-split-add.sh", "3.8.0", 90),
         (RELEASE_0_4, "env-another-target.sh", "3.6.0", 107),
+        (RELEASE_0_5, "env-another-target.sh", "3.6.0", 107),
     ],
-    ids=["0.3-target", "0.3-split", "0.4-target"],
+    ids=["0.3-target", "0.3-split", "0.4-target", "0.5-target"],
 )
 def test_saved_variables_still_compile_and_can_be_undone(machine, release, saved, triton, gpu):
     restore(machine, release, triton)
@@ -124,15 +131,18 @@ def test_saved_variables_still_compile_and_can_be_undone(machine, release, saved
     assert_can_be_undone(machine, saved)
 
 
-def test_variables_saved_from_0_4_bring_the_workarounds(machine):
-    restore(machine, RELEASE_0_4, "3.6.0")
+@pytest.mark.parametrize("release", [RELEASE_0_4, RELEASE_0_5], ids=["0.4", "0.5"])
+def test_saved_variables_bring_the_workarounds(machine, release):
+    restore(machine, release, "3.6.0")
     program = f'"$0" "$1/tests/programs/packed_adds.py" {lab.nvdisasm()} 90'
     [kernel] = json.loads(after_loading(machine, "env-workarounds.sh", program))
     assert not kernel["is_packed"]
     assert_can_be_undone(machine, "env-workarounds.sh")
 
 
-@pytest.mark.parametrize("release", [ADDITIONS, RELEASE_0_4], ids=["0.3", "0.4"])
+@pytest.mark.parametrize(
+    "release", [ADDITIONS, RELEASE_0_4, RELEASE_0_5], ids=["0.3", "0.4", "0.5"]
+)
 def test_an_installed_hook_brings_the_workarounds(machine, release):
     restore(machine, release, "3.8.0")
     shutil.copytree(machine.folder / "hook", lab.site_packages(machine.python), dirs_exist_ok=True)
