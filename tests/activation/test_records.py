@@ -44,7 +44,9 @@ def test_a_killed_job_that_fell_back_is_listed_by_the_guides_command(no_cxx):
     guide = (lab.ROOT / "docs/guide/clusters.md").read_text()
     command = re.search(r"^jq (.*)", guide, re.M)[1]
     listed = no_cxx.run("/bin/sh", "-c", f"{lab.program('jq')} {command}").stdout
-    assert listed == f"4711\t{record['host']}\t\tcxx-missing\n"
+    *fields, path = listed.removesuffix("\n").split("\t")
+    assert fields == ["4711", record["host"], "", "cxx-missing"]
+    assert path.endswith(".json") and f"-{record['pid']}-" in path
 
 
 def test_a_healthy_job_records_its_graphs_even_with_nothing_to_repair(machine):

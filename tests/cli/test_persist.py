@@ -39,7 +39,7 @@ def test_ensure_leaves_the_hook_out_where_it_would_act_against_the_user(user):
 
 
 def test_a_plain_ensure_stores_no_option_and_says_so(user):
-    run = user.tcprov("ensure", "--json", "--strict", "--no-system")
+    run = user.tcprov("ensure", "--json", "--strict", "--no-system", "--arch", "121")
     assert "does not keep --no-system and --strict" in run.stderr and stored(user) == {}
     assert run.stdout.rstrip().endswith("}")
     user.tcprov("ensure", "--persist", "--strict")

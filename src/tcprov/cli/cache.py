@@ -93,7 +93,7 @@ def listing() -> None:
             if item.kind != "plan"
         ]
         if plans:
-            rows.append((sum(item.size for item in plans), f"{len(plans)} cached plans"))
+            rows.append((sum(item.size for item in plans), f"{len(plans)} cached results"))
         for size, name in rows:
             total += size
             click.echo(f"{megabytes(size):>10}  {name}")

@@ -10,7 +10,7 @@ from typing import Any
 from tcprov import hook
 from tcprov.interpreters import lasting_interpreter
 from tcprov.model import Request
-from tcprov.options.declared import FLAGS
+from tcprov.options.declared import DESCRIBE_GPU, FLAGS
 from tcprov.system import native
 
 from . import flags
@@ -114,7 +114,8 @@ def _announced(verb: str, new: hook.Hook) -> str:
 
 
 def _with_options_not_kept(line: str, options: Mapping[str, str], kept_by: hook.Hook) -> str:
-    lost = not_kept(options, kept_by.options)
+    # The hook sees the real GPU, so it has no need of the flags that describe one.
+    lost = [name for name in not_kept(options, kept_by.options) if name not in DESCRIBE_GPU]
     note = f"The hook does not keep {_as_flags(lost)}. Add --persist if it should." if lost else ""
     return "\n".join(filter(None, [line, note]))
 

@@ -145,3 +145,4 @@ OPTIONS: Mapping[str, Option] = {
 }
 FLAGS = tuple(name for name, option in OPTIONS.items() if option.help)
 LASTING = tuple(name for name in FLAGS if OPTIONS[name].lasts)
+DESCRIBE_GPU = ("arch", "driver_cuda")

@@ -19,7 +19,7 @@ from tcprov.report import OptionError
 from tcprov.system import native
 from tcprov.versions import dotted
 
-from .declared import LASTING, OPTIONS, Choices, Options
+from .declared import DESCRIBE_GPU, LASTING, OPTIONS, Choices, Options
 from .gpu_names import brand_in
 from .parsing import switch
 
@@ -140,7 +140,7 @@ def _usable(stored: Mapping[str, str], holder: str) -> dict[str, str]:
     usable = {}
     for name, text in stored.items():
         # These two described a GPU that was absent when they were chosen, as in an image build.
-        if name not in OPTIONS or (name in ("arch", "driver_cuda") and native.has_gpu_device()):
+        if name not in OPTIONS or (name in DESCRIBE_GPU and native.has_gpu_device()):
             continue
         try:
             OPTIONS[name].parse(text)

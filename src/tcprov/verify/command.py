@@ -99,7 +99,8 @@ def _new_folder(save_dir: str | None) -> Path:
     """Make the folder for this run. Ranks on other nodes can usually write to the cache too."""
     if not save_dir:
         roots = filter(location.is_writable, location.cache_roots(flags.read_request({})))
-        save_dir = os.path.join(next(roots, tempfile.gettempdir()), "verify")
+        spare = os.path.join(tempfile.gettempdir(), "tcprov-verify")
+        save_dir = next((os.path.join(root, "verify") for root in roots), spare)
     os.makedirs(save_dir, exist_ok=True)
     return Path(tempfile.mkdtemp(prefix=time.strftime("%Y-%m-%d-"), dir=save_dir)).absolute()
 

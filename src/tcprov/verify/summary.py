@@ -16,7 +16,8 @@ _WHAT_AGREEMENT_MEANS = {
 _GRAPHS_UNCHECKED = "That says nothing about the code that Inductor and Triton generated."
 _NOTHING_SEEN = (
     "hint: the program must compile a graph with Inductor, which is torch.compile's default "
-    "backend, or launch Triton kernels on an NVIDIA GPU."
+    "backend, or launch Triton kernels on an NVIDIA GPU. A graph on tcprov's fallback is not "
+    "compiled, so repair any fault that is named above."
 )
 _MAY_HAVE_RACE = (
     "Its results change from run to run, although it uses no atomics. So it may have a race, such "
