@@ -7,7 +7,7 @@ import sys
 from dataclasses import asdict, replace
 
 from . import activation, log, system, wording
-from .activation import client, errors
+from .activation import client, errors, messages
 from .activation.own_python import own_interpreter
 from .cache import notices, plans
 from .environment import changes
@@ -106,7 +106,8 @@ def without_required_gpu(
 def tell_user_or_raise(plan: Plan, request: Request) -> None:
     """Log a new result or a warning. Raise ToolchainError if the options refuse the plan."""
     if plan.is_refused_by(request.options):
-        raise ToolchainError(wording.summary(plan, "none", request.dry_run), plan.report)
+        summary = wording.summary(plan, "none", request.dry_run)
+        raise ToolchainError(messages.prefixed(summary), plan.report)
     if plan.needs_warning:
         log.report_problem(wording.summary(plan, request.options.fallback, request.dry_run))
     elif not plan.is_cached:

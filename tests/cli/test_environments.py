@@ -158,5 +158,5 @@ def test_require_gpu_is_not_met_by_compiling_alone(gb10):
     assert "gpu-required" in codes(gb10.ensure("--require-gpu", command="doctor", code=1))
     source = "import tcprov; print(tcprov.activate(fallback='none').ran_on_gpu)"
     assert gb10.program(source).stdout == "False\n"
-    refused = gb10.program(source, env={"TCPROV_REQUIRE_GPU": "1"}, code=1)
+    refused = gb10.program(source, env={"TCPROV_REQUIRE_GPU": "1"}, fails_with="gpu-required")
     assert "ToolchainError" in refused.stderr and "A GPU is required" in refused.stderr

@@ -8,6 +8,7 @@ import threading
 
 import pytest
 from fake_torch import PACKAGE, Graph, Program, fault
+from machine import causes
 
 REPAIR = {"status": "repaired", "env": {"CC": "/cache/cc"}}
 
@@ -223,7 +224,9 @@ def test_with_several_ranks_only_a_fault_known_beforehand_falls_back(program, va
     program.activate(fault("inductor-cpu"))
     program.errors, program.answers = [cpp_error(), triton_error()], [{"faults": [fault()]}]
     assert program.compile(Graph("cpu")) == "aot_eager"
-    assert "ranks on different backends" in str(raised_by(program.compile))
+    text = str(raised_by(program.compile))
+    assert "ranks on different backends" in text and causes(text) == [fault()["code"]]
+    assert all(line.startswith("tcprov: ") for line in text.splitlines())
 
 
 def test_a_graph_that_may_not_fall_back_raises_with_the_cause_named(program, caplog):

@@ -33,8 +33,13 @@ def problem(message: str, code: str, hint: str | None = None) -> str:
     return f"{first} [{code}]{newline}{rest}" + (f"\nhint: {hint}" if hint else "")
 
 
+def prefixed(message: str) -> str:
+    """Start each line with tcprov's name, by which `grep` and `explain` find it in a log."""
+    return "tcprov: " + message.replace("\n", "\ntcprov: ")
+
+
 def _marked(message: str) -> str:
-    return message if is_relayed else "tcprov: " + message.replace("\n", "\ntcprov: ")
+    return message if is_relayed else prefixed(message)
 
 
 def to_stderr(message: str) -> None:

@@ -201,9 +201,9 @@ class GuardedCompile:
             _tell(fault, "Inductor cannot compile a graph, and that graph has no fallback.")
         elif not self._every_rank_knows(fault):
             raise _toolchain_error(
-                f"tcprov: Inductor failed on the host {host_name()}. No fallback is used, since "
-                f"ranks on different backends can hang.\n{_explained(fault)}",
                 fault,
+                f"Inductor failed on the host {host_name()}. No fallback is used, since ranks on "
+                "different backends can hang.",
             ) from error
         elif graphs.dynamo_falls_back():
             record.note_fallback(fault["code"], fault["message"], fault["hint"])
@@ -216,7 +216,7 @@ class GuardedCompile:
         record.note_fallback(fault["code"], fault["message"], fault["hint"])
         if graphs.dynamo_falls_back():
             _tell(fault, _LEFT_TO_DYNAMO)
-            raise _toolchain_error(f"tcprov: Inductor cannot work here. {_explained(fault)}", fault)
+            raise _toolchain_error(fault, "Inductor cannot work here.")
         _tell(fault, _FALLS_BACK.format(_backend()))
         if graphs.has_flex_attention(self._graph):
             messages.warn_once(_FLEX_ATTENTION, fault["code"])
@@ -253,7 +253,7 @@ def _fault_of_one_graph(code: str, message: str, hint: str | None = None) -> Gua
     }
 
 
-def _toolchain_error(message: str, fault: GuardFault) -> Exception:
+def _toolchain_error(fault: GuardFault, consequence: str) -> Exception:
     """The guard holds no whole report, so the error gets one that names this fault alone."""
     finding = {
         "code": fault["code"],
@@ -262,6 +262,7 @@ def _toolchain_error(message: str, fault: GuardFault) -> Exception:
         "hint": fault["hint"],
     }
     report = {"status": "fallback", "backend": _backend(), "proof": "none", "findings": [finding]}
+    message = messages.prefixed(f"{_explained(fault)}\n{consequence}")
     return errors.toolchain_error(
         message, {**report, "env": {}, "ptxas": [], "downloaded_bytes": 0}
     )
