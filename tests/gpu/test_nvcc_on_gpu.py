@@ -34,7 +34,7 @@ def test_a_flashinfer_kernel_matches_torch(no_toolkit):
     assert "its test program ran" in finding(report, "nvcc-missing")
     run = no_toolkit.tcprov("run", "--nvcc", *ON_VOLUME, "--", no_toolkit.python, "program.py")
     assert run.stdout.split()[-1] == "right"
-    assert list(no_toolkit.folder.glob("volume/flashinfer/**/*.so"))
+    assert list(no_toolkit.folder.glob("volume/flashinfer.*/**/*.so"))
 
 
 def fails_then_runs(machine, *command, **named):
@@ -68,13 +68,13 @@ def test_a_deep_gemm_kernel_matches_torch(no_toolkit):
     """
     assert fails_then_runs(no_toolkit, no_toolkit.python, "-c", source).split()[-1] == "right"
     cubins = list(no_toolkit.folder.rglob("kernel.cubin"))
-    assert cubins and all("/volume/deepgemm/" in str(path) for path in cubins), cubins
+    assert cubins and all("/volume/deepgemm." in str(path) for path in cubins), cubins
 
 
 def test_a_tilelang_kernel_matches_torch(no_toolkit):
     import_first(no_toolkit, lab.layer(lab.TILELANG))
     said = fails_then_runs(no_toolkit, no_toolkit.python, PROGRAMS / "tilelang_matmul.py")
-    assert said.split()[-1] == "right" and list(no_toolkit.folder.glob("volume/tilelang/**/*.so"))
+    assert said.split()[-1] == "right" and list(no_toolkit.folder.glob("volume/tilelang.*/**/*.so"))
 
 
 AOT = """

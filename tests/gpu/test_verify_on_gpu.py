@@ -60,7 +60,8 @@ def test_a_difference_comes_with_a_cure_that_works_and_files_that_rebuild_it(gpu
     assert len({path.read_bytes() for path in Path(kernel["files"]).glob("*.cubin")}) == 2
     options = ("--no-workarounds", "--ptxas", lab.ptxas("13.3"))
     assert "packed_add" in with_verdict(verify(gpu, *program, options=options, code=1)[0], "agreed")
-    assert verify(gpu, *program)[0]["passed"]
+    cured, _ = verify(gpu, *program, code=1)  # the kernel `too_large` makes the run incomplete
+    assert not cured["differed"] and "packed_add_pair" in with_verdict(cured, "agreed")
 
 
 @pytest.mark.parametrize("triton", ["own", "3.7.1"])

@@ -60,7 +60,10 @@ def test_the_container_recipe_as_another_user_with_a_read_only_cache(machine, bu
     for _container in range(2):
         run = machine.run(*start, *tcprov, "run", "--", *program)
         assert run.stdout.startswith("/opt/cache/tcprov/") and "Downloading" not in run.stderr
-        files = [*volume.glob("uid-4321/triton/*/*.so"), *volume.glob("uid-4321/triton/*/*.cubin")]
+        files = [
+            *volume.glob("uid-4321/triton.*/*/*.so"),
+            *volume.glob("uid-4321/triton.*/*/*.cubin"),
+        ]
         built.append({path: path.stat().st_mtime_ns for path in files})
     assert built[0] == built[1] and len(built[0]) == 2
 
