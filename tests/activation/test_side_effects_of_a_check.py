@@ -10,7 +10,7 @@ from pathlib import Path
 
 import lab
 import pytest
-from machine import script
+from machine import INTERRUPTIBLE, script
 
 from tcprov import system
 from tcprov.activation import SHIM_FOLDER
@@ -80,7 +80,7 @@ except TimeoutError as error:
 @pytest.mark.parametrize("stop", [signal.SIGHUP, signal.SIGKILL])
 @pytest.mark.parametrize("arguments", [("-c", ACTIVATE), ("-m", "tcprov", "ensure")])
 def test_a_compiler_ends_with_the_process_that_asked(gb10, hanging_compiler, stop, arguments):
-    process = gb10.start(gb10.python, *arguments)
+    process = gb10.start(gb10.python, *arguments, **INTERRUPTIBLE)
     compiler = hanging_compiler()
     process.send_signal(stop)
     process.communicate()

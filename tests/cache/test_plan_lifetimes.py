@@ -7,7 +7,7 @@ import time
 
 import lab
 import pytest
-from machine import QUICKER, codes, finding, script
+from machine import INTERRUPTIBLE, QUICKER, codes, finding, script
 
 from tcprov.cache import plans
 
@@ -159,7 +159,7 @@ def test_a_holder_of_the_lock_that_is_stopped_holds_nobody_up(gb10):
 @pytest.mark.parametrize("arguments", [("-c", ACTIVATE), ("-m", "tcprov", "ensure")])
 def test_a_run_that_is_ended_leaves_no_scratch_folder(gb10, stop, arguments):
     gb10.index.file_faults = ["stall"]
-    process = gb10.start(gb10.python, *arguments)
+    process = gb10.start(gb10.python, *arguments, **INTERRUPTIBLE)
     assert gb10.index.stalled.wait(120) and list(gb10.folder.glob("tmp/*"))
     process.send_signal(stop)
     process.communicate()
