@@ -24,13 +24,16 @@ SYSTEM_PATH = "/usr/bin:/bin"
 QUICKER = {"TORCHINDUCTOR_VEC_ISA_OK": "1", "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS": "0"}
 # What every first launch does before any kernel: build Triton's C module, and load it.
 BUILD = "from triton.backends.nvidia.driver import CudaUtils; CudaUtils()"
-_HEEDED = (signal.SIGINT, signal.SIGHUP)
-# For Machine.start: the process has no terminal, and heeds SIGINT and SIGHUP even if the tests
-# ignore them, as they do in the background or under nohup.
-INTERRUPTIBLE = {
-    "start_new_session": True,
-    "preexec_fn": lambda: [signal.signal(number, signal.SIG_DFL) for number in _HEEDED],
-}
+
+
+def _heed_signals():
+    """Undo the ignoring of these signals, which tests inherit in the background or under nohup."""
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
+
+
+# For Machine.start: the process has no terminal, and heeds SIGINT and SIGHUP.
+INTERRUPTIBLE = {"start_new_session": True, "preexec_fn": _heed_signals}
 # See Machine.patching. Probes are left as they are.
 _RUN_PATCH = "import os; os.getenv('TCPROV_PROBE_CHANNEL') or exec(os.getenv('TEST_PATCH', ''), {})"
 _SHARED_PROBES = ("try_torch.py", "try_kernels.py", "try_cuda_utils.py")

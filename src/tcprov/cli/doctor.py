@@ -18,6 +18,7 @@ from tcprov.doctor.diagnosis import Diagnosis, diagnose, without_checks
 from tcprov.doctor.lines import Line
 from tcprov.log import logger
 from tcprov.model import Request
+from tcprov.options.declared import DESCRIBE_GPU
 from tcprov.options.resolve import is_disabled
 from tcprov.report import Report, __version__, error
 
@@ -35,7 +36,7 @@ _INDENT = " " * 9
 _ALWAYS_LISTED = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
 _ONLY_VERBOSE = ("advisory", "known-fault")
 # The hook makes these repairs too, even if it does not keep the flag that `doctor` was given.
-_CHANGE_NO_REPAIR = {"arch", "driver_cuda", "no_system", "strict", "require_gpu", "offline"}
+_CHANGE_NO_REPAIR = {*DESCRIBE_GPU, "no_system", "strict", "require_gpu", "offline"}
 _USE_REPAIRS = "Next, run `tcprov hook install`, or start with `tcprov run -- python train.py`."
 _FOLLOW_HINTS = "Next, follow the hints above, and run `tcprov doctor` again."
 

@@ -145,4 +145,5 @@ OPTIONS: Mapping[str, Option] = {
 }
 FLAGS = tuple(name for name, option in OPTIONS.items() if option.help)
 LASTING = tuple(name for name in FLAGS if OPTIONS[name].lasts)
+# These options describe a GPU that is in another machine.
 DESCRIBE_GPU = ("arch", "driver_cuda")

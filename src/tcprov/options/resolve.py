@@ -139,7 +139,7 @@ def _usable(stored: Mapping[str, str], holder: str) -> dict[str, str]:
     """Return the stored values that still hold, and warn of each that is no longer valid."""
     usable = {}
     for name, text in stored.items():
-        # These two described a GPU that was absent when they were chosen, as in an image build.
+        # A real GPU overrides one that was described while none was here, as in an image build.
         if name not in OPTIONS or (name in DESCRIBE_GPU and native.has_gpu_device()):
             continue
         try:
