@@ -67,7 +67,9 @@ def index():
 
 @pytest.fixture
 def machine(tmp_path, index, caching_gxx, shared_results):
-    yield Machine(tmp_path, index, caching_gxx, shared_results)
+    machine = Machine(tmp_path, index, caching_gxx, shared_results)
+    yield machine
+    machine.kill_processes()
     shutil.rmtree(tmp_path, ignore_errors=True)  # toolkits add up to gigabytes
 
 

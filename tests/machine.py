@@ -160,6 +160,7 @@ class Machine:
         (folder / "tmp").mkdir()
         self.python = sys.executable
         self.prefix = []  # a command that every process is started through
+        self._started = []
         self.env = {
             "PATH": SYSTEM_PATH,
             "HOME": str(self.home),
@@ -279,7 +280,14 @@ class Machine:
     def start(self, *command, env=None, **named):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "cwd": self.folder, **named}
         argv = [*self.prefix, *map(os.fspath, command)]
-        return subprocess.Popen(argv, env=self.environment(env or {}), text=True, **pipes)
+        process = subprocess.Popen(argv, env=self.environment(env or {}), text=True, **pipes)
+        self._started.append(process)
+        return process
+
+    def kill_processes(self):
+        """Kill the processes that are still running, as they are after a test has timed out."""
+        for process in self._started:
+            process.kill()
 
     def run(self, *command, env=None, code=0, fails_with=None, **named):
         """`fails_with` is the cause that `tcprov explain` must find in a failed run's output."""
