@@ -147,6 +147,10 @@ def ensure(
         from .engine import get_plan
 
         plan = get_plan(request)
+    elif other:
+        # Even a cached plan needs a fork to be fitted to another interpreter. This program must
+        # not be the one that forks, since that runs its at-fork handlers.
+        plan = planner.check_in_child_process(request)
     else:
         plan = planner.load_plan(request) or planner.check_in_child_process(request)
     planner.tell_user_or_raise(plan, request)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import lab
 import pytest
-from machine import codes
+from machine import INTERRUPTIBLE, codes
 
 from tcprov.cache import hardware
 from tcprov.environment import undo_record
@@ -138,7 +138,7 @@ def test_64_ranks_share_one_download_and_one_test_though_the_first_is_killed(gb1
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
 def test_a_run_stopped_at_any_step_leaves_nothing_in_the_way(gb10, stop):
     for delay in (0.3, 0.9, 1.4, 1.9, 2.6):
-        process = gb10.start(gb10.python, "-m", "tcprov", "ensure", "--refresh")
+        process = gb10.start(gb10.python, "-m", "tcprov", "ensure", "--refresh", **INTERRUPTIBLE)
         time.sleep(delay)
         process.send_signal(stop)
         process.communicate()

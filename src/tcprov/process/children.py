@@ -21,6 +21,8 @@ from tcprov.activation.known_errors import passwords, signatures
 from tcprov.log import logger
 from tcprov.system import native
 
+from . import signals
+
 PROBES = Path(__file__).parent.parent / "probes"
 KEPT_OUTPUT_BYTES = 64 << 10
 MAX_OUTPUT_BYTES = 64 << 20
@@ -70,7 +72,11 @@ class Result:
 
 
 class Child:
-    """A child process. It starts at once so that several can run together, and `result` waits."""
+    """A child process. It starts at once so that several can run together, and `result` waits.
+
+    Make it under `signals.postponed()`. A signal that arrives during the fork would otherwise raise
+    in an at-fork handler. Python drops that exception, and `logging` never frees its lock.
+    """
 
     def __init__(
         self, argv: Sequence[str], env: Mapping[str, str], cwd: str, timeout: float
@@ -130,7 +136,8 @@ class Child:
 
     def kill(self, reason: Stop | None = None) -> None:
         self._stopped = self._stopped or reason
-        with suppress(OSError):
+        # Popen.poll() can be left holding its lock if it is interrupted, and wait() then hangs.
+        with signals.postponed(), suppress(OSError):
             self._kill_all()
 
     def cancel(self) -> None:
@@ -175,7 +182,9 @@ class Child:
 def _run_here(*argv: str) -> Result:
     """Run a program in the user's own folder and environment, for when there is no Runner yet."""
     try:
-        return Child(argv, {**os.environ, "TCPROV_DISABLE": "1"}, os.curdir, 60).result()
+        with signals.postponed():
+            child = Child(argv, {**os.environ, "TCPROV_DISABLE": "1"}, os.curdir, 60)
+        return child.result()
     except ProcessAborted:
         return Result(1, "")
 
@@ -205,8 +214,9 @@ class Runner:
     def start(
         self, argv: Sequence[str], changes: Mapping[str, str | None] | None, seconds: float
     ) -> Child:
-        child = Child(argv, self._env(changes), self.scratch, seconds)
-        self.started.append(child)
+        with signals.postponed():
+            child = Child(argv, self._env(changes), self.scratch, seconds)
+            self.started.append(child)
         return child
 
     def _env(self, changes: Mapping[str, str | None] | None) -> dict[str, str]:

@@ -11,7 +11,7 @@ import tempfile
 import time
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 from tcprov import system
 from tcprov.activation import BYTECODE_VARIABLE, host_name
@@ -21,6 +21,7 @@ from tcprov.model import Request
 from tcprov.report import error
 from tcprov.system import native
 
+from . import signals
 from .children import PROBES, Runner
 
 # Each of these variables would let a test pass without using the toolchain, or write outside the
@@ -102,10 +103,25 @@ def _probe_environment(request: Request) -> dict[str, str]:
 
 
 @contextmanager
-def runner_for(request: Request) -> Iterator[Runner]:
+def _scratch_folder(request: Request) -> Iterator[str]:
+    """Make a folder, and remove it at the end, whenever a signal may arrive."""
     parent = _scratch_parent(request)
     prefix = f"{_prefix()}{os.getpid()}-"
-    with tempfile.TemporaryDirectory("", prefix, parent, ignore_cleanup_errors=True) as scratch:
+    cleanup = ExitStack()
+    try:
+        with signals.postponed():
+            folder = tempfile.TemporaryDirectory("", prefix, parent, ignore_cleanup_errors=True)
+            cleanup.enter_context(folder)
+        yield folder.name
+    finally:
+        with signals.postponed():
+            cleanup.close()
+
+
+@contextmanager
+def runner_for(request: Request) -> Iterator[Runner]:
+    """Make a runner in a new scratch folder. Its children and the folder end with the block."""
+    with signals.cleaning_up_before_exit(), _scratch_folder(request) as scratch:
         path = tuple(system.absolute(request.path)) if request.path else None
         environ = _probe_environment(request)
         runner = Runner(
