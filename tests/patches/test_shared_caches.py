@@ -1,6 +1,7 @@
 """A cache that nodes share gives no wrong number, and a damaged file in it kills no later job."""
 
 import os
+import signal
 from pathlib import Path
 
 import lab
@@ -43,6 +44,15 @@ def on_nodes(machine, way, *nodes):
     return [ways.start(machine, way, "job.py", node).stdout for node in nodes][-1]
 
 
+def assert_that_the_narrow_node_fails_without_tcprov(machine):
+    on_nodes(machine, None, "wide")
+    run = ways.start(machine, None, "job.py", "narrow", code=None)
+    # The wide kernel loads 16 floats into a vector of 8. That can overrun the stack, so whether
+    # the job crashes or gives wrong values depends on the CPU and the compiler.
+    has_crashed = run.returncode in (-signal.SIGSEGV, -signal.SIGABRT)
+    assert has_crashed or (run.returncode, run.stdout) == (0, "False True\n"), run.stderr
+
+
 def test_a_graph_from_a_wider_cpu_is_not_used_from_the_volume(cpu):
     cpu.env["TCPROV_KERNEL_CACHE"] = "volume"
     assert on_nodes(cpu, "run", "wide", "narrow") == "True False\n"
@@ -56,7 +66,7 @@ def test_nor_from_a_folder_that_the_user_has_named(cpu, torch):
     cpu.install(torch=torch, name=torch)
     cpu.env["TORCHINDUCTOR_CACHE_DIR"] = cpu.folder / "shared"
     if torch != "2.16.0":
-        assert on_nodes(cpu, None, "wide", "narrow") == "False True\n"
+        assert_that_the_narrow_node_fails_without_tcprov(cpu)
     assert on_nodes(cpu, "hook", "wide", "narrow") == "True False\n"
 
 
@@ -65,7 +75,7 @@ def test_nor_from_the_default_folder_under_a_shared_tmpdir(cpu, mounts):
     cpu.prefix = ["unshare", "-rm", "sh", "-c", 'mount --bind scratch /mnt && exec "$@"', "sh"]
     cpu.env["TMPDIR"] = "/mnt"
     cpu.env["TCPROV_NO_WORKAROUNDS"] = "1"  # so that nothing else brings tcprov into the program
-    assert on_nodes(cpu, None, "wide", "narrow") == "False True\n"
+    assert_that_the_narrow_node_fails_without_tcprov(cpu)
     assert on_nodes(cpu, "run", "wide", "narrow") == "True False\n"
 
 
